@@ -1,0 +1,53 @@
+/** The exit status that goes with each kind of failure. 2 means that the input is at fault. */
+const EXIT_STATUS = {
+  BAD_USAGE: 2,
+  BAD_REQUEST: 2,
+  BAD_CONFIG: 2,
+  BAD_DOCUMENT: 2,
+  NO_GPU: 1,
+  OVER_CAPACITY: 1,
+  UNSUPPORTED_GPU: 1,
+  UNSUPPORTED_IMAGE: 1,
+  NOT_FOUND: 1,
+  NOT_PERMITTED: 1,
+  HOST_FAULT: 1,
+} as const;
+
+export type ErrorCode = keyof typeof EXIT_STATUS;
+
+/** A failure that the user can act on: what went wrong, and what to do about it. */
+export class SliceError extends Error {
+  readonly code: ErrorCode;
+  readonly problem: string;
+  readonly remedy: string;
+
+  constructor(code: ErrorCode, problem: string, remedy: string, options?: ErrorOptions) {
+    super(`${problem}; ${remedy}`, options);
+    this.code = code;
+    this.problem = problem;
+    this.remedy = remedy;
+  }
+}
+
+export function exitStatusOf(error: unknown): number {
+  return error instanceof SliceError ? EXIT_STATUS[error.code] : 1;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** Whether a system call failed with one of these names, such as "ENOENT". */
+export function hasErrno(error: unknown, ...names: readonly string[]): boolean {
+  return error instanceof Error && "code" in error && names.includes(String(error.code));
+}
+
+/** Runs `action`, and gives undefined if it fails with one of the expected error names. */
+export function tolerate<T>(names: readonly string[], action: () => T): T | undefined {
+  try {
+    return action();
+  } catch (error) {
+    if (hasErrno(error, ...names)) return undefined;
+    throw error;
+  }
+}

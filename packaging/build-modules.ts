@@ -1,0 +1,32 @@
+// The generated modules that hook/virtual.d.ts declares.
+import { Ajv } from "ajv";
+import standaloneCode from "ajv/dist/standalone/index.js";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+export const ROOT = fileURLToPath(new URL("..", import.meta.url));
+
+export const GENERATED_MODULE = /^(virtual:commands$|schema:)/;
+
+export function generateModule(id: string): string {
+  return id === "virtual:commands" ? commandList() : validator(id.slice("schema:".length));
+}
+
+function commandList(): string {
+  const directory = join(ROOT, "hook/commands");
+  const files = readdirSync(directory)
+    .filter((name) => name.endsWith(".ts"))
+    .sort();
+  return [
+    ...files.map((name, i) => `import c${i} from ${JSON.stringify(join(directory, name))};`),
+    `export default [${files.map((_, i) => `c${i}`).join(", ")}];`,
+  ].join("\n");
+}
+
+// Compiling a schema takes ajv longer than a whole hook call may last.
+function validator(name: string): string {
+  const text = readFileSync(join(ROOT, "oci-config", `${name}.schema.json`), "utf8");
+  const ajv = new Ajv({ code: { source: true, esm: true }, allowUnionTypes: true, verbose: true });
+  return standaloneCode(ajv, ajv.compile(JSON.parse(text) as object));
+}
