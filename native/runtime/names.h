@@ -1,0 +1,27 @@
+/* Comparing names. Lists end with NULL. */
+#ifndef GPUSLICE_RUNTIME_NAMES_H
+#define GPUSLICE_RUNTIME_NAMES_H
+
+#include <stdbool.h>
+#include <string.h>
+
+static inline bool starts_with(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool starts_with_one_of(const char *name, const char *const *prefixes)
+{
+    while (*prefixes != NULL && !starts_with(name, *prefixes))
+        prefixes++;
+    return *prefixes != NULL;
+}
+
+static inline bool is_one_of(const char *name, const char *const *names)
+{
+    while (*names != NULL && strcmp(name, *names) != 0)
+        names++;
+    return *names != NULL;
+}
+
+#endif
