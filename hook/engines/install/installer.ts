@@ -1,0 +1,61 @@
+// An installer reads the host and returns a plan. Only apply.ts changes anything.
+import type { Options } from "yargs";
+
+export type FileChange = Readonly<{
+  path: string;
+  /** Text shows in `--dry-run` as a diff, bytes as one line. Undefined removes the file. */
+  content: string | Buffer | undefined;
+  /** For a new file. One that exists keeps its mode and owner. */
+  mode: number;
+  /** Whether the file is someone else's, so that its old content is kept beside it. */
+  backup: boolean;
+}>;
+
+/** Changes are made in order, so a program comes before the config that names it. */
+export type Plan = Readonly<{
+  changes: readonly FileChange[];
+  /** What the administrator must do or know next, a sentence each. */
+  notes: readonly string[];
+}>;
+
+export type Host = Readonly<{
+  /** Where gpuslice keeps the programs that engines call. */
+  prefix: string;
+  /** The absolute path given as `--config`, if any. */
+  config: string | undefined;
+  /** The path by which engines call gpuslice, and the copy to make if it is not there yet. */
+  executable: () => Readonly<{ path: string; changes: readonly FileChange[] }>;
+  asset: (name: string) => Buffer;
+  readText: (path: string) => string | undefined;
+  /** Sorted names; none if the directory is missing. */
+  list: (directory: string) => string[];
+  /** Looks where the wrapper does: at an absolute path, or for a name in the system's directories. */
+  hasProgram: (program: string) => boolean;
+}>;
+
+/** The command line: `file` and `default` if the installer declares them, and its own options. */
+export type Choices = Readonly<
+  { file?: string; default?: boolean; runtime?: string } & Record<string, unknown>
+>;
+
+export type Installer = Readonly<{
+  name: string;
+  describe: string;
+  /** Options of both `install` and `uninstall`. */
+  options: Readonly<Record<string, Options>>;
+  /** Options of `install` alone. */
+  installOptions: Readonly<Record<string, Options>>;
+  install: (host: Host, choices: Choices) => Plan;
+  uninstall: (host: Host, choices: Choices) => Plan;
+}>;
+
+export function joinPlans(...plans: readonly Plan[]): Plan {
+  return {
+    changes: plans.flatMap((plan) => plan.changes),
+    notes: plans.flatMap((plan) => plan.notes),
+  };
+}
+
+export function fileOption(describe: string, defaultDescription: string): Options {
+  return { type: "string", requiresArg: true, describe, defaultDescription };
+}

@@ -1,0 +1,6 @@
+import { containerd } from "./containerd.js";
+import { docker } from "./docker.js";
+import type { Installer } from "./installer.js";
+import { podman } from "./podman.js";
+
+export const INSTALLERS: readonly Installer[] = [docker, containerd, podman];
