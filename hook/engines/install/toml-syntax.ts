@@ -13,7 +13,11 @@ export const TOML_SYNTAX: Syntax = {
       return { table: isTable(table) ? table : {} };
     } catch (error) {
       if (!(error instanceof ParseError)) throw error;
-      return { line: error.lineNumber, fault: `not valid TOML (${error.message.toLowerCase()})` };
+      // The parser points at whatever follows something unfinished, even on a later line.
+      const line = /^(Unterminated|Missing|Unspecified)/.test(error.message)
+        ? text.slice(0, error.index).trimEnd().split("\n").length
+        : error.lineNumber;
+      return { line, fault: `not valid TOML (${error.message.toLowerCase()})` };
     }
   },
   set,
