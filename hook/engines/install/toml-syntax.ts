@@ -14,7 +14,7 @@ export const TOML_SYNTAX: Syntax = {
     } catch (error) {
       if (!(error instanceof ParseError)) throw error;
       // The parser points at whatever follows something unfinished, even on a later line.
-      const line = /^(Unterminated|Missing|Unspecified)/.test(error.message)
+      const line = /^(Unterminated|Unspecified|Expected equal|The key, equals)/.test(error.message)
         ? text.slice(0, error.index).trimEnd().split("\n").length
         : error.lineNumber;
       return { line, fault: `not valid TOML (${error.message.toLowerCase()})` };
