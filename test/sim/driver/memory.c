@@ -1,0 +1,92 @@
+/* The pages of each card, and who is booked for them. */
+#include "driver.h"
+
+#include <stdlib.h>
+
+uint64_t free_bytes(const struct gpu *gpu)
+{
+    uint64_t taken = gpu->used_bytes + gpu->overhead_bytes;
+    return taken < gpu->usable_bytes ? gpu->usable_bytes - taken : 0;
+}
+
+static uint64_t page_bytes(uint32_t attr, uint64_t bytes)
+{
+    const uint64_t pages[] = {bytes >= 2 * MIB ? 2 * MIB : 65536, 4096, 65536, 2 * MIB};
+    return pages[attr >> ATTR_PAGE_SHIFT & 3];
+}
+
+static void grow(uint64_t *used, uint64_t *peak, uint64_t bytes)
+{
+    *used += bytes;
+    if (*used > *peak)
+        *peak = *used;
+}
+
+/* Rounds `bytes` up to whole pages, and tells the caller so. */
+uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class_id, uint32_t attr,
+                         uint64_t *bytes)
+{
+    struct gpu *gpu = class_id == CLASS_VIDEO_MEMORY ? parent->gpu : NULL;
+    uint64_t page = gpu ? page_bytes(attr, *bytes) : 4096;
+    uint64_t rounded = (*bytes + page - 1) / page * page;
+    if (rounded == 0)
+        return ST_INVALID_ARGUMENT;
+    if (gpu && rounded > free_bytes(gpu))
+        return ST_NO_MEMORY;
+
+    struct object *object;
+    uint32_t status = create_object(parent, handle, class_id, parent->gpu, &object);
+    if (status)
+        return status;
+    *bytes = rounded;
+    object->memory = zeroed(sizeof *object->memory);
+    *object->memory = (struct memory){gpu, object->process, rounded, 1};
+    if (gpu) {
+        grow(&gpu->used_bytes, &gpu->peak_bytes, rounded);
+        grow(&use_of(object)->used_bytes, &use_of(object)->peak_bytes, rounded);
+    }
+    return ST_OK;
+}
+
+static uint64_t *import_tally(const struct object *object)
+{
+    const struct memory *memory = object->memory;
+    if (!memory->gpu || memory->allocator == object->process)
+        return NULL;
+    return &object->process->on[memory->gpu - gpus].imported_bytes;
+}
+
+/* Makes one more object for pages that exist. */
+uint32_t name_memory(struct object *parent, uint32_t *handle, struct memory *memory)
+{
+    struct object *object;
+    uint32_t class_id = memory->gpu ? CLASS_VIDEO_MEMORY : CLASS_HOST_MEMORY;
+    uint32_t status = create_object(parent, handle, class_id, parent->gpu, &object);
+    if (status)
+        return status;
+    object->memory = memory;
+    memory->references++;
+    uint64_t *imported = import_tally(object);
+    if (imported)
+        *imported += memory->bytes;
+    return ST_OK;
+}
+
+void unname_memory(struct object *object)
+{
+    uint64_t *imported = import_tally(object);
+    if (imported)
+        *imported -= object->memory->bytes;
+    release_memory(object->memory);
+}
+
+void release_memory(struct memory *memory)
+{
+    if (!memory || --memory->references)
+        return;
+    if (memory->gpu) {
+        memory->gpu->used_bytes -= memory->bytes;
+        memory->allocator->on[memory->gpu - gpus].used_bytes -= memory->bytes;
+    }
+    free(memory);
+}

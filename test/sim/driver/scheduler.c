@@ -1,0 +1,234 @@
+/*
+ * GPU time. Each card runs the channel groups that have work in turn, each for its time slice.
+ * Nothing ticks: every call first plays the schedule forward to the present, so the figures are
+ * exact however late the driver's own process runs.
+ */
+#include "driver.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#define DEFAULT_TIMESLICE_US 2048
+#define SAMPLE_NS 200000000ULL
+#define CONTEXT_OVERHEAD_BYTES (8 * MIB)
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+bool is_paused(const struct group *group)
+{
+    const struct object *child;
+    LIST_FOREACH(child, &group->object->children, sibling)
+    if (child->disabled)
+        return true;
+    return false;
+}
+
+static bool can_run(const struct group *group)
+{
+    return group->queued_ns && !group->busy_channel->disabled;
+}
+
+static void evict(struct gpu *gpu)
+{
+    struct group *group = gpu->resident;
+    if (!group)
+        return;
+    group->cut = group->queued_ns > 0;
+    group->counts.saves++;
+    ++*(group->cut ? &group->counts.cut_saves : &group->counts.idle_saves);
+    gpu->resident = NULL;
+}
+
+/* The group whose turn it is, or NULL if none has work. An idle group stays resident. */
+static struct group *take_turn(struct gpu *gpu)
+{
+    struct group *group = gpu->resident;
+    if (group && can_run(group) && group->turn_left_ns)
+        return group;
+    TAILQ_FOREACH(group, &gpu->groups, link)
+    if (can_run(group))
+        break;
+    if (!group)
+        return NULL;
+    TAILQ_REMOVE(&gpu->groups, group, link);
+    TAILQ_INSERT_TAIL(&gpu->groups, group, link);
+    group->turn_left_ns = group->timeslice_us * 1000;
+    if (group != gpu->resident) {
+        evict(gpu);
+        gpu->resident = group;
+        group->cut = false;
+        group->counts.restores++;
+    }
+    return group;
+}
+
+/* As measured: the card's whole load in a period goes to whoever is resident at its end. */
+static void take_sample(struct gpu *gpu)
+{
+    __auto_type sample = &gpu->samples[gpu->sample_count++ % SAMPLE_COUNT];
+    sample->time_ns = gpu->clock_ns;
+    sample->hundredths = (uint32_t)((gpu->busy_ns - gpu->sampled_busy_ns) * 10000 / SAMPLE_NS);
+    sample->process = gpu->resident ? gpu->resident->object->process : NULL;
+    gpu->sampled_busy_ns = gpu->busy_ns;
+    gpu->next_sample_ns += SAMPLE_NS;
+}
+
+static void advance(struct gpu *gpu, uint64_t now_ns)
+{
+    struct group *group;
+    if (!gpu->clock_ns) {
+        gpu->clock_ns = now_ns;
+        gpu->next_sample_ns = now_ns + SAMPLE_NS;
+    }
+    if (now_ns <= gpu->clock_ns)
+        return;
+    TAILQ_FOREACH(group, &gpu->groups, link)
+    if (group->on_graphics_engine && is_paused(group))
+        use_of(group->object)->paused_ns += now_ns - gpu->clock_ns;
+    while (gpu->clock_ns < now_ns) {
+        uint64_t step_ns = least(now_ns, gpu->next_sample_ns) - gpu->clock_ns;
+        if ((group = take_turn(gpu))) {
+            step_ns = least(step_ns, least(group->queued_ns, group->turn_left_ns));
+            group->queued_ns -= step_ns;
+            group->turn_left_ns -= step_ns;
+            use_of(group->object)->busy_ns += step_ns;
+            gpu->busy_ns += step_ns;
+        }
+        gpu->clock_ns += step_ns;
+        if (gpu->clock_ns == gpu->next_sample_ns)
+            take_sample(gpu);
+    }
+}
+
+void advance_clocks(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    for (unsigned i = 0; i < gpu_count; i++)
+        advance(&gpus[i], (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+}
+
+void add_group(struct object *object, uint32_t engine)
+{
+    struct group *group = object->group = zeroed(sizeof *group);
+    group->object = object;
+    group->on_graphics_engine = engine == ENGINE_GRAPHICS;
+    group->timeslice_us = DEFAULT_TIMESLICE_US;
+    TAILQ_INSERT_TAIL(&object->gpu->groups, group, link);
+    if (group->on_graphics_engine)
+        object->gpu->overhead_bytes += CONTEXT_OVERHEAD_BYTES;
+}
+
+/* For a group, or an object below one, that is being freed. */
+void leave_group(struct object *object)
+{
+    struct group *group = object->group;
+    if (group->busy_channel == object) {
+        group->busy_channel = NULL;
+        group->queued_ns = 0;
+    }
+    if (group->object != object)
+        return;
+    if (object->gpu->resident == group)
+        object->gpu->resident = NULL;
+    if (group->on_graphics_engine)
+        object->gpu->overhead_bytes -= CONTEXT_OVERHEAD_BYTES;
+    TAILQ_REMOVE(&object->gpu->groups, group, link);
+    free(group);
+}
+
+uint32_t ring_doorbell(const struct call *call, struct doorbell_call *request)
+{
+    struct object *channel;
+    uint32_t status = find_own(call, request->client, request->channel, &channel);
+    if (status || channel->class_id != CLASS_CHANNEL)
+        return status ? status : ST_INVALID_HANDLE;
+    channel->group->busy_channel = channel;
+    request->queued_ns = channel->group->queued_ns += request->add_ns;
+    return ST_OK;
+}
+
+uint32_t read_samples(const struct control *control)
+{
+    struct sample_ring *ring = control->params;
+    const struct gpu *gpu = control->object->gpu;
+    if (ring->type != SAMPLES_OF_UTILIZATION || ring->bytes != sizeof ring->samples)
+        return ST_INVALID_ARGUMENT;
+    ring->next_offset = gpu->sample_count % SAMPLE_COUNT * sizeof *ring->samples;
+    for (unsigned i = 0; i < SAMPLE_COUNT; i++) {
+        const struct process *resident = gpu->samples[i].process;
+        ring->samples[i] = (struct sample){
+            .time_ns = gpu->samples[i].time_ns,
+            .graphics.hundredths = gpu->samples[i].hundredths,
+            .graphics.pid =
+                resident ? (uint32_t)pid_seen_by(control->object->process, resident) : 0};
+    }
+    return ST_OK;
+}
+
+static void set_disabled(struct object *channel, bool disabled)
+{
+    struct group *group = channel->group;
+    if (disabled && !is_paused(group))
+        use_of(channel)->pauses++;
+    if (disabled && channel->gpu->resident == group)
+        evict(channel->gpu);
+    channel->disabled = disabled;
+}
+
+uint32_t disable_channels(const struct control *control)
+{
+    const struct disable_channels *params = control->params;
+    struct object *channels[MAX_DISABLED];
+    if (params->count > MAX_DISABLED)
+        return ST_INVALID_ARGUMENT;
+    for (uint32_t i = 0; i < params->count; i++) {
+        channels[i] = find_object(params->clients[i], params->channels[i]);
+        if (!channels[i] || channels[i]->class_id != CLASS_CHANNEL ||
+            channels[i]->gpu != control->object->gpu)
+            return ST_NOT_FOUND;
+    }
+    for (uint32_t i = 0; i < params->count; i++)
+        set_disabled(channels[i], params->disable);
+    return ST_OK;
+}
+
+uint32_t set_timeslice(const struct control *control)
+{
+    uint64_t timeslice_us = *(const uint64_t *)control->params;
+    if (timeslice_us == 0 || timeslice_us < settings.min_timeslice_us)
+        return ST_NOT_SUPPORTED;
+    control->object->group->timeslice_us = timeslice_us;
+    return ST_OK;
+}
+
+uint32_t get_timeslice(const struct control *control)
+{
+    *(uint64_t *)control->params = control->object->group->timeslice_us;
+    return ST_OK;
+}
+
+uint32_t count_switches(const struct control *control)
+{
+    struct switch_counts *params = control->params;
+    const struct object *object = find_object(control->object->client->handle, params->handle);
+    if (!object || !object->group)
+        return ST_NOT_FOUND;
+    *params = object->group->counts;
+    params->handle = object->handle;
+    return ST_OK;
+}
+
+uint32_t channel_state(const struct control *control)
+{
+    const struct group *group = control->object->group;
+    uint32_t *state = control->params;
+    *state = 0;
+    if (group->busy_channel == control->object && group->queued_ns &&
+        control->object->gpu->resident != group)
+        *state = group->cut ? CHANNEL_NEEDS_RELOAD : CHANNEL_PENDING;
+    return ST_OK;
+}

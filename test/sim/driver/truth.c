@@ -1,0 +1,71 @@
+/* What the driver knows, as the JSON that test/support/driver.ts describes. */
+#include "driver.h"
+
+#include <inttypes.h>
+
+static const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static void print_groups(const struct gpu *gpu, const struct process *process)
+{
+    const char *comma = "";
+    const struct group *group;
+    TAILQ_FOREACH(group, &gpu->groups, link)
+    {
+        if (group->object->process != process || !group->on_graphics_engine)
+            continue;
+        printf("%s{\"timesliceUs\":%" PRIu64 ",\"paused\":%s}", comma, group->timeslice_us,
+               boolean(is_paused(group)));
+        comma = ",";
+    }
+}
+
+static void print_process(const struct gpu *gpu, const struct process *process)
+{
+    const struct process_use *use = &process->on[gpu - gpus];
+    printf("{\"pid\":%d,\"innerPid\":%d,\"pidNamespace\":%" PRIu64 ",\"attached\":%s,\"hmm\":%s",
+           process->pid, process->inner_pid, process->pid_ns, boolean(use->devices),
+           boolean(process->hmm));
+    printf(",\"usedBytes\":%" PRIu64 ",\"peakBytes\":%" PRIu64 ",\"importedBytes\":%" PRIu64
+           ",\"managedBytes\":%" PRIu64,
+           use->used_bytes, use->peak_bytes, use->imported_bytes,
+           use->devices ? managed_bytes(process) : 0);
+    printf(",\"busyNs\":%" PRIu64 ",\"pausedNs\":%" PRIu64 ",\"pauses\":%" PRIu64 ",\"groups\":[",
+           use->busy_ns, use->paused_ns, use->pauses);
+    print_groups(gpu, process);
+    printf("]}");
+}
+
+static void print_gpu(const struct gpu *gpu)
+{
+    const char *comma = "";
+    const struct process *process;
+    printf("{\"usedBytes\":%" PRIu64 ",\"peakBytes\":%" PRIu64 ",\"freeBytes\":%" PRIu64
+           ",\"busyNs\":%" PRIu64 ",\"clockMs\":%.3f,\"processes\":[",
+           gpu->used_bytes, gpu->peak_bytes, free_bytes(gpu), gpu->busy_ns,
+           (double)gpu->clock_ns / 1e6);
+    LIST_FOREACH(process, &processes, link)
+    {
+        const struct process_use *use = &process->on[gpu - gpus];
+        if (!use->peak_bytes && !use->imported_bytes)
+            continue;
+        fputs(comma, stdout);
+        print_process(gpu, process);
+        comma = ",";
+    }
+    printf("]}");
+}
+
+void print_truth(void)
+{
+    advance_clocks();
+    sweep_closed_files();
+    printf("{\"stalledCalls\":%u,\"gpus\":[", stalled_calls());
+    for (unsigned i = 0; i < gpu_count; i++) {
+        fputs(i ? "," : "", stdout);
+        print_gpu(&gpus[i]);
+    }
+    puts("]}");
+}

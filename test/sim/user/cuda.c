@@ -1,0 +1,264 @@
+/* A stand-in for libcuda.so.1: devices, contexts and work, in the order of calls recorded. */
+#include "context.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define CUDA_TIMESLICE_US 2048
+#define LONGEST_NAP_US 5000
+
+struct context *current;
+int uvm_fd;
+
+static pid_t initialized_by;
+static struct card *visible[MAX_GPUS];
+static int visible_count;
+
+int cuda_result(uint32_t status)
+{
+    switch (status) {
+    case ST_OK:
+        return CUDA_OK;
+    case ST_NO_MEMORY:
+        return CUDA_OUT_OF_MEMORY;
+    case ST_IN_USE:
+        return CUDA_DEVICE_UNAVAILABLE;
+    default:
+        return CUDA_UNKNOWN;
+    }
+}
+
+/* An entry of CUDA_VISIBLE_DEVICES is a number or the start of a UUID. */
+static struct card *card_named(const char *name)
+{
+    char uuid[96], *end;
+    unsigned long index = strtoul(name, &end, 10);
+    if (end != name)
+        return index < session.card_count ? &session.cards[index] : NULL;
+    for (struct card *card = session.cards; card < session.cards + session.card_count; card++)
+        if (*name && !read_uuid(card, uuid, sizeof uuid) && !strncmp(uuid, name, strlen(name)))
+            return card;
+    return NULL;
+}
+
+static void choose_visible(void)
+{
+    const char *wanted = getenv("CUDA_VISIBLE_DEVICES");
+    visible_count = 0;
+    if (!wanted) {
+        for (unsigned i = 0; i < session.card_count; i++)
+            visible[visible_count++] = &session.cards[i];
+        return;
+    }
+    char *names = strdupa(wanted);
+    while (names && visible_count < MAX_GPUS &&
+           (visible[visible_count] = card_named(strsep(&names, ","))))
+        visible_count++;
+}
+
+/* A forked child starts afresh, and leaves the descriptors that it inherited open. */
+int cuInit(unsigned flags)
+{
+    struct uvm_initialize uvm = {.flags = flags};
+    if (initialized_by != getpid()) {
+        current = NULL;
+        if (open_session())
+            return CUDA_NO_DEVICE;
+        uvm_fd = open(UVM_DEVICE, O_RDWR | O_CLOEXEC);
+        if (uvm_fd < 0 || TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_INITIALIZE, &uvm)) || uvm.status)
+            return CUDA_UNKNOWN;
+        for (unsigned i = 0; i < session.card_count; i++)
+            if (attach(&session.cards[i]))
+                return CUDA_UNKNOWN;
+        choose_visible();
+        initialized_by = getpid();
+    }
+    return visible_count ? CUDA_OK : CUDA_NO_DEVICE;
+}
+
+static int check_device(int device)
+{
+    if (!initialized_by)
+        return CUDA_NOT_INITIALIZED;
+    return device >= 0 && device < visible_count ? CUDA_OK : CUDA_INVALID_DEVICE;
+}
+
+int cuDeviceGetCount(int *count)
+{
+    *count = visible_count;
+    return initialized_by ? CUDA_OK : CUDA_NOT_INITIALIZED;
+}
+
+int cuDeviceGet(int *device, int ordinal)
+{
+    *device = ordinal;
+    return check_device(ordinal);
+}
+
+int cuDeviceGetName(char *text, int bytes, int device)
+{
+    return check_device(device) ?: cuda_result(read_name(visible[device], text, (size_t)bytes));
+}
+
+int cuDeviceGetUuid(uint8_t uuid[16], int device)
+{
+    struct gid_info gid = {.flags = UUID_AS_BYTES};
+    int result =
+        check_device(device)
+            ?: cuda_result(control(visible[device]->subdevice, CTRL_GID, &gid, sizeof gid));
+    memcpy(uuid, gid.uuid, 16);
+    return result;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device)
+{
+    struct card_memory memory = {0};
+    int result =
+        check_device(device) ?: cuda_result(read_memory(visible[device], CTRL_FB_INFO_V2, &memory));
+    *bytes = memory.usable;
+    return result;
+}
+
+static int reserve(const char *route, unsigned count, size_t mib)
+{
+    int result = CUDA_OK;
+    struct block *block;
+    while (count-- && !(result = simAlloc(&block, mib * MIB, route))) {
+        block->next = current->blocks;
+        current->blocks = block;
+    }
+    return result;
+}
+
+/* The first group has eight channels, for kernels. The others have four, for copies. */
+static int create_group(unsigned index, uint32_t engine_class)
+{
+    struct channel_group *group = &current->groups[index];
+    struct group_params params = {.engine = index ? ENGINE_FIRST_COPY + index : ENGINE_GRAPHICS};
+    uint8_t schedule[3] = {1};
+    uint32_t unused;
+    uint32_t status = new_object(current->card->device, CLASS_GROUP, &params, &group->handle);
+    if (!status && index == 0)
+        status = new_object(group->handle, CLASS_CONTEXT_SHARE, NULL, &unused);
+    for (unsigned i = 0; !status && i < (index ? 4 : 8); i++) {
+        status = new_object(group->handle, CLASS_CHANNEL, NULL, &group->channels[i]);
+        if (!status && index == 0)
+            status = new_object(group->channels[i], engine_class, NULL, &unused);
+        status = status ?: new_object(group->channels[i], CLASS_COPY, NULL, &unused);
+    }
+    return cuda_result(status ?: control(group->handle, CTRL_SCHEDULE, schedule, sizeof schedule));
+}
+
+/* 518 MiB of video memory in all. */
+static int furnish_for_compute(void)
+{
+    uint64_t timeslice_us = CUDA_TIMESLICE_US;
+    int result = reserve("device", 1, 6) ?: reserve("device", 4, 2) ?: reserve("host", 1, 56);
+    for (unsigned i = 0; i < CONTEXT_GROUPS; i++)
+        result = result ?: create_group(i, CLASS_COMPUTE);
+    result = result ?: reserve("semaphores", 1, 2) ?: reserve("pinned", 1, 2);
+    result = result ?: reserve("device", 10, 2) ?: reserve("device", 1, 70);
+    result = result
+                 ?: cuda_result(control(current->groups[0].handle, CTRL_SET_TIMESLICE,
+                                        &timeslice_us, sizeof timeslice_us));
+    return result ?: reserve("device", 1, 414);
+}
+
+int cuCtxCreate_v2(struct context **made, unsigned flags, int device)
+{
+    int result = check_device(device);
+    if (result)
+        return result;
+    struct context *context = calloc(1, sizeof *context), *previous = current;
+    if (!context)
+        return CUDA_OUT_OF_MEMORY;
+    context->card = visible[device];
+    current = context;
+    if (flags & CONTEXT_GRAPHICS)
+        result = reserve("heap", 1, 6) ?: create_group(0, CLASS_GRAPHICS);
+    else if (!(flags & CONTEXT_BARE))
+        result = furnish_for_compute();
+    if (result) {
+        cuCtxDestroy_v2(context);
+        current = previous;
+        return result;
+    }
+    *made = context;
+    return CUDA_OK;
+}
+
+int cuCtxSetCurrent(struct context *context)
+{
+    current = context;
+    return CUDA_OK;
+}
+
+/* Frees what the context made for itself. Unlike CUDA's, it leaves the program's blocks. */
+int cuCtxDestroy_v2(struct context *context)
+{
+    if (!context)
+        return CUDA_INVALID_CONTEXT;
+    for (unsigned i = CONTEXT_GROUPS; i--;) {
+        const struct channel_group *group = &context->groups[i];
+        for (unsigned j = 0; j < 8 && group->channels[j]; j++)
+            free_handle(group->handle, group->channels[j]);
+        if (group->handle)
+            free_handle(context->card->device, group->handle);
+    }
+    for (struct block *block = context->blocks, *next; block; block = next) {
+        next = block->next;
+        cuMemFree_v2(block);
+    }
+    if (current == context)
+        current = NULL;
+    free(context);
+    return CUDA_OK;
+}
+
+static int ring(uint64_t add_ns, uint64_t *queued_ns)
+{
+    if (!current)
+        return CUDA_INVALID_CONTEXT;
+    struct doorbell_call call = {
+        .client = session.client, .channel = current->groups[0].channels[0], .add_ns = add_ns};
+    uint32_t status = ESCAPE_BY(BY_SYSCALL, ESC_SIM_DOORBELL, &call);
+    *queued_ns = call.queued_ns;
+    return cuda_result(status);
+}
+
+int simLaunch(uint64_t duration_ns)
+{
+    uint64_t queued_ns;
+    return ring(duration_ns, &queued_ns);
+}
+
+int cuCtxSynchronize(void)
+{
+    uint64_t queued_ns;
+    int result;
+    while (!(result = ring(0, &queued_ns)) && queued_ns)
+        usleep(queued_ns / 1000 < LONGEST_NAP_US ? queued_ns / 1000 + 1 : LONGEST_NAP_US);
+    return result;
+}
+
+int simAbandon(const char *what)
+{
+    uint32_t status = ST_OK;
+    if (!current)
+        return CUDA_INVALID_CONTEXT;
+    if (strcmp(what, "device") == 0)
+        status = free_handle(session.client, current->card->device);
+    else if (strcmp(what, "client") == 0)
+        status = free_handle(session.client, session.client);
+    else if (strcmp(what, "descriptor") == 0)
+        close(session.fd);
+    else
+        return CUDA_INVALID_VALUE;
+    initialized_by = 0;
+    current = NULL;
+    return cuda_result(status);
+}

@@ -1,0 +1,57 @@
+/*
+ * The stand-in libcuda: a few functions of CUDA's driver API, and `sim` ones for what other NVIDIA
+ * libraries, or other releases, do. All return a CUresult.
+ */
+#ifndef SIM_CUDA_H
+#define SIM_CUDA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum cuda_result {
+    CUDA_OK = 0,
+    CUDA_INVALID_VALUE = 1,
+    CUDA_OUT_OF_MEMORY = 2,
+    CUDA_NOT_INITIALIZED = 3,
+    CUDA_DEVICE_UNAVAILABLE = 46,
+    CUDA_NO_DEVICE = 100,
+    CUDA_INVALID_DEVICE = 101,
+    CUDA_INVALID_CONTEXT = 201,
+    CUDA_UNKNOWN = 999,
+};
+
+/* Flags of cuCtxCreate that only the stand-in has. */
+#define CONTEXT_BARE 0x10000U     /* no memory and no channels, so that hundreds fit on a card */
+#define CONTEXT_GRAPHICS 0x20000U /* as Vulkan makes one */
+
+struct context;
+struct block; /* what a device pointer points to here */
+
+#pragma GCC visibility push(default)
+int cuInit(unsigned flags);
+int cuDeviceGetCount(int *count);
+int cuDeviceGet(int *device, int ordinal);
+int cuDeviceGetName(char *text, int bytes, int device);
+int cuDeviceGetUuid(uint8_t uuid[16], int device);
+int cuDeviceTotalMem_v2(size_t *bytes, int device);
+int cuCtxCreate_v2(struct context **made, unsigned flags, int device);
+int cuCtxDestroy_v2(struct context *context);
+int cuCtxSetCurrent(struct context *context);
+int cuCtxSynchronize(void);
+int cuMemAlloc_v2(struct block **made, size_t bytes);
+int cuMemFree_v2(struct block *block);
+int cuMemGetInfo_v2(size_t *free, size_t *total);
+
+int simAlloc(struct block **made, size_t bytes, const char *route);
+int simMemGetInfo(size_t *free, size_t *total, const char *route);
+int simLaunch(uint64_t duration_ns);
+/* `what` is "device" or "client", freed with all below it, or "descriptor", which is closed. */
+int simAbandon(const char *what);
+int simName(const struct block *block, uint32_t *client, uint32_t *handle);
+int simDuplicate(struct block **made, uint32_t client, uint32_t handle);
+/* `batch` picks the controls that take a list of objects. */
+int simExport(const struct block *block, int batch, int *fd);
+int simImport(struct block **made, int batch, int fd);
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,175 @@
+/* A stand-in for libnvidia-ml.so.1: the system and its devices. */
+#include "nvml.h"
+#include "session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static unsigned users;
+
+int nvml_result(uint32_t status)
+{
+    if (!users)
+        return NVML_UNINITIALIZED;
+    return status ? NVML_UNKNOWN : NVML_OK;
+}
+
+const char *nvmlErrorString(int result)
+{
+    switch (result) {
+    case NVML_OK:
+        return "Success";
+    case NVML_UNINITIALIZED:
+        return "Uninitialized";
+    case NVML_INVALID_ARGUMENT:
+        return "Invalid Argument";
+    case NVML_NOT_FOUND:
+        return "Not Found";
+    case NVML_INSUFFICIENT_SIZE:
+        return "Insufficient Size";
+    case NVML_DRIVER_NOT_LOADED:
+        return "Driver Not Loaded";
+    default:
+        return "Unknown Error";
+    }
+}
+
+static int by_bus(const void *a, const void *b)
+{
+    return ((const struct card *)a)->info.bus - ((const struct card *)b)->info.bus;
+}
+
+int nvmlInit_v2(void)
+{
+    if (!users) {
+        if (open_session())
+            return NVML_DRIVER_NOT_LOADED;
+        qsort(session.cards, session.card_count, sizeof *session.cards, by_bus);
+    }
+    users++;
+    return NVML_OK;
+}
+
+int nvmlInitWithFlags(unsigned flags)
+{
+    (void)flags;
+    return nvmlInit_v2();
+}
+
+int nvmlShutdown(void)
+{
+    if (!users)
+        return NVML_UNINITIALIZED;
+    if (--users == 0)
+        close_session();
+    return NVML_OK;
+}
+
+int nvmlSystemGetDriverVersion(char *text, unsigned bytes)
+{
+    snprintf(text, bytes, "%s", session.version);
+    return nvml_result(ST_OK);
+}
+
+int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned bytes)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return NVML_NOT_FOUND;
+    bool found = fgets(text, (int)bytes, file);
+    fclose(file);
+    return found ? NVML_OK : NVML_NOT_FOUND;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count)
+{
+    *count = session.card_count;
+    return nvml_result(ST_OK);
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct card **card)
+{
+    if (index >= session.card_count)
+        return users ? NVML_INVALID_ARGUMENT : NVML_UNINITIALIZED;
+    *card = &session.cards[index];
+    return nvml_result(attach(*card));
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, struct card **card)
+{
+    char found[96];
+    for (unsigned i = 0; nvmlDeviceGetHandleByIndex_v2(i, card) == NVML_OK; i++)
+        if (read_uuid(*card, found, sizeof found) == ST_OK && strcmp(found, uuid) == 0)
+            return NVML_OK;
+    return NVML_NOT_FOUND;
+}
+
+int nvmlDeviceGetIndex(struct card *card, unsigned *index)
+{
+    *index = (unsigned)(card - session.cards);
+    return nvml_result(ST_OK);
+}
+
+int nvmlDeviceGetName(struct card *card, char *text, unsigned bytes)
+{
+    return nvml_result(read_name(card, text, bytes));
+}
+
+int nvmlDeviceGetUUID(struct card *card, char *text, unsigned bytes)
+{
+    return nvml_result(read_uuid(card, text, bytes));
+}
+
+int nvmlDeviceGetMinorNumber(struct card *card, unsigned *minor)
+{
+    *minor = card->info.minor;
+    return nvml_result(ST_OK);
+}
+
+int nvmlDeviceGetPciInfo_v3(struct card *card, struct nvml_pci *pci)
+{
+    *pci = (struct nvml_pci){.bus = card->info.bus,
+                             .device = (uint32_t)card->info.device << 16 | card->info.vendor};
+    snprintf(pci->short_id, sizeof pci->short_id, "0000:%02X:00.0", card->info.bus);
+    snprintf(pci->id, sizeof pci->id, "00000000:%02X:00.0", card->info.bus);
+    return nvml_result(ST_OK);
+}
+
+/* The first version counts what the driver reserves as used. */
+int nvmlDeviceGetMemoryInfo(struct card *card, struct nvml_memory *memory)
+{
+    struct card_memory found;
+    uint32_t status = read_memory(card, CTRL_FB_INFO_V2, &found);
+    *memory = (struct nvml_memory){found.nominal, found.free, found.nominal - found.free};
+    return nvml_result(status);
+}
+
+int nvmlDeviceGetMemoryInfo_v2(struct card *card, struct nvml_memory_v2 *memory)
+{
+    struct card_memory found;
+    if (memory->version != NVML_MEMORY_V2)
+        return NVML_VERSION_MISMATCH;
+    uint32_t status = read_memory(card, CTRL_FB_INFO_V2, &found);
+    *memory = (struct nvml_memory_v2){.version = NVML_MEMORY_V2,
+                                      .total = found.nominal,
+                                      .reserved = found.nominal - found.usable,
+                                      .free = found.free,
+                                      .used = found.usable - found.free};
+    return nvml_result(status);
+}
+
+int nvmlDeviceGetMigMode(struct card *card, unsigned *current, unsigned *pending)
+{
+    struct info_list list = {1, {{GPU_MIG_MODE, 0}}};
+    uint32_t status = control(card->subdevice, CTRL_GPU_INFO, &list, GPU_INFO_LIST_BYTES);
+    *current = *pending = list.entries[0].value == 1;
+    return nvml_result(status);
+}
+
+int nvmlDeviceGetComputeMode(struct card *card, unsigned *mode)
+{
+    return nvml_result(control(card->subdevice, CTRL_COMPUTE_RULES, mode, sizeof *mode));
+}

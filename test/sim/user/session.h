@@ -1,0 +1,56 @@
+/* A stand-in library's conversation with the driver. Functions return the driver's status. */
+#ifndef SIM_SESSION_H
+#define SIM_SESSION_H
+
+#include "abi.h"
+
+#include <stdbool.h>
+
+struct card {
+    struct card_info info;
+    uint32_t device, subdevice; /* 0 until attached */
+};
+
+struct session {
+    int fd;
+    uint32_t client, last_handle;
+    char version[64];
+    unsigned card_count;
+    struct card cards[MAX_GPUS]; /* those with a device node here, in the driver's order */
+};
+
+struct card_memory {
+    uint64_t nominal, usable, free;
+};
+
+enum transport {
+    BY_LIBC,
+    BY_XFER,
+    BY_SYSCALL,
+};
+
+static inline uint64_t address_of(const void *pointer)
+{
+    return (uintptr_t)pointer;
+}
+
+extern struct session session;
+
+/* False if the ioctl itself failed. */
+bool escape_by(enum transport transport, uint32_t number, void *arguments, size_t bytes);
+#define ESCAPE_BY(transport, number, call)                                                         \
+    (escape_by(transport, number, call, sizeof *(call)) ? (call)->status : ST_GENERIC)
+#define ESCAPE(number, call) ESCAPE_BY(BY_LIBC, number, call)
+
+uint32_t open_session(void);
+void close_session(void);
+uint32_t attach(struct card *card);
+uint32_t new_handle(void);
+uint32_t new_object(uint32_t parent, uint32_t class_id, void *params, uint32_t *handle);
+uint32_t free_handle(uint32_t parent, uint32_t handle);
+uint32_t control(uint32_t handle, uint32_t command, void *params, size_t bytes);
+uint32_t read_uuid(struct card *card, char *text, size_t bytes);
+uint32_t read_name(struct card *card, char *text, size_t bytes);
+uint32_t read_memory(struct card *card, uint32_t command, struct card_memory *memory);
+
+#endif

@@ -1,0 +1,109 @@
+/** OCI bundles with the built executable as their hook. */
+import { randomBytes } from "node:crypto";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Host } from "./host.js";
+import { GPUSLICE } from "./paths.js";
+import { makeRootfs } from "./rootfs.js";
+
+export type Mount = { destination: string; type: string; source: string; options?: string[] };
+export type Hook = { path: string; args?: string[]; env?: string[] };
+
+export type Spec = {
+  ociVersion: string;
+  root: { path: string; readonly?: boolean };
+  process: {
+    args: string[];
+    env: string[];
+    cwd: string;
+    user: { uid: number; gid: number };
+    [key: string]: unknown;
+  };
+  mounts: Mount[];
+  annotations: Record<string, string>;
+  hooks: Record<string, Hook[]>;
+  linux: {
+    cgroupsPath: string;
+    namespaces: { type: string; path?: string }[];
+    devices: { path: string; type: string; major: number; minor: number; fileMode: number }[];
+    [key: string]: unknown;
+  };
+};
+
+export type BundleOptions = Readonly<{
+  /** Without the prefix: `{ memory: "2g" }` becomes the annotation `gpuslice.memory`. */
+  request?: Readonly<Record<string, string>>;
+  annotations?: Readonly<Record<string, string>>;
+  env?: Readonly<Record<string, string>>;
+  /** Indexes on the host; [0] unless told. */
+  gpus?: readonly number[];
+  /** The main process. Unless told, one that sleeps and never touches a GPU. */
+  args?: readonly string[];
+  /** The hook's --config. */
+  config?: string;
+  /** False leaves the hooks out. */
+  hooks?: boolean;
+  /** The last word on the spec and on the files. */
+  edit?: (spec: Spec, rootfs: string) => void;
+}>;
+
+export type Bundle = Readonly<{ id: string; dir: string; rootfs: string; spec: Spec }>;
+
+export function bind(source: string, destination = source, ...options: string[]): Mount {
+  return { destination, type: "bind", source, options: ["rbind", ...options] };
+}
+
+function hooksFor({ config, hooks = true }: BundleOptions): Spec["hooks"] {
+  const call = ["gpuslice", ...(config ? ["--config", config] : []), "hook"];
+  const at = (stage: string): Hook[] => [{ path: GPUSLICE, args: [...call, stage], env: [] }];
+  return hooks ? { prestart: at("prestart"), poststop: at("poststop") } : {};
+}
+
+function specFor(id: string, minors: readonly number[], options: BundleOptions): Spec {
+  const request = Object.entries(options.request ?? {}).map(
+    ([key, value]) => [`gpuslice.${key}`, value] as const,
+  );
+  const shared = minors.length > 0 ? ["/dev/nvidiactl", "/dev/nvidia-uvm"] : [];
+  return {
+    ociVersion: "1.0.2",
+    root: { path: "rootfs" },
+    process: {
+      args: [...(options.args ?? ["gpu-client", "hold"])],
+      env: Object.entries({ PATH: "/usr/bin", ...options.env }).map((pair) => pair.join("=")),
+      cwd: "/",
+      user: { uid: 0, gid: 0 },
+    },
+    mounts: [
+      { destination: "/proc", type: "proc", source: "proc" },
+      { destination: "/dev", type: "tmpfs", source: "tmpfs", options: ["nosuid", "mode=755"] },
+      { destination: "/dev/pts", type: "devpts", source: "devpts", options: ["newinstance"] },
+      ...shared.map((path) => bind(path)),
+    ],
+    annotations: { ...Object.fromEntries(request), ...options.annotations },
+    hooks: hooksFor(options),
+    linux: {
+      cgroupsPath: `/gpuslice-test-${id}`,
+      namespaces: ["pid", "ipc", "uts", "mount"].map((type) => ({ type })),
+      devices: minors.map((minor) => ({
+        path: `/dev/nvidia${minor}`,
+        type: "c",
+        major: 195,
+        minor,
+        fileMode: 0o666,
+      })),
+    },
+  };
+}
+
+/** Writes a bundle with a rootfs of its own. Its containers share the host's network. */
+export function makeBundle(host: Host, options: BundleOptions = {}): Bundle {
+  const id = randomBytes(8).toString("hex");
+  const dir = join(host.dir, id);
+  mkdirSync(dir);
+  const rootfs = makeRootfs(join(dir, "rootfs"));
+  const minors = (options.gpus ?? [0]).map((index) => host.gpu(index).minor);
+  const spec = specFor(id, minors, options);
+  options.edit?.(spec, rootfs);
+  writeFileSync(join(dir, "config.json"), JSON.stringify(spec));
+  return { id, dir, rootfs, spec };
+}

@@ -1,0 +1,193 @@
+/** The test's side of the simulated driver: its GPUs, its faults, and what it knows. */
+import type { Dialogue } from "./processes.js";
+
+export const MiB = 2 ** 20;
+export const GiB = 2 ** 30;
+
+/** The video memory that a compute context takes. */
+export const CONTEXT_BYTES = 518 * MiB;
+
+export type GpuModel = Readonly<{ name: string; totalBytes: number; usableBytes: number }>;
+
+export const H100: GpuModel = {
+  name: "NVIDIA H100 80GB HBM3",
+  totalBytes: 81_559 * MiB,
+  usableBytes: 81_079 * MiB,
+};
+
+/** With four GPUs or more, no two of a GPU's numbers are equal. */
+export type Gpu = GpuModel &
+  Readonly<{
+    /** As nvidia-smi numbers it on the host: by PCI address. */
+    index: number;
+    /** Of /dev/nvidiaN. */
+    minor: number;
+    deviceId: number;
+    /** As CUDA numbers it on the host. */
+    cudaIndex: number;
+    bus: number;
+    uuid: string;
+  }>;
+
+export function makeGpus(models: readonly Partial<GpuModel>[]): Gpu[] {
+  return models.map((model, index) => ({
+    ...H100,
+    ...model,
+    index,
+    minor: (index + 1) % models.length,
+    deviceId: (index + 2) % models.length,
+    cudaIndex: (index + 3) % models.length,
+    bus: 0x18 + 7 * index,
+    uuid: `GPU-${(0xa0 + index).toString(16)}1b2c3d-4e5f-6071-8293-a4b5c6d7e8f9`,
+  }));
+}
+
+export type Settings = Readonly<{
+  version: string;
+  /** Process lists give host PIDs, of every namespace, as some builds of the driver do. */
+  hostPids: boolean;
+  /** Accept calls that are longer than today's, as a future release might. */
+  longerCalls: boolean;
+  /** Shorter time slices are refused. */
+  minTimesliceUs: number;
+  /** Print each call on stderr. */
+  trace: boolean;
+}>;
+
+export const DEFAULT_SETTINGS: Settings = {
+  version: "580.178.04",
+  hostPids: false,
+  longerCalls: false,
+  minTimesliceUs: 0,
+  trace: false,
+};
+
+/** Calls that a fault can single out: an escape, and its class, command or function (0: any). */
+export const CALLS = {
+  newClient: [0x2b, 0x41],
+  newDevice: [0x2b, 0x80],
+  videoMemory: [0x2b, 0x40],
+  heap: [0x4a, 0],
+  free: [0x29, 0],
+  dup: [0x34, 0],
+  uuidOfGpu: [0x2a, 0x275],
+  import: [0x2a, 0x3d0c],
+  memoryInfo: [0x2a, 0x20801303],
+  pause: [0x2a, 0x2080110b],
+  switchCounts: [0x2a, 0x20801215],
+  utilization: [0x2a, 0x20802096],
+  setTimeslice: [0x2a, 0xa06c0103],
+  channelState: [0x2a, 0xb06f010f],
+  uvmInitialize: [0x30000001, 0],
+} as const;
+
+export const STATUS = { noMemory: 0x51, notSupported: 0x56, generic: 0xffff } as const;
+
+export type Call = keyof typeof CALLS | readonly [escape: number, selector: number];
+
+/** The driver's status; or a failed ioctl; or a wait until `heal`, before or after the work. */
+export type Effect = { status: number } | { errno: number } | { stall: "before" | "after" };
+
+export type ProcessTruth = Readonly<{
+  pid: number;
+  /** In its own PID namespace. */
+  innerPid: number;
+  pidNamespace: number;
+  /** Whether the driver still has its objects. */
+  attached: boolean;
+  hmm: boolean;
+  /** What it allocated and still exists, whoever holds it. */
+  usedBytes: number;
+  peakBytes: number;
+  importedBytes: number;
+  /** All that it has mapped of the UVM device, with 2 MiB a context. No part of any usedBytes. */
+  managedBytes: number;
+  busyNs: number;
+  pausedNs: number;
+  pauses: number;
+  groups: readonly Readonly<{ timesliceUs: number; paused: boolean }>[];
+}>;
+
+export type GpuTruth = Readonly<{
+  usedBytes: number;
+  peakBytes: number;
+  /** Less than usable minus used, by 8 MiB for each context. */
+  freeBytes: number;
+  busyNs: number;
+  clockMs: number;
+  /** All that ever had memory on it. */
+  processes: readonly ProcessTruth[];
+}>;
+
+type Truth = Readonly<{ stalledCalls: number; gpus: readonly GpuTruth[] }>;
+
+const COMPUTE_RULES = { default: 0, prohibited: 2, exclusive: 3 } as const;
+const FOR_EVER = 2 ** 32 - 1;
+
+export class Driver {
+  private settings = DEFAULT_SETTINGS;
+
+  constructor(private readonly console: Dialogue) {}
+
+  private async order(...words: (string | number)[]): Promise<void> {
+    const line = words.join(" ");
+    if (!(await this.console.ask(line))) throw new Error(`the simulated driver refused "${line}"`);
+  }
+
+  async addGpu(gpu: Gpu): Promise<void> {
+    const numbers = [gpu.bus << 8, gpu.deviceId, gpu.minor, gpu.bus, gpu.cudaIndex];
+    await this.order("gpu", gpu.uuid, ...numbers, gpu.totalBytes, gpu.usableBytes, gpu.name);
+  }
+
+  async set(changes: Partial<Settings>): Promise<void> {
+    this.settings = { ...this.settings, ...changes };
+    const { version, hostPids, longerCalls, minTimesliceUs, trace } = this.settings;
+    await this.order("set", version, ...[hostPids, longerCalls, minTimesliceUs, trace].map(Number));
+  }
+
+  async setMode(
+    gpu: number,
+    mode: { mig?: boolean; compute?: keyof typeof COMPUTE_RULES },
+  ): Promise<void> {
+    await this.order("mode", gpu, mode.mig ? 1 : 0, COMPUTE_RULES[mode.compute ?? "default"]);
+  }
+
+  /** Lets `skip` such calls pass, then spoils `times` of them (all, unless told). */
+  async inject(call: Call, effect: Effect, { skip = 0, times = FOR_EVER } = {}): Promise<void> {
+    const which = typeof call === "string" ? CALLS[call] : call;
+    const how =
+      "status" in effect
+        ? [1, effect.status]
+        : "errno" in effect
+          ? [2, effect.errno]
+          : [effect.stall === "before" ? 3 : 4, 0];
+    await this.order("fault", ...which, skip, times, ...how);
+  }
+
+  /** Forgets the faults, and lets stalled calls go on. */
+  async heal(): Promise<void> {
+    await this.order("heal");
+  }
+
+  private async everything(): Promise<Truth> {
+    return (await this.console.ask("truth")) as Truth;
+  }
+
+  async stalledCalls(): Promise<number> {
+    return (await this.everything()).stalledCalls;
+  }
+
+  /** The driver's own figures for a GPU, by its index on the host. */
+  async truth(gpu = 0): Promise<GpuTruth> {
+    const found = (await this.everything()).gpus[gpu];
+    if (!found) throw new Error(`the host has no GPU ${gpu}`);
+    return found;
+  }
+
+  /** The same for one process, by its host PID. */
+  async process(pid: number, gpu = 0): Promise<ProcessTruth> {
+    const found = (await this.truth(gpu)).processes.find((process) => process.pid === pid);
+    if (!found) throw new Error(`process ${pid} never had memory on GPU ${gpu}`);
+    return found;
+  }
+}

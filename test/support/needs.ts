@@ -1,0 +1,45 @@
+/** A suite whose needs are missing skips and says why, except in CI, where it fails. */
+import { existsSync } from "node:fs";
+import { release } from "node:os";
+import { delimiter, join } from "node:path";
+import { describe, test } from "vitest";
+
+/** What is missing, in words; or undefined if the need is met. */
+export type Need = string | undefined;
+
+export function findProgram(name: string): string | undefined {
+  const folders = [...(process.env.PATH ?? "").split(delimiter), "/usr/sbin", "/sbin"];
+  const candidates = name.includes("/") ? [name] : folders.map((folder) => join(folder, name));
+  return candidates.find((path) => existsSync(path));
+}
+
+/** A program on the PATH, or any file by its path. */
+export function program(name: string): Need {
+  return findProgram(name) ? undefined : name;
+}
+
+export const root: Need = process.getuid?.() === 0 ? undefined : "root";
+
+const kernel: Need =
+  release().localeCompare("5.19", "en", { numeric: true }) >= 0 ? undefined : "Linux 5.19";
+
+/** What a simulated host needs. */
+export const HOST: Need[] = [root, kernel, ...["cc", "make", "busybox", "unshare"].map(program)];
+
+/** What containers on it need. */
+export const CONTAINERS: Need[] = [...HOST, program("runc")];
+
+/** `describe`, for a suite that has needs. */
+export function describeWith(needs: readonly Need[], title: string, body: () => void): void {
+  const missing = needs.filter((need) => need !== undefined).join(", ");
+  if (!missing) {
+    describe(title, body);
+  } else if (process.env.CI === "true") {
+    test(title, () => {
+      throw new Error(`this suite needs ${missing}, and CI may not skip it`);
+    });
+  } else {
+    console.warn(`skipped "${title}": needs ${missing}`);
+    describe.skip(`${title} (needs ${missing})`, body);
+  }
+}
