@@ -1,3 +1,5 @@
+import { inert } from "./text.js";
+
 /** The exit status that goes with each kind of failure. 2 means that the input is at fault. */
 const EXIT_STATUS = {
   BAD_USAGE: 2,
@@ -35,6 +37,11 @@ export function exitStatusOf(error: unknown): number {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+/** The failure as the user is to read it. */
+export function reportOf(error: unknown): string {
+  return `gpuslice: ${messageOf(error).split("\n").map(inert).join("\n")}`;
 }
 
 /** Whether a system call failed with one of these names, such as "ENOENT". */

@@ -19,11 +19,16 @@ export function quote(text: string): string {
   return `"${inert(text.length > QUOTED_CHARS ? `${text.slice(0, QUOTED_CHARS)}...` : text)}"`;
 }
 
-/** Indented JSON that reads back unchanged, and is as harmless in a terminal as `inert` text. */
-export function toJson(value: unknown): string {
-  return JSON.stringify(value, undefined, 2).replace(ACTIVE, (char) =>
+/** JSON that reads back unchanged, and is as harmless in a terminal as `inert` text. */
+export function inertJson(json: string): string {
+  return json.replace(ACTIVE, (char) =>
     char === "\n" ? char : `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
+}
+
+/** What a command prints for --json. */
+export function toJson(value: unknown): string {
+  return inertJson(JSON.stringify(value, undefined, 2));
 }
 
 /** The candidate that `word` is most likely a slip for, if any is close. */
