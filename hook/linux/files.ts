@@ -1,0 +1,62 @@
+import * as fs from "node:fs";
+import { hasErrno } from "../errors.js";
+import { formatBytes } from "../units.js";
+
+export const O_PATH = 0o10000000;
+
+const CHUNK_BYTES = 64 * 1024;
+const INPUT_WAIT_MS = 10_000;
+
+export function withFile<T>(path: string, flags: number | string, use: (fd: number) => T): T {
+  const fd = fs.openSync(path, flags);
+  try {
+    return use(fd);
+  } finally {
+    fs.closeSync(fd);
+  }
+}
+
+/** Reads a file or a pipe to its end, and throws as soon as it is longer than `maxBytes`. */
+export function readBounded(source: string | number, maxBytes: number): Buffer {
+  if (typeof source === "string") return withFile(source, "r", (fd) => readBounded(fd, maxBytes));
+  const deadline = Date.now() + INPUT_WAIT_MS;
+  const chunks: Buffer[] = [];
+  for (let total = 0; total <= maxBytes;) {
+    const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+    try {
+      const got = fs.readSync(source, chunk);
+      if (got === 0) return Buffer.concat(chunks);
+      chunks.push(chunk.subarray(0, got));
+      total += got;
+    } catch (error) {
+      if (!hasErrno(error, "EAGAIN") || Date.now() > deadline) throw error;
+      sleep(1);
+    }
+  }
+  throw new Error(`it is larger than ${formatBytes(maxBytes)}`);
+}
+
+/** Exactly `length` bytes, which are zero past the end of the file. */
+export function readAt(fd: number, position: number, length: number): Buffer {
+  const bytes = Buffer.alloc(length);
+  if (length > 0) fs.readSync(fd, bytes, 0, length, position);
+  return bytes;
+}
+
+export function isSameFile(one: fs.Stats | undefined, other: fs.Stats | undefined): boolean {
+  return one !== undefined && one.dev === other?.dev && one.ino === other.ino;
+}
+
+/** Files made meanwhile get exactly the modes asked for, whatever mask the engine passed on. */
+export function withoutUmask<T>(action: () => T): T {
+  const before = process.umask(0);
+  try {
+    return action();
+  } finally {
+    process.umask(before);
+  }
+}
+
+export function sleep(milliseconds: number): void {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
+}

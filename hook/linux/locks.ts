@@ -1,0 +1,24 @@
+import { tolerate } from "../errors.js";
+import { libcFunction } from "./libc.js";
+
+const LOCK_EX = 2;
+const LOCK_NB = 4;
+const F_OFD_GETLK = 36;
+const F_UNLCK = 2;
+const FLOCK = { bytes: 32, type: 0, start: 8, length: 16 }; // struct flock; type 0 is F_RDLCK
+
+const flock = libcFunction<[number, number]>("int flock(int, int)");
+const fcntl = libcFunction<[number, number, Buffer]>("int fcntl(int, int, void *)");
+
+/** The lock lasts until the descriptor is closed, as it is when the process dies. */
+export function tryLockFile(fd: number): boolean {
+  return tolerate(["EAGAIN", "EINTR"], () => flock(fd, LOCK_EX | LOCK_NB)) !== undefined;
+}
+
+export function isByteWriteLocked(fd: number, offset: number): boolean {
+  const query = Buffer.alloc(FLOCK.bytes);
+  query.writeUInt32LE(offset, FLOCK.start);
+  query.writeUInt32LE(1, FLOCK.length);
+  fcntl(fd, F_OFD_GETLK, query);
+  return query.readInt16LE(FLOCK.type) !== F_UNLCK;
+}

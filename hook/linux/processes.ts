@@ -1,0 +1,83 @@
+// What /proc says about a process. Any process may vanish between two calls.
+import { readdirSync, readFileSync, statSync } from "node:fs";
+import { hasErrno, tolerate } from "../errors.js";
+
+/** A PID is used again, but not within the same tick of the same boot. */
+export type ProcessId = Readonly<{ pid: number; startTicks: number }>;
+
+const GONE_OR_HIDDEN = ["ENOENT", "ESRCH", "EACCES", "EPERM", "EINVAL"];
+
+export function readProcFile(pid: number, name: string): string | undefined {
+  return tolerate(GONE_OR_HIDDEN, () => readFileSync(`/proc/${pid}/${name}`, "utf8"));
+}
+
+export function bootId(): string {
+  return readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+}
+
+export function allPids(): number[] {
+  return readdirSync("/proc").map(Number).filter(Number.isInteger);
+}
+
+type Stat = Readonly<{ hasEnded: boolean; parentPid: number; startTicks: number }>;
+
+function readStat(pid: number): Stat | undefined {
+  const text = readProcFile(pid, "stat");
+  if (!text) return undefined;
+  // The name, in parentheses, may hold anything. Field 3 of proc(5) follows it.
+  const fields = text.slice(text.lastIndexOf(")") + 2).split(" ", 20);
+  // A process whose first thread has ended shows as a zombie while the others run.
+  const hasEnded = (fields[0] === "Z" || fields[0] === "X") && Number(fields[17]) <= 1;
+  return { hasEnded, parentPid: Number(fields[1]), startTicks: Number(fields[19]) };
+}
+
+export function identify(pid: number): ProcessId | undefined {
+  const stat = readStat(pid);
+  return stat && !stat.hasEnded ? { pid, startTicks: stat.startTicks } : undefined;
+}
+
+export function isRunning({ pid, startTicks }: ProcessId): boolean {
+  const stat = readStat(pid);
+  if (stat) return !stat.hasEnded && stat.startTicks === startTicks;
+  // With hidepid, another user's process shows only by refusing a signal.
+  try {
+    process.kill(pid, 0);
+    return false;
+  } catch (error) {
+    return hasErrno(error, "EPERM");
+  }
+}
+
+export function parentOf(pid: number): number | undefined {
+  return readStat(pid)?.parentPid;
+}
+
+export function commandLineOf(pid: number): string[] {
+  return readProcFile(pid, "cmdline")?.split("\0").slice(0, -1) ?? [];
+}
+
+/** The namespace's inode. Only root can see that of another user's process. */
+export function namespaceOf(pid: number, kind: "pid" | "mnt"): number | undefined {
+  return tolerate(GONE_OR_HIDDEN, () => statSync(`/proc/${pid}/ns/${kind}`).ino);
+}
+
+/** The path in the hierarchy that has the memory controller, under cgroup v1 or v2. */
+export function cgroupOf(pid: number): string | undefined {
+  const text = readProcFile(pid, "cgroup") ?? "";
+  return (/^\d+:(?:[^:\n]*,)?memory(?:,[^:\n]*)?:(.*)$/m.exec(text) ??
+    /^0::(.*)$/m.exec(text))?.[1];
+}
+
+export function isInCgroup(cgroup: string | undefined, ancestor: string): boolean {
+  return cgroup !== undefined && `${cgroup}/`.startsWith(`${ancestor}/`);
+}
+
+export type ProcessNames = Readonly<{ name: string; innerPid: number }>;
+
+/** The command's name, and the PID that the process knows itself by. */
+export function namesOf(pid: number): ProcessNames | undefined {
+  const status = readProcFile(pid, "status");
+  if (status === undefined) return undefined;
+  const innerPid = Number(/^NSpid:.*\b(\d+)$/m.exec(status)?.[1] ?? pid);
+  return { name: /^Name:\t(.*)$/m.exec(status)?.[1] ?? "", innerPid };
+}

@@ -1,0 +1,122 @@
+// The stored record of a slice (oci-config/slice.schema.json), and whether its owner still lives.
+import * as fs from "node:fs";
+import validate from "schema:slice";
+import { SliceError, tolerate } from "../errors.js";
+import * as proc from "../linux/processes.js";
+import type { Grant } from "../plan/slice.js";
+import { inert, quote } from "../text.js";
+import { hostPaths, slicePaths } from "./paths.js";
+
+export const RECORD_VERSION = 1;
+
+/** Whose a slice is. It lives while any of `holders`, `heldByPath` and `heldByMountNamespace` does. */
+export type Owner = Readonly<{
+  /** "docker", "podman", "containerd", "oci", "slurm" or "run". */
+  engine: string;
+  id: string;
+  /** Tells equal ids apart: a container's bundle. */
+  scope?: string | undefined;
+  /** As people know it. Untrusted text. */
+  name: string;
+  holders: readonly proc.ProcessId[];
+  /** For an owner that at times has no process: a job's cgroup directory, say. */
+  heldByPath?: string | undefined;
+  /** For a command whose children may outlive it. */
+  heldByMountNamespace?: number | undefined;
+  /** These two are set only if they are the slice's own, and not the host's. */
+  pidNamespace?: number | undefined;
+  cgroup?: string | undefined;
+  selinuxLabel?: string | undefined;
+}>;
+
+export type StoredGrant = Grant &
+  Readonly<{
+    /** The most that was ever allowed, which the slice may still hold. Null if it had no limit. */
+    highestMemoryBytes: number | null;
+  }>;
+
+export type Slice = Owner &
+  Readonly<{
+    version: number;
+    /** Names its directories. Random, and never that of another slice. */
+    key: string;
+    createdAt: string;
+    bootId: string;
+    hostMountNamespace?: number | undefined;
+    chargeManagedMemory: boolean;
+    gpus: readonly StoredGrant[];
+  }>;
+
+export type Survey = Readonly<{
+  /** Oldest first. */
+  living: Slice[];
+  /** Slices whose owner is gone, and directories with no readable record. */
+  stale: Readonly<{ key: string; slice: Slice | undefined }>[];
+}>;
+
+export function surveySlices(stateDir: string): Survey {
+  const survey: Survey = { living: [], stale: [] };
+  const boot = proc.bootId();
+  const names = tolerate(["ENOENT"], () => fs.readdirSync(hostPaths(stateDir).slices)) ?? [];
+  for (const key of names.filter((name) => /^[0-9a-f]{8}$/.test(name))) {
+    const slice = readRecord(stateDir, key);
+    if (slice?.bootId === boot && isHeld(slice)) survey.living.push(slice);
+    else survey.stale.push({ key, slice });
+  }
+  survey.living.sort((a, b) => (a.createdAt + a.key < b.createdAt + b.key ? -1 : 1));
+  return survey;
+}
+
+/** Needs no privilege and takes no lock. */
+export function listSlices(stateDir: string): Slice[] {
+  return surveySlices(stateDir).living;
+}
+
+/** Finds a slice by its name, its id or the start of its id. */
+export function findSlice(slices: readonly Slice[], reference: string): Slice {
+  const exact = slices.filter(({ id, name }) => id === reference || name === reference);
+  const partial = slices.filter(({ id }) => reference !== "" && id.startsWith(reference));
+  const keyed = slices.filter(({ key }) => key === reference);
+  const [found, ...others] = [exact, keyed, partial].find(({ length }) => length > 0) ?? [];
+  if (!found) {
+    const problem = `no slice is called ${quote(reference)}`;
+    throw new SliceError("NOT_FOUND", problem, "`gpuslice ps` lists them");
+  }
+  if (others.length > 0) {
+    const keys = [found, ...others].map(({ key, name }) => `${key} (${inert(name)})`);
+    const problem = `${quote(reference)} matches ${keys.length} slices`;
+    throw new SliceError("BAD_USAGE", problem, `use one of ${keys.slice(0, 10).join(", ")}`);
+  }
+  return found;
+}
+
+export function writeRecord(stateDir: string, slice: Slice): void {
+  const { record } = slicePaths(stateDir, slice.key);
+  fs.writeFileSync(`${record}.new`, `${JSON.stringify(slice)}\n`, { mode: 0o644 });
+  fs.renameSync(`${record}.new`, record);
+}
+
+function readRecord(stateDir: string, key: string): Slice | undefined {
+  const { record } = slicePaths(stateDir, key);
+  const text = tolerate(["ENOENT", "ENOTDIR"], () => fs.readFileSync(record, "utf8")) ?? "";
+  try {
+    const parsed: unknown = JSON.parse(text);
+    return validate(parsed) && (parsed as Slice).key === key ? (parsed as Slice) : undefined;
+  } catch {
+    return undefined; // cut short by a power failure
+  }
+}
+
+function isHeld({ key, holders, heldByPath, heldByMountNamespace }: Slice): boolean {
+  if (holders.some(proc.isRunning)) return true;
+  if (heldByPath !== undefined && fs.existsSync(heldByPath)) return true;
+  if (heldByMountNamespace === undefined) return false;
+  // A namespace's number is used again, so its mounts must show that it is the same one. They
+  // alone tell a reader who may not see the number.
+  return proc
+    .allPids()
+    .filter(
+      (pid) => (proc.namespaceOf(pid, "mnt") ?? heldByMountNamespace) === heldByMountNamespace,
+    )
+    .some((pid) => proc.readProcFile(pid, "mountinfo")?.includes(`/slices/${key}/limits `));
+}
