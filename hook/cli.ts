@@ -1,7 +1,7 @@
 import commands from "virtual:commands";
 import yargs, { type CommandModule } from "yargs";
 import { version } from "../package.json";
-import { SliceError } from "./errors.js";
+import { hasErrno, SliceError } from "./errors.js";
 
 export type GlobalOptions = { config: string | undefined };
 
@@ -9,6 +9,8 @@ export type GlobalOptions = { config: string | undefined };
 export type Command<Options = object> = CommandModule<GlobalOptions, GlobalOptions & Options>;
 
 export async function runCli(args: readonly string[]): Promise<void> {
+  // A reader that has seen enough, such as `head`, is no failure.
+  process.stdout.on("error", (error) => process.exit(hasErrno(error, "EPIPE") ? 0 : 1));
   await yargs(args)
     .scriptName("gpuslice")
     .usage("Give a container or a job a slice of an NVIDIA GPU.\n\nUsage: $0 <command> [options]")
@@ -37,7 +39,11 @@ export async function runCli(args: readonly string[]): Promise<void> {
     .exitProcess(false)
     .fail((message: string | null, error: Error | undefined) => {
       if (error !== undefined && error.name !== "YError") throw error;
-      throw new SliceError("BAD_USAGE", message ?? "bad arguments", "see `gpuslice --help`");
+      const problem = (message ?? "bad arguments").replace(
+        /^Did you mean (.*)\?$/,
+        "no such command (try $1)",
+      );
+      throw new SliceError("BAD_USAGE", problem, "see `gpuslice --help`");
     })
     .parseAsync();
 }

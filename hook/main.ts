@@ -1,15 +1,21 @@
 import { writeSync } from "node:fs";
-import { exitStatusOf, hasErrno, messageOf } from "./errors.js";
-import { inert } from "./text.js";
+import { runHook, STAGES } from "./engines/hook.js";
+import { exitStatusOf, reportOf } from "./errors.js";
 
 async function main(args: readonly string[]): Promise<void> {
-  // A reader that has seen enough, such as `head`, is no failure.
-  process.stdout.on("error", (error) => process.exit(hasErrno(error, "EPIPE") ? 0 : 1));
+  // Every container waits for the hook, and loading yargs would take longer than all it does.
+  const hasConfig = args[0] === "--config";
+  const [command, word, ...rest] = hasConfig ? args.slice(2) : args;
+  const stage = STAGES.find((known) => known === word);
+  if (command === "hook" && stage && rest.length === 0) {
+    runHook(stage, hasConfig ? args[1] : undefined);
+    return;
+  }
   const { runCli } = await import("./cli.js");
   await runCli(args);
 }
 
 main(process.argv.slice(2)).catch((error: unknown) => {
   process.exitCode = exitStatusOf(error);
-  writeSync(2, `gpuslice: ${messageOf(error).split("\n").map(inert).join("\n")}\n`);
+  writeSync(2, `${reportOf(error)}\n`);
 });

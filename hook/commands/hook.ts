@@ -1,11 +1,15 @@
 import type { Command } from "../cli.js";
-import { SliceError } from "../errors.js";
+import { runHook, type Stage, STAGES } from "../engines/hook.js";
 
-const command: Command = {
+const command: Command<{ stage: Stage }> = {
   command: "hook <stage>",
   describe: "Run as an OCI hook, with the container's state on standard input",
-  handler: () => {
-    throw new SliceError("HOST_FAULT", "this build has no hook", "build a later version");
-  },
+  builder: (yargs) =>
+    yargs.positional("stage", {
+      choices: STAGES,
+      demandOption: true,
+      describe: "prestart also serves as a createRuntime hook",
+    }),
+  handler: ({ stage, config }) => runHook(stage, config),
 };
 export default command;

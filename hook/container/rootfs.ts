@@ -1,0 +1,176 @@
+// The only way into a container's files. The image is hostile, and until the runtime pivots, its
+// symlinks point into the host. So paths are walked here one name at a time, from descriptor to
+// descriptor, and the kernel never follows a link or a "..". That needs no openat2.
+import * as fs from "node:fs";
+import { SliceError, tolerate } from "../errors.js";
+import { O_PATH, readAt, withFile, withoutUmask } from "../linux/files.js";
+import { inMountNamespace } from "../linux/namespaces.js";
+
+const MAX_LINKS = 40;
+const MAX_STEPS = 512;
+const MAX_LISTED = 100_000;
+const ABSENT = ["ENOENT", "ENOTDIR", "ENAMETOOLONG", "EACCES", "EINVAL", "ESTALE"];
+
+/** A file held open. `path` reaches this very file, however the image changes meanwhile. */
+export type Entry = Readonly<{ fd: number; path: string; stats: fs.Stats }>;
+
+export type Mount = Readonly<{
+  id: number;
+  /** Inside the rootfs; undefined for a mount outside it. */
+  point: string | undefined;
+  /** A mount made on top of this one would appear in other namespaces too. */
+  isShared: boolean;
+}>;
+
+/** `path` is where the process's namespace has the root file system: "/" if it has no other. */
+export function withRootfs<T>(pid: number, path: string, use: (rootfs: Rootfs) => T): T {
+  return inMountNamespace(pid, () => {
+    const rootfs = new Rootfs(path);
+    try {
+      return withoutUmask(() => use(rootfs));
+    } finally {
+      rootfs.close();
+    }
+  });
+}
+
+export class Rootfs {
+  readonly root: Entry;
+  readonly #opened: number[] = [];
+  #mounts: Mount[] | undefined;
+
+  constructor(path: string) {
+    const root = this.hold(path, fs.constants.O_DIRECTORY);
+    if (!root) {
+      const problem = `the container's mount namespace has no root file system at ${path}`;
+      throw new SliceError("HOST_FAULT", problem, "use runc or crun, not a sandboxing runtime");
+    }
+    this.root = root;
+  }
+
+  close(keep = 0): void {
+    this.#opened.splice(keep).forEach((fd) => fs.closeSync(fd));
+  }
+
+  /** Closes the entries that `action` opens, as soon as it ends. */
+  briefly<T>(action: () => T): T {
+    const before = this.#opened.length;
+    try {
+      return action();
+    } finally {
+      this.close(before);
+    }
+  }
+
+  /** Opens a path that the host vouches for. */
+  hold(path: string, flags = 0): Entry | undefined {
+    const fd = tolerate(ABSENT, () => fs.openSync(path, O_PATH | flags));
+    if (fd === undefined) return undefined;
+    this.#opened.push(fd);
+    return { fd, path: String(fd), stats: fs.fstatSync(fd) };
+  }
+
+  /** One name in a directory. A symlink is given as itself. */
+  child(directory: Entry, name: string): Entry | undefined {
+    if (name.includes("\0")) return undefined;
+    return this.hold(`${directory.path}/${name}`, fs.constants.O_NOFOLLOW);
+  }
+
+  /** What the container would find at `path`. */
+  resolve(path: string): Entry | undefined {
+    const trail: Entry[] = [];
+    const names = path.split("/");
+    for (let steps = 0, links = 0; names.length > 0; steps++) {
+      const name = names.shift() ?? "";
+      if (steps > MAX_STEPS) return undefined;
+      if (name === "..") trail.pop();
+      if (name === "" || name === "." || name === "..") continue;
+
+      const directory = trail.at(-1) ?? this.root;
+      const entry = this.child(directory, name);
+      if (!entry) return undefined;
+      if (entry.stats.isSymbolicLink()) {
+        const target = this.readLink(directory, name);
+        if (target === undefined || ++links > MAX_LINKS) return undefined;
+        if (target.startsWith("/")) trail.length = 0;
+        names.unshift(...target.split("/"));
+      } else {
+        trail.push(entry);
+      }
+    }
+    return trail.at(-1) ?? this.root;
+  }
+
+  readLink(directory: Entry, name: string): string | undefined {
+    return tolerate(ABSENT, () => fs.readlinkSync(`${directory.path}/${name}`));
+  }
+
+  /** The last part of an entry's real path. */
+  nameOf(entry: Entry): string {
+    return fs.readlinkSync(entry.path).split("/").at(-1) ?? "";
+  }
+
+  list(directory: Entry | undefined): string[] {
+    if (!directory?.stats.isDirectory()) return [];
+    return tolerate(ABSENT, () => fs.readdirSync(directory.path).slice(0, MAX_LISTED)) ?? [];
+  }
+
+  /** Only regular files are opened, and only for their stated size: no device, FIFO or /proc. */
+  read(file: Entry | undefined, position: number, maxBytes: number): Buffer {
+    const length = file?.stats.isFile() ? Math.min(maxBytes, file.stats.size - position) : 0;
+    if (!file || !(length > 0)) return Buffer.alloc(0);
+    const flags = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
+    const read = (): Buffer => withFile(file.path, flags, (fd) => readAt(fd, position, length));
+    return tolerate(ABSENT, read) ?? Buffer.alloc(0);
+  }
+
+  /** Neither of these follows a link: each fails if the name is taken. */
+  makeDirectory(parent: Entry, name: string): void {
+    fs.mkdirSync(`${parent.path}/${name}`, { mode: 0o755 });
+  }
+
+  makeFile(parent: Entry, name: string, content: string | Buffer = "", mode = 0o644): void {
+    fs.writeFileSync(`${parent.path}/${name}`, content, { flag: "wx", mode });
+  }
+
+  /** For a name that was just made or mounted on. */
+  reopen(parent: Entry, name: string): Entry {
+    const entry = this.child(parent, name);
+    if (entry) return entry;
+    const problem = `${name} vanished from the container while it was being set up`;
+    throw new SliceError("UNSUPPORTED_IMAGE", problem, "stop whatever changes its files");
+  }
+
+  /** The mounts that were there when this was first called. */
+  mounts(): readonly Mount[] {
+    if (this.#mounts) return this.#mounts;
+    const top = fs.readlinkSync(this.root.path).replace(/\/$/, "");
+    const lines = fs.readFileSync("../mountinfo", "utf8").trimEnd().split("\n");
+    this.#mounts = lines.map((line) => {
+      const [id, , , , escaped = ""] = line.split(" ", 5);
+      const point = escaped.replace(/\\(\d{3})/g, (_, octal: string) =>
+        String.fromCharCode(Number.parseInt(octal, 8)),
+      );
+      return {
+        id: Number(id),
+        point: point.startsWith(`${top}/`) ? point.slice(top.length) : undefined,
+        isShared: / shared:\d+ .*?- /.test(line),
+      };
+    });
+    return this.#mounts;
+  }
+
+  mountIdOf(entry: Entry): number {
+    return Number(/^mnt_id:\s*(\d+)/m.exec(fs.readFileSync(`../fdinfo/${entry.fd}`, "utf8"))?.[1]);
+  }
+
+  isOnSharedMount(entry: Entry): boolean {
+    const wanted = this.mountIdOf(entry);
+    return this.mounts().some(({ id, isShared }) => id === wanted && isShared);
+  }
+
+  /** False on a volume, where a new file would be a change to the host. */
+  isInImage(entry: Entry): boolean {
+    return this.mountIdOf(entry) === this.mountIdOf(this.root);
+  }
+}
