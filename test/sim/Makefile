@@ -2,11 +2,11 @@
 OUT ?= ../../build/sim
 CFLAGS ?= -O1 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes
-COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -I. $(WARNINGS) $(CFLAGS)
+COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CFLAGS)
 
 # The stand-ins go into images as old as glibc 2.17. Each file appears by rename, so that a rebuild
 # disturbs no running test.
-PORTABLE = $(COMPILE) -include user/old_glibc.h -o $@.new $(filter %.c %.so.1,$^)
+PORTABLE = $(COMPILE) -o $@.new $(filter %.c %.so.1,$^)
 LIBRARY = $(PORTABLE) -shared -fPIC -fvisibility=hidden -Wl,-soname,$(@F),-Bsymbolic-functions
 PROGRAM = $(PORTABLE) -Wl,--wrap=__libc_start_main
 COMMON := Makefile abi.h $(wildcard user/*.h)

@@ -196,9 +196,9 @@ struct xfer_call {
 };
 
 struct card_info {
-    uint8_t valid;
+    uint8_t valid, padding[3];
     uint32_t domain;
-    uint8_t bus, slot, function;
+    uint8_t bus, slot, function, more_padding;
     uint16_t vendor, device;
     uint32_t gpu_id;
     uint16_t interrupt;

@@ -5,6 +5,30 @@ import { Dialogue, type Result } from "./processes.js";
 /** CUDA's status for a full card. */
 export const OUT_OF_MEMORY = 2;
 
+/** The routes of `alloc` that take video memory through libc's ioctl. */
+export const VIDEO_ROUTES = [
+  "device",
+  "short",
+  "xfer",
+  "heap",
+  "heap-unnamed",
+  "heap-xfer",
+  "heap-tiled",
+  "heap-range",
+];
+
+/** The routes that look like them, and take none. */
+export const HOST_ROUTES = [
+  "host",
+  "pinned",
+  "semaphores",
+  "virtual",
+  "whole-card",
+  "heap-host",
+  "heap-any",
+  "heap-virtual",
+];
+
 /** An answer has a status, 0 for success, and those of the other members that suit the command. */
 export type Answer = Readonly<{
   status: number;
@@ -19,6 +43,9 @@ export type Answer = Readonly<{
   used: number;
   reserved: number;
   percent: number;
+  granted: number;
+  refused: number;
+  failed: number;
   uuid: string;
   processes: readonly Readonly<{ pid: number; used: number; percent: number }>[];
 }>;

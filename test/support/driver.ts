@@ -1,4 +1,5 @@
 /** The test's side of the simulated driver: its GPUs, its faults, and what it knows. */
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Dialogue } from "./processes.js";
 
 export const MiB = 2 ** 20;
@@ -184,7 +185,19 @@ export class Driver {
     return found;
   }
 
-  /** The same for one process, by its host PID. */
+  /** Watches a GPU for a while: what part of that time did each set of host PIDs get? */
+  async shares(sets: readonly (readonly number[])[], ms: number, gpu = 0): Promise<number[]> {
+    const before = await this.truth(gpu);
+    await sleep(ms);
+    const after = await this.truth(gpu);
+    const busyMs = ({ processes }: GpuTruth, pids: readonly number[]): number =>
+      processes.reduce((sum, { pid, busyNs }) => sum + (pids.includes(pid) ? busyNs / 1e6 : 0), 0);
+    return sets.map(
+      (pids) => (busyMs(after, pids) - busyMs(before, pids)) / (after.clockMs - before.clockMs),
+    );
+  }
+
+  /** Its figures for one process, by its host PID. */
   async process(pid: number, gpu = 0): Promise<ProcessTruth> {
     const found = (await this.truth(gpu)).processes.find((process) => process.pid === pid);
     if (!found) throw new Error(`process ${pid} never had memory on GPU ${gpu}`);

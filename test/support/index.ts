@@ -19,6 +19,7 @@ export * from "./bundle.js";
 export * from "./client.js";
 export * from "./container.js";
 export * from "./driver.js";
+export * from "./elf.js";
 export * from "./host.js";
 export * from "./needs.js";
 export * from "./paths.js";

@@ -15,7 +15,7 @@ struct process_list processes;
 
 static struct iovec remote_range(uint64_t address, size_t bytes)
 {
-    return (struct iovec){(void *)address, bytes}; // NOLINT(performance-no-int-to-ptr)
+    return (struct iovec){(void *)address, bytes};
 }
 
 bool copy_in(const struct call *call, void *to, uint64_t from, size_t bytes)

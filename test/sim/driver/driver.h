@@ -2,7 +2,7 @@
 #ifndef SIM_DRIVER_H
 #define SIM_DRIVER_H
 
-#include "abi.h"
+#include "../abi.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -5,8 +5,8 @@
  * A seccomp filter is inherited, not joined. So each `enter` installs one of its own, and hands
  * the listening end to the driver.
  */
+#include "../user/descriptors.h"
 #include "driver.h"
-#include "user/descriptors.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -108,7 +108,7 @@ uint32_t create_object(struct object *parent, uint32_t *handle, uint32_t class_i
     return ST_OK;
 }
 
-void free_object(struct object *object) // NOLINT(misc-no-recursion): trees are a few levels deep
+void free_object(struct object *object)
 {
     for (struct object *child = LIST_FIRST(&object->children), *next; child; child = next) {
         next = LIST_NEXT(child, sibling);

@@ -2,6 +2,8 @@
 #ifndef SIM_CLIENT_H
 #define SIM_CLIENT_H
 
+#include "old_glibc.h"
+
 #include <stdint.h>
 
 /* A command takes its arguments from the rest of the line, and returns a status: 0 is success. */
@@ -9,7 +11,7 @@ struct command {
     const char *name;
     int (*run)(char **rest);
 };
-extern const struct command cuda_commands[], nvml_commands[], process_commands[];
+extern const struct command cuda_commands[], nvml_commands[], process_commands[], chaos_commands[];
 
 extern int library_flags;
 void *find_symbol(void **library, const char *file, const char *name);

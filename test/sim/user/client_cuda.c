@@ -10,6 +10,7 @@
 
 #define MAX_CONTEXTS 64
 #define MAX_BLOCKS 65536
+#define HOG_NS 86400000000000ULL
 
 void *cuda_library;
 
@@ -161,6 +162,13 @@ static int launch(char **rest)
     return CUDA(simLaunch)(number(rest) * 1000);
 }
 
+/* One kernel that outlasts any test, and costs no CPU time. */
+static int hog(char **rest)
+{
+    (void)rest;
+    return CUDA(simLaunch)(HOG_NS);
+}
+
 static int synchronize(char **rest)
 {
     (void)rest;
@@ -193,13 +201,23 @@ static int set_load(char **rest)
 }
 
 const struct command cuda_commands[] = {
-    {"device", device},       {"context", create_context},
-    {"use", use_context},     {"destroy", destroy_context},
-    {"abandon", abandon},     {"alloc", alloc},
-    {"fill", fill},           {"cycle", cycle},
-    {"free", free_block},     {"meminfo", meminfo},
-    {"share", share},         {"dup", duplicate},
-    {"export", export_block}, {"import", import_block},
-    {"launch", launch},       {"sync", synchronize},
-    {"load", set_load},       {NULL, NULL},
+    {"device", device},
+    {"context", create_context},
+    {"use", use_context},
+    {"destroy", destroy_context},
+    {"abandon", abandon},
+    {"alloc", alloc},
+    {"fill", fill},
+    {"cycle", cycle},
+    {"free", free_block},
+    {"meminfo", meminfo},
+    {"share", share},
+    {"dup", duplicate},
+    {"export", export_block},
+    {"import", import_block},
+    {"launch", launch},
+    {"hog", hog},
+    {"sync", synchronize},
+    {"load", set_load},
+    {NULL, NULL},
 };

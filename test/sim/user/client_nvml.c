@@ -1,5 +1,5 @@
 /* gpu-client's commands that ask NVML, as nvidia-ml-py would. Each starts with a GPU's index. */
-#include "abi.h"
+#include "../abi.h"
 #include "client.h"
 #include "nvml.h"
 

@@ -2,7 +2,7 @@
  * A stand-in for nvidia-smi: its summary, -L, --query-gpu and --query-compute-apps. Queries print
  * as with --format=csv,noheader,nounits.
  */
-#include "abi.h"
+#include "../abi.h"
 #include "nvml.h"
 
 #include <stdbool.h>

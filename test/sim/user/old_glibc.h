@@ -1,4 +1,4 @@
-/* Included before every stand-in's source: binds to symbol versions that glibc 2.17 has. */
+/* Binds to symbol versions that glibc 2.17 has. */
 #ifndef SIM_OLD_GLIBC_H
 #define SIM_OLD_GLIBC_H
 

@@ -2,6 +2,8 @@
  * The start-up code of glibc 2.34 asks for a new version of __libc_start_main. Linked with
  * --wrap, this gives it the old one, which serves a program that has no constructors.
  */
+#include "old_glibc.h"
+
 typedef int start_function(void *main, int argc, char **argv, void *init, void *fini,
                            void *loader_fini, void *stack_end);
 

@@ -2,7 +2,7 @@
 #ifndef SIM_SESSION_H
 #define SIM_SESSION_H
 
-#include "abi.h"
+#include "../abi.h"
 
 #include <stdbool.h>
 
