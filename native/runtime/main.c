@@ -36,14 +36,15 @@ static char *edit_config(const char *text, const struct invocation *call, struct
     if (config.start == NULL)
         fail(call, "the OCI config is not a JSON object; check the program that wrote the bundle");
 
-    bool has_request = may_have_request(config);
+    struct container container = read_container(config);
+    bool has_request = may_have_request(&container);
     if (is_uninstalled(settings)) {
         if (has_request)
             fail(call, "this container asks for a GPU slice, but gpuslice was uninstalled; "
                        "remove the request, or run `gpuslice install` again");
         return NULL;
     }
-    if (!has_request && !may_have_gpu(config, settings->runtime))
+    if (!has_request && !may_have_gpu(&container, settings->runtime))
         return NULL;
     if (!find_hook(settings))
         fail(call,

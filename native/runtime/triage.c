@@ -20,16 +20,29 @@ static const char *const TOOLKIT_REFUSALS[] = {
 #define TOOLKIT_MOUNTS "/var/run/nvidia-container-devices"
 #define TOOLKIT_ANNOTATIONS "cdi.k8s.io/"
 
-static struct json environment(struct json config)
+struct container read_container(struct json config)
 {
-    return json_member(json_member(config, "process"), "env");
+    struct container found = {0};
+    for (struct json_item item = {0}; json_next(config, &item);) {
+        struct json_text key = json_text(item.key);
+        if (strcmp(key.chars, "annotations") == 0)
+            found.annotations = item.value;
+        else if (strcmp(key.chars, "process") == 0)
+            found.environment = json_member(item.value, "env");
+        else if (strcmp(key.chars, "linux") == 0)
+            found.devices = json_member(item.value, "devices");
+        else if (strcmp(key.chars, "mounts") == 0)
+            found.mounts = item.value;
+        else if (strcmp(key.chars, "hooks") == 0)
+            found.hooks = item.value;
+    }
+    return found;
 }
 
 /* Loose on purpose, so that the hook gets to refuse a misspelt key. */
-static bool has_annotation(struct json config, const char *prefix)
+static bool has_annotation(const struct container *container, const char *prefix)
 {
-    struct json annotations = json_member(config, "annotations");
-    for (struct json_item item = {0}; json_next(annotations, &item);) {
+    for (struct json_item item = {0}; json_next(container->annotations, &item);) {
         struct json_text key = json_text(item.key);
         if (strncasecmp(key.chars + strspn(key.chars, " "), prefix, strlen(prefix)) == 0)
             return true;
@@ -46,43 +59,47 @@ static bool any_starts_with(struct json list, const char *key, const char *prefi
     return false;
 }
 
-bool may_have_request(struct json config)
+/* containerd copies a pod's annotations to its sandbox, which only holds the namespaces. */
+static bool is_pod_sandbox(const struct container *container)
 {
-    struct json variables = environment(config);
-    for (struct json_item item = {0}; json_next(variables, &item);) {
+    struct json type = json_member(container->annotations, "io.kubernetes.cri.container-type");
+    return strcmp(json_text(type).chars, "sandbox") == 0;
+}
+
+bool may_have_request(const struct container *container)
+{
+    for (struct json_item item = {0}; json_next(container->environment, &item);) {
         if (starts_with_one_of(json_text(item.value).chars, REQUEST_VARIABLES))
             return true;
     }
-    return has_annotation(config, "gpuslice");
+    return has_annotation(container, "gpuslice") && !is_pod_sandbox(container);
 }
 
-static bool has_gpu_device(struct json config)
+static bool has_gpu_device(const struct container *container)
 {
-    struct json devices = json_member(json_member(config, "linux"), "devices");
-    for (struct json_item item = {0}; json_next(devices, &item);) {
+    for (struct json_item item = {0}; json_next(container->devices, &item);) {
         struct json major = json_member(item.value, "major");
         if (major.end - major.start == sizeof NVIDIA_MAJOR - 1 &&
             starts_with(major.start, NVIDIA_MAJOR))
             return true;
     }
-    return any_starts_with(devices, "path", "/dev/nvidia");
+    return any_starts_with(container->devices, "path", "/dev/nvidia");
 }
 
-static bool has_gpu_mount(struct json config)
+static bool has_gpu_mount(const struct container *container)
 {
     static const char *const HOST_DEV[] = {"/dev", "/dev/", NULL};
-    struct json mounts = json_member(config, "mounts");
-    for (struct json_item item = {0}; json_next(mounts, &item);) {
+    for (struct json_item item = {0}; json_next(container->mounts, &item);) {
         if (is_one_of(json_text(json_member(item.value, "source")).chars, HOST_DEV) &&
             access("/dev/nvidiactl", F_OK) == 0)
             return true;
     }
-    return any_starts_with(mounts, "destination", "/dev/nvidia");
+    return any_starts_with(container->mounts, "destination", "/dev/nvidia");
 }
 
-static bool passes_toolkit(struct json config, const char *runtime)
+static bool passes_toolkit(const struct container *container, const char *runtime)
 {
-    struct json hooks = json_member(json_member(config, "hooks"), "prestart");
+    struct json hooks = json_member(container->hooks, "prestart");
     for (struct json_item item = {0}; json_next(hooks, &item);) {
         struct json_text path = json_text(json_member(item.value, "path"));
         if (starts_with(basename(path.chars), "nvidia-"))
@@ -91,24 +108,40 @@ static bool passes_toolkit(struct json config, const char *runtime)
     return starts_with(basename(runtime), "nvidia-");
 }
 
-static bool asks_toolkit_for_gpu(struct json config)
+/* `ctr --gpus` and nerdctl call the toolkit's helper from a hook, with the GPUs as arguments. */
+static bool calls_toolkit_helper(const struct container *container, const char *stage)
+{
+    struct json hooks = json_member(container->hooks, stage);
+    for (struct json_item hook = {0}; json_next(hooks, &hook);) {
+        struct json words = json_member(hook.value, "args");
+        for (struct json_item word = {0}; json_next(words, &word);) {
+            struct json_text text = json_text(word.value);
+            if (strcmp(basename(text.chars), "nvidia-container-cli") == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool asks_toolkit_for_gpu(const struct container *container)
 {
     bool asks = false;
     bool declines = false;
-    struct json variables = environment(config);
-    for (struct json_item item = {0}; json_next(variables, &item);) {
+    for (struct json_item item = {0}; json_next(container->environment, &item);) {
         struct json_text variable = json_text(item.value);
         asks = asks || starts_with_one_of(variable.chars, TOOLKIT_VARIABLES);
         if (starts_with(variable.chars, TOOLKIT_VARIABLES[0]))
             declines = is_one_of(variable.chars, TOOLKIT_REFUSALS);
     }
-    return (asks && !declines) || has_annotation(config, TOOLKIT_ANNOTATIONS) ||
-           any_starts_with(json_member(config, "mounts"), "destination", TOOLKIT_MOUNTS);
+    return (asks && !declines) || has_annotation(container, TOOLKIT_ANNOTATIONS) ||
+           any_starts_with(container->mounts, "destination", TOOLKIT_MOUNTS);
 }
 
-bool may_have_gpu(struct json config, const char *runtime)
+bool may_have_gpu(const struct container *container, const char *runtime)
 {
     /* Every CUDA image sets the toolkit's variables. They mean nothing unless the toolkit runs. */
-    return has_gpu_device(config) || has_gpu_mount(config) ||
-           (passes_toolkit(config, runtime) && asks_toolkit_for_gpu(config));
+    return has_gpu_device(container) || has_gpu_mount(container) ||
+           calls_toolkit_helper(container, "prestart") ||
+           calls_toolkit_helper(container, "createRuntime") ||
+           (passes_toolkit(container, runtime) && asks_toolkit_for_gpu(container));
 }

@@ -7,9 +7,20 @@
 
 #include "runtime/json.h"
 
-bool may_have_request(struct json config);
+/* The parts of an OCI config that decide it. */
+struct container {
+    struct json annotations;
+    struct json environment;
+    struct json devices;
+    struct json mounts;
+    struct json hooks;
+};
+
+struct container read_container(struct json config);
+
+bool may_have_request(const struct container *container);
 
 /* `runtime` is the path of the runtime that gets the config next. */
-bool may_have_gpu(struct json config, const char *runtime);
+bool may_have_gpu(const struct container *container, const char *runtime);
 
 #endif

@@ -100,6 +100,14 @@ describe("which containers go to the hook", () => {
     ["a device", { linux: { devices: [{ path: "/dev/nvidia0" }] } }],
     ["a renamed device", { linux: { devices: [{ path: "/dev/card", major: 195 }] } }],
     ["a mounted device", { mounts: [{ destination: "/dev/nvidia1" }] }],
+    [
+      "ctr --gpus",
+      {
+        hooks: {
+          prestart: [{ args: ["containerd", "oci-hook", "--", "/usr/bin/nvidia-container-cli"] }],
+        },
+      },
+    ],
     ["docker --gpus", { ...NVIDIA_HOOK, ...env("NVIDIA_VISIBLE_DEVICES=0") }],
     ["an old CUDA image under the toolkit", { ...NVIDIA_HOOK, ...env("CUDA_VERSION=8.0") }],
     [
@@ -112,6 +120,10 @@ describe("which containers go to the hook", () => {
 
   test.each([
     ["an empty config", {}],
+    [
+      "a pod's sandbox",
+      { annotations: { ...REQUEST.annotations, "io.kubernetes.cri.container-type": "sandbox" } },
+    ],
     ["a CUDA image without the toolkit", env("NVIDIA_VISIBLE_DEVICES=all", "CUDA_VERSION=12")],
     [
       "the toolkit with no GPU",
