@@ -1,5 +1,5 @@
 #!/bin/bash
-# Unpacks the engine releases that the tests run, from Debian's archive into the test cache.
+# Unpacks the engines and daemons that the tests run, from Debian's archive into the test cache.
 # Nothing is installed on the host, and root is not needed.
 set -euo pipefail
 
@@ -35,3 +35,4 @@ mkdir -p "$cache"
 unpack docker-26 trixie docker.io docker-cli docker-compose containerd
 unpack docker-20 bookworm docker.io containerd
 unpack containerd-2 forky containerd
+unpack logins bookworm openssh-server sudo
