@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Host } from "./host.js";
+import type { Machine } from "./machine.js";
 import { GPUSLICE } from "./paths.js";
 import { makeRootfs } from "./rootfs.js";
 
@@ -31,6 +31,8 @@ export type Spec = {
 };
 
 export type BundleOptions = Readonly<{
+  /** Random unless told. It names a cgroup, so it must be unique on the real machine. */
+  id?: string;
   /** Without the prefix: `{ memory: "2g" }` becomes the annotation `gpuslice.memory`. */
   request?: Readonly<Record<string, string>>;
   annotations?: Readonly<Record<string, string>>;
@@ -43,6 +45,8 @@ export type BundleOptions = Readonly<{
   config?: string;
   /** False leaves the hooks out. */
   hooks?: boolean;
+  /** False leaves libcuda, libnvidia-ml and nvidia-smi out of the rootfs. */
+  driverFiles?: boolean;
   /** The last word on the spec and on the files. */
   edit?: (spec: Spec, rootfs: string) => void;
 }>;
@@ -96,11 +100,11 @@ function specFor(id: string, minors: readonly number[], options: BundleOptions):
 }
 
 /** Writes a bundle with a rootfs of its own. Its containers share the host's network. */
-export function makeBundle(host: Host, options: BundleOptions = {}): Bundle {
-  const id = randomBytes(8).toString("hex");
+export function makeBundle(host: Machine, options: BundleOptions = {}): Bundle {
+  const id = options.id ?? randomBytes(8).toString("hex");
   const dir = join(host.dir, id);
   mkdirSync(dir);
-  const rootfs = makeRootfs(join(dir, "rootfs"));
+  const rootfs = makeRootfs(join(dir, "rootfs"), options);
   const minors = (options.gpus ?? [0]).map((index) => host.gpu(index).minor);
   const spec = specFor(id, minors, options);
   options.edit?.(spec, rootfs);

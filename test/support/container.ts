@@ -1,9 +1,9 @@
-/** Containers under real runc or crun, on a simulated host. */
+/** Containers under real runc or crun. */
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { type Bundle, type BundleOptions, makeBundle } from "./bundle.js";
 import { Client } from "./client.js";
-import type { Host } from "./host.js";
+import type { Machine } from "./machine.js";
 import { type Result, outputOf, until } from "./processes.js";
 
 /** `runtime` is "runc" unless told: a name, or a path such as the wrapper's. */
@@ -25,7 +25,7 @@ export class Container {
 
   /** Only writes the bundle. Whatever is made of it is deleted when the host stops. */
   constructor(
-    readonly host: Host,
+    readonly host: Machine,
     options: ContainerOptions = {},
   ) {
     this.bundle = makeBundle(host, options);
@@ -35,14 +35,14 @@ export class Container {
   }
 
   /** Starts a container in the background. A refusal is an error with the runtime's words. */
-  static async start(host: Host, options: ContainerOptions = {}): Promise<Container> {
+  static async start(host: Machine, options: ContainerOptions = {}): Promise<Container> {
     const container = new Container(host, options);
     await container.start();
     return container;
   }
 
   /** Runs a container to its end, or to its refusal. */
-  static run(host: Host, options: ContainerOptions): Promise<Result> {
+  static run(host: Machine, options: ContainerOptions): Promise<Result> {
     const container = new Container(host, options);
     return container.runtime("run", "--bundle", container.bundle.dir, container.id);
   }

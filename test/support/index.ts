@@ -21,6 +21,7 @@ export * from "./container.js";
 export * from "./driver.js";
 export * from "./elf.js";
 export * from "./host.js";
+export * from "./machine.js";
 export * from "./needs.js";
 export * from "./paths.js";
 export * from "./processes.js";

@@ -74,10 +74,16 @@ static struct block **named_block(char **rest)
     return &blocks[number(rest) % MAX_BLOCKS];
 }
 
+/* With no route named, this and `meminfo` use CUDA's own API, and so work on a real GPU too. */
+static int allocate(struct block **block, size_t bytes, const char *route)
+{
+    return route ? CUDA(simAlloc)(block, bytes, route) : CUDA(cuMemAlloc_v2)(block, bytes);
+}
+
 static int alloc(char **rest)
 {
     size_t bytes = number(rest);
-    return CUDA(simAlloc)(next_block(), bytes, word(rest, "device"));
+    return allocate(next_block(), bytes, word(rest, NULL));
 }
 
 /* Allocates blocks until one is refused, or there are enough. */
@@ -85,10 +91,10 @@ static int fill(char **rest)
 {
     size_t bytes = number(rest);
     uint64_t wanted = number(rest), count = 0;
-    const char *route = word(rest, "device");
+    const char *route = word(rest, NULL);
     struct block *block;
     int result = CUDA_OK;
-    while (count < wanted && !(result = CUDA(simAlloc)(&block, bytes, route)))
+    while (count < wanted && !(result = allocate(&block, bytes, route)))
         count++;
     tell(",\"count\":%" PRIu64, count);
     return result;
@@ -98,11 +104,11 @@ static int cycle(char **rest)
 {
     size_t bytes = number(rest);
     uint64_t rounds = number(rest);
-    const char *route = word(rest, "device");
+    const char *route = word(rest, NULL);
     struct block *block;
     int result = CUDA_OK;
     while (!result && rounds--)
-        result = CUDA(simAlloc)(&block, bytes, route) ?: CUDA(cuMemFree_v2)(block);
+        result = allocate(&block, bytes, route) ?: CUDA(cuMemFree_v2)(block);
     return result;
 }
 
@@ -118,7 +124,9 @@ static int free_block(char **rest)
 static int meminfo(char **rest)
 {
     size_t free = 0, total = 0;
-    int result = CUDA(simMemGetInfo)(&free, &total, word(rest, "new"));
+    const char *route = word(rest, NULL);
+    int result =
+        route ? CUDA(simMemGetInfo)(&free, &total, route) : CUDA(cuMemGetInfo_v2)(&free, &total);
     tell(",\"free\":%zu,\"total\":%zu", free, total);
     return result;
 }
