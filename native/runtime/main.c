@@ -109,8 +109,14 @@ static void edit_bundle(const struct invocation *call, struct settings *settings
     free(text);
 }
 
-static int edit_stream(const struct invocation *call, struct settings *settings)
+static int edit_stream(struct settings *settings)
 {
+    /* Podman drops this hook's own stderr. */
+    char parent_stderr[32];
+    snprintf(parent_stderr, sizeof parent_stderr, "/proc/%d/fd/2", getppid());
+    const struct invocation *call =
+        &(struct invocation){.log = parent_stderr, .log_format = "text"};
+
     char *text = read_text(stdin);
     if (text == NULL)
         fail(call, "precreate takes an OCI config on stdin");
@@ -130,7 +136,7 @@ int main(int argc, char **argv)
     read_settings(&settings);
 
     if (argc == 2 && strcmp(argv[1], "precreate") == 0)
-        return edit_stream(&call, &settings);
+        return edit_stream(&settings);
 
     if (!find_runtime(&settings))
         fail(&call, "cannot find the container runtime %s; install it, or set runtime=PATH in %s",

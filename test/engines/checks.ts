@@ -41,6 +41,13 @@ export async function expectNothingLeft(host: Host) {
   expect(await host.must(["cat", "/proc/self/mountinfo"])).not.toContain("/run/gpuslice/slices/");
 }
 
+/** Until the test ends. */
+export function hideExecutable(host: Host): void {
+  const executable = host.path(`${PREFIX}/gpuslice`);
+  fs.renameSync(executable, `${executable}.away`);
+  onTestFinished(() => fs.renameSync(`${executable}.away`, executable));
+}
+
 export function checkEngine(current: () => Engine): void {
   test("the limit holds", async () => {
     const engine = current();
@@ -107,9 +114,7 @@ export function checkEngine(current: () => Engine): void {
 
   test("with the executable gone, plain containers start and requests do not", async () => {
     const engine = current();
-    const executable = engine.host.path(`${PREFIX}/gpuslice`);
-    fs.renameSync(executable, `${executable}.away`);
-    onTestFinished(() => fs.renameSync(`${executable}.away`, executable));
+    hideExecutable(engine.host);
     await started(engine, { gpu: false });
     expect(await refusal(engine, SLICE)).toContain("gpuslice");
   });

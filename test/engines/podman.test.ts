@@ -2,7 +2,7 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { describeWith, makeRootfs, suiteHost, until } from "../support/index.js";
-import { checkEngine, expectLimited, refusal, SLICE, started } from "./checks.js";
+import { checkEngine, expectLimited, hideExecutable, refusal, SLICE, started } from "./checks.js";
 import { dockerLike, gpuFlags } from "./docker.js";
 import { annotationFlags } from "./engine.js";
 import { podmanNeeds, setUpPodman } from "./podman.js";
@@ -38,6 +38,13 @@ describeWith(podmanNeeds, "Podman", () => {
   test("the environment form counts", async () => {
     const engine = podman("crun", "--env=GPUSLICE_MEMORY=2g");
     await expectLimited(engine, await started(engine, {}));
+  });
+
+  test("the user is told when the executable is gone", async () => {
+    hideExecutable(host());
+    const piped = ["bash", "-o", "pipefail", "-c", '"$@" 2>&1 | cat >&2', "bash", "podman"];
+    const engine = dockerLike(host(), piped, (job) => [...common, ...asking(job)]);
+    expect(await refusal(engine, SLICE)).toContain("run `gpuslice install` again");
   });
 
   describe.each(["runc", "crun"])("rootless, with %s", (runtime) => {
