@@ -73,7 +73,7 @@ struct gs_gpu_usage {
     uint64_t last_refused_bytes;
     uint64_t busy_ns;      /* GPU time used, as estimated; only grows */
     uint64_t throttled_ns; /* time paused by the cap; only grows */
-    uint64_t pace[11];     /* the limiter's own (limiter/budget.h); the host ignores it */
+    uint64_t pace[11];     /* the limiter's own (pace/budget.h); the host ignores it */
 };
 
 /* gs_slot_gpu.kinds */
@@ -87,8 +87,7 @@ struct gs_slot_gpu {
     uint64_t measured_ns;   /* when utilization_ppm was written; it counts as 0 after GS_STALE_NS */
     uint32_t utilization_ppm;
     uint32_t kinds;
-    uint32_t hungry_groups; /* channel groups that want more GPU time than they get */
-    uint32_t reserved[3];
+    uint32_t pace[4]; /* the limiter's own (pace/pace.h); the host ignores it */
 };
 
 #define GS_STALE_NS 3000000000ULL
