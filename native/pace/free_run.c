@@ -1,0 +1,124 @@
+/*
+ * Metering a process that is not paced. A context stays resident while it is idle, until another
+ * has work, so residency alone overstates its use. The card's busy time is the other bound.
+ */
+#include "pace/phases.h"
+
+#define COUNT_WHILE_SWITCHING_NS (20 * GS_MS)
+#define COUNT_WHILE_CAPPED_NS (100 * GS_MS)
+#define COUNT_OTHERWISE_NS (200 * GS_MS)
+
+/* The driver samples the card five times a second, and keeps 14 seconds of that. */
+#define CARD_PERIOD_NS (200 * GS_MS)
+#define CARD_UNCAPPED_NS (500 * GS_MS)
+#define CARD_LONGEST_NS (10 * GS_SECOND)
+#define CARD_LOCK_SHARE 0.01
+#define USUAL_MOST_GPUS 8
+
+/* Below this residency, reading the card could not change the charge by much. */
+#define NEGLIGIBLE 0.02
+
+void gs_free_start(struct gs_pace *pace, const struct gs_scene *scene)
+{
+    pace->phase = GS_FREE;
+    pace->demand = 0;
+    pace->free = (struct gs_free_run){.counted_at = scene->now, .since = scene->now};
+}
+
+/*
+ * The card is read after so much residency, not after so much time. One context is resident on a
+ * GPU at once, so this bounds the host's readings however many processes there are.
+ */
+static bool card_is_due(const struct gs_pace *pace, const struct gs_scene *scene)
+{
+    const struct gs_free_run *run = &pace->free;
+    double elapsed = (double)gs_excess(run->counted_at, run->since);
+    if (run->resident_ns <= NEGLIGIBLE * elapsed)
+        return false;
+    if (elapsed >= (run->card_known ? CARD_LONGEST_NS : CARD_PERIOD_NS))
+        return true;
+    double sparing =
+        GS_READ_CARD_NS / CARD_LOCK_SHARE * (double)gs_min(scene->host_meters, USUAL_MOST_GPUS);
+    return run->resident_ns >= sparing &&
+           run->resident_ns >= (gs_is_capped(scene) ? 0.75 * CARD_PERIOD_NS : CARD_UNCAPPED_NS);
+}
+
+enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
+{
+    if (card_is_due(pace, scene))
+        return GS_READ_CARD;
+    uint64_t count_at = gs_max(pace->free.count_at, pace->polls_paid_at);
+    return scene->now >= count_at ? GS_READ_COUNTS : gs_wait_until(pace, count_at);
+}
+
+/* A slice's processes share the card's busy time. In doubt all of it is theirs: the cap wins. */
+static void charge(struct gs_pace *pace, const struct gs_scene *scene, double card_busy)
+{
+    struct gs_free_run *run = &pace->free;
+    double all = pace->occupancy + scene->others_occupancy;
+    double part = pace->occupancy > 0 ? pace->occupancy / all : 1;
+    double busy_ns = card_busy * part * (double)gs_excess(run->counted_at, run->since);
+    if (gs_is_capped(scene) && run->resident_ns > 0)
+        gs_budget_charge(scene->budget, run->since, scene->now,
+                         gs_clamp(busy_ns, 0, run->resident_ns), scene->cap);
+    run->since = run->counted_at;
+    run->resident_ns = 0;
+}
+
+void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
+                     const struct gs_counts *counts)
+{
+    struct gs_free_run *run = &pace->free;
+    double elapsed = (double)gs_excess(scene->now, run->counted_at);
+    struct gs_observation seen = {
+        .counts = counts ? *counts : (struct gs_counts){.resident = true},
+        .sampled = true,
+        .open_ns = elapsed,
+        .elapsed_ns = elapsed,
+        .time_slice_ns = scene->time_slice_ns,
+    };
+    seen.switched = seen.counts.turns > 0;
+    gs_meter_observe(&pace->meter, &seen);
+    pace->occupancy = gs_meter_occupancy(&pace->meter);
+
+    double share = gs_pace_share(pace, scene);
+    run->counted_at = scene->now;
+    run->resident_ns += share * elapsed;
+    double uncharged = (double)gs_excess(scene->now, run->since);
+    if (run->resident_ns == 0 ||
+        (uncharged >= GS_SECOND && run->resident_ns <= NEGLIGIBLE * uncharged))
+        charge(pace, scene, 1);
+
+    /* Turns that were cut off were busy for certain; the rest, as much as the card was. */
+    double certain = gs_clamp(pace->meter.in_cut_turns, 0, share);
+    double busy = certain + (share - certain) * run->card_busy;
+    pace->busy_ns += (uint64_t)(busy * elapsed);
+    gs_smooth(&pace->utilization, busy, elapsed, GS_DISPLAY_MEMORY_NS);
+
+    double interval = pace->meter.samples   ? COUNT_WHILE_SWITCHING_NS
+                      : gs_is_capped(scene) ? COUNT_WHILE_CAPPED_NS
+                                            : COUNT_OTHERWISE_NS;
+    run->count_at = scene->now + (uint64_t)(interval * (0.75 + gs_pace_random(pace) / 2));
+    gs_pace_spend(pace, scene, GS_COUNT_NS * scene->groups * (1 + gs_pace_random(pace) / 4));
+}
+
+uint64_t gs_pace_card_span(const struct gs_pace *pace, const struct gs_scene *scene)
+{
+    return gs_excess(scene->now, pace->free.since);
+}
+
+void gs_pace_read_card(struct gs_pace *pace, const struct gs_scene *scene, double over_span,
+                       double lately)
+{
+    charge(pace, scene, over_span);
+    pace->free.card_busy = lately;
+    pace->free.card_known = true;
+}
+
+void gs_free_finish(struct gs_pace *pace, const struct gs_scene *scene, double card_busy)
+{
+    struct gs_free_run *run = &pace->free;
+    run->resident_ns += gs_pace_share(pace, scene) * (double)gs_excess(scene->now, run->counted_at);
+    run->counted_at = scene->now;
+    charge(pace, scene, card_busy);
+}
