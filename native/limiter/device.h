@@ -1,0 +1,20 @@
+/* The driver's device files. This is the limiter's only way to the driver. */
+#ifndef GPUSLICE_DEVICE_H
+#define GPUSLICE_DEVICE_H
+
+#include <stdbool.h>
+
+enum gs_device {
+    GS_DEVICE_CONTROL,
+    GS_DEVICE_MANAGED,
+};
+
+bool gs_device_is(int fd, enum gs_device device);
+
+/* Returns a new descriptor or a negative errno. */
+int gs_device_open(enum gs_device device);
+
+/* The real ioctl. Returns a negative errno on failure. */
+long gs_device_ioctl(int fd, unsigned long request, void *argument);
+
+#endif

@@ -1,0 +1,31 @@
+/*
+ * Runs the compute policy (pace/) for one GPU: shows it the region and the census, carries out what
+ * it asks for, and publishes its results. The caller holds gs_channels_lock.
+ */
+#ifndef GPUSLICE_LANE_H
+#define GPUSLICE_LANE_H
+
+#include "pace/pace.h"
+
+/* All zero while the process has no ready group on the GPU. */
+struct gs_lane {
+    bool running;
+    struct gs_pace pace;
+
+    /* From the last look around. */
+    uint64_t looked_at;
+    bool seated_as_paced;
+    uint32_t frame_doublings;
+    uint32_t host_meters;
+    uint32_t turn_us;
+    double others_occupancy;
+    double others_demand;
+};
+
+/* Does one thing, if one is due. Returns when to call again; UINT64_MAX if there is no group. */
+uint64_t gs_lane_step(struct gs_lane *lane, int gpu);
+
+/* Charges the slice for GPU time that the next step would have found. */
+void gs_lane_settle(struct gs_lane *lane, int gpu);
+
+#endif

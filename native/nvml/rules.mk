@@ -1,0 +1,10 @@
+REAL_NVML := /etc/.gpuslice/lib/libnvidia-ml-real.so
+
+all: $(OUT)/libnvidia-ml.so.1
+
+# Linking against an empty library with the real one's path as its name records that path.
+# Our own name must be the real library's, or ldconfig makes no link to the file we cover.
+$(OUT)/libnvidia-ml.so.1: nvml/virtual.c $(GUEST_HEADERS) | $(OUT)
+	$(CC) -shared -nostdlib -Wl,-soname,$(REAL_NVML) -o $@.real -x c /dev/null
+	$(GUEST) -Wl,-soname,libnvidia-ml.so.1 -o $@ nvml/virtual.c -Wl,--no-as-needed $@.real
+	rm $@.real
