@@ -47,6 +47,8 @@ export type Settings = Readonly<{
   version: string;
   /** Process lists give host PIDs, of every namespace, as some builds of the driver do. */
   hostPids: boolean;
+  /** A process's figure includes what it imported, so shared memory is listed twice. */
+  countImports: boolean;
   /** Accept calls that are longer than today's, as a future release might. */
   longerCalls: boolean;
   /** Shorter time slices are refused. */
@@ -58,6 +60,7 @@ export type Settings = Readonly<{
 export const DEFAULT_SETTINGS: Settings = {
   version: "580.178.04",
   hostPids: false,
+  countImports: false,
   longerCalls: false,
   minTimesliceUs: 0,
   trace: false,
@@ -142,8 +145,9 @@ export class Driver {
 
   async set(changes: Partial<Settings>): Promise<void> {
     this.settings = { ...this.settings, ...changes };
-    const { version, hostPids, longerCalls, minTimesliceUs, trace } = this.settings;
-    await this.order("set", version, ...[hostPids, longerCalls, minTimesliceUs, trace].map(Number));
+    const { version, hostPids, countImports, longerCalls, minTimesliceUs, trace } = this.settings;
+    const numbers = [hostPids, countImports, longerCalls, minTimesliceUs, trace].map(Number);
+    await this.order("set", version, ...numbers);
   }
 
   async setMode(

@@ -95,7 +95,7 @@ struct call {
 
 struct settings {
     char version[64];
-    uint32_t host_pids, longer_calls, min_timeslice_us, trace;
+    uint32_t host_pids, count_imports, longer_calls, min_timeslice_us, trace;
 };
 
 extern struct settings settings;

@@ -43,7 +43,8 @@ uint32_t describe_pids(const struct control *control)
                 pid_seen_by(control->object->process, process) != (pid_t)info->pid)
                 continue;
             const struct process_use *use = &process->on[control->object->gpu - gpus];
-            info->private_bytes = use->used_bytes;
+            info->private_bytes =
+                use->used_bytes + (settings.count_imports ? use->imported_bytes : 0);
             info->shared_duped_bytes = use->imported_bytes;
         }
     }

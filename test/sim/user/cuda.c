@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1: devices, contexts and work, in the order of calls recorded. */
+/* A stand-in for libcuda.so.1: devices and contexts, in the order of calls recorded. */
 #include "context.h"
 
 #include <errno.h>
@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define CUDA_TIMESLICE_US 2048
-#define LONGEST_NAP_US 5000
 
 struct context *current;
 int uvm_fd;
@@ -30,6 +29,23 @@ int cuda_result(uint32_t status)
     default:
         return CUDA_UNKNOWN;
     }
+}
+
+int cuGetErrorName(int result, const char **name)
+{
+    static const char *const names[] = {
+        [CUDA_OK] = "CUDA_SUCCESS",
+        [CUDA_INVALID_VALUE] = "CUDA_ERROR_INVALID_VALUE",
+        [CUDA_OUT_OF_MEMORY] = "CUDA_ERROR_OUT_OF_MEMORY",
+        [CUDA_NOT_INITIALIZED] = "CUDA_ERROR_NOT_INITIALIZED",
+        [CUDA_DEVICE_UNAVAILABLE] = "CUDA_ERROR_DEVICE_UNAVAILABLE",
+        [CUDA_NO_DEVICE] = "CUDA_ERROR_NO_DEVICE",
+        [CUDA_INVALID_DEVICE] = "CUDA_ERROR_INVALID_DEVICE",
+        [CUDA_INVALID_CONTEXT] = "CUDA_ERROR_INVALID_CONTEXT",
+        [CUDA_UNKNOWN] = "CUDA_ERROR_UNKNOWN",
+    };
+    *name = result >= 0 && result <= CUDA_UNKNOWN ? names[result] : NULL;
+    return *name ? CUDA_OK : CUDA_INVALID_VALUE;
 }
 
 /* An entry of CUDA_VISIBLE_DEVICES is a number or the start of a UUID. */
@@ -217,32 +233,6 @@ int cuCtxDestroy_v2(struct context *context)
         current = NULL;
     free(context);
     return CUDA_OK;
-}
-
-static int ring(uint64_t add_ns, uint64_t *queued_ns)
-{
-    if (!current)
-        return CUDA_INVALID_CONTEXT;
-    struct doorbell_call call = {
-        .client = session.client, .channel = current->groups[0].channels[0], .add_ns = add_ns};
-    uint32_t status = ESCAPE_BY(BY_SYSCALL, ESC_SIM_DOORBELL, &call);
-    *queued_ns = call.queued_ns;
-    return cuda_result(status);
-}
-
-int simLaunch(uint64_t duration_ns)
-{
-    uint64_t queued_ns;
-    return ring(duration_ns, &queued_ns);
-}
-
-int cuCtxSynchronize(void)
-{
-    uint64_t queued_ns;
-    int result;
-    while (!(result = ring(0, &queued_ns)) && queued_ns)
-        usleep(queued_ns / 1000 < LONGEST_NAP_US ? queued_ns / 1000 + 1 : LONGEST_NAP_US);
-    return result;
 }
 
 int simAbandon(const char *what)

@@ -38,6 +38,12 @@ int cuCtxCreate_v2(struct context **made, unsigned flags, int device);
 int cuCtxDestroy_v2(struct context *context);
 int cuCtxSetCurrent(struct context *context);
 int cuCtxSynchronize(void);
+int cuGetErrorName(int result, const char **name);
+int cuModuleLoadData(void **module, const void *image);
+int cuModuleGetFunction(void **function, void *module, const char *name);
+int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                   void *stream, void **params, void **extra);
 int cuMemAlloc_v2(struct block **made, size_t bytes);
 int cuMemFree_v2(struct block *block);
 int cuMemGetInfo_v2(size_t *free, size_t *total);

@@ -100,7 +100,8 @@ static void unmap(const struct block *block)
 
 /*
  * Reserves addresses, then maps the UVM device over them, at an offset equal to the address. As
- * recorded, only a failed mapping counts: libcuda ignores what the driver says of the range.
+ * recorded, libcuda ignores what the driver says of the range, and calls a failed mapping an
+ * unknown error.
  */
 static uint32_t by_mapping(const struct route *route, struct block *block)
 {
@@ -113,7 +114,7 @@ static uint32_t by_mapping(const struct route *route, struct block *block)
     if (mmap(block->mapping, block->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, uvm_fd,
              (off_t)range.base) == MAP_FAILED) {
         munmap(block->mapping, block->bytes);
-        return ST_NO_MEMORY;
+        return ST_GENERIC;
     }
     madvise(block->mapping, block->bytes, MADV_DONTFORK); /* the real driver marks it so */
     TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_VALIDATE_RANGE, &range));
