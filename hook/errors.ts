@@ -13,6 +13,9 @@ const EXIT_STATUS = {
   NOT_FOUND: 1,
   NOT_PERMITTED: 1,
   HOST_FAULT: 1,
+  // As a shell has them.
+  COMMAND_NOT_RUNNABLE: 126,
+  COMMAND_NOT_FOUND: 127,
 } as const;
 
 export type ErrorCode = keyof typeof EXIT_STATUS;

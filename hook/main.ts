@@ -1,6 +1,7 @@
 import { writeSync } from "node:fs";
 import { runHook, STAGES } from "./engines/hook.js";
 import { exitStatusOf, reportOf } from "./errors.js";
+import { noteInheritedDescriptors } from "./linux/exec.js";
 
 async function main(args: readonly string[]): Promise<void> {
   // Every container waits for the hook, and loading yargs would take longer than all it does.
@@ -11,6 +12,7 @@ async function main(args: readonly string[]): Promise<void> {
     runHook(stage, hasConfig ? args[1] : undefined);
     return;
   }
+  noteInheritedDescriptors();
   const { runCli } = await import("./cli.js");
   await runCli(args);
 }

@@ -1,0 +1,66 @@
+// Replaces this process with another program, after undoing what Node did to it at start-up.
+import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { constants } from "node:os";
+import { tolerate } from "../errors.js";
+import { libcFunction } from "./libc.js";
+
+const F_SETFD = 2;
+const F_GETFL = 3;
+const F_SETFL = 4;
+const O_NONBLOCK = 0o4000;
+const SIG_DFL = 0;
+const RLIMIT_NOFILE = 7;
+
+const fcntl = libcFunction<[number, number, number]>("int fcntl(int, int, long)");
+const signal = libcFunction<[number, number]>("long signal(int, long)");
+const execvp = libcFunction<[Buffer, (Buffer | null)[]]>("int execvp(void *, void **)");
+const prlimit = libcFunction<[number, number, Buffer | null, Buffer | null]>(
+  "int prlimit(int, int, void *, void *)",
+);
+
+let inherited: readonly number[] = [0, 1, 2];
+
+/**
+ * Node marks the descriptors it inherits close-on-exec, like its own. Before anything is opened,
+ * its own are just its event loops' and the pipes made after the first of those.
+ */
+export function noteInheritedDescriptors(): void {
+  const open = (tolerate(["ENOENT"], () => readdirSync("/proc/self/fd")) ?? []).flatMap((name) => {
+    const target = tolerate(["ENOENT"], () => readlinkSync(`/proc/self/fd/${name}`));
+    return target === undefined ? [] : [{ fd: Number(name), target }];
+  });
+  const loops = open.filter(({ target }) => /^anon_inode:\[(event|io_uring)/.test(target));
+  const later = open.filter(({ fd }) => loops.some((loop) => loop.fd <= fd));
+  const pipes = later.filter(
+    ({ target }) =>
+      target.startsWith("pipe:") &&
+      [open, later].every((all) => all.filter((each) => each.target === target).length === 2),
+  );
+  inherited = open.filter((each) => ![...loops, ...pipes].includes(each)).map(({ fd }) => fd);
+}
+
+/** Runs the last `count` arguments of this process, byte for byte. Returns only by throwing. */
+export function execTrailingArguments(count: number): never {
+  const words = readFileSync("/proc/self/cmdline", "latin1").split("\0").slice(0, -1).slice(-count);
+  const argv = words.map((word) => Buffer.from(`${word}\0`, "latin1"));
+
+  for (const fd of inherited) tolerate(["EBADF"], () => fcntl(fd, F_SETFD, 0));
+  // Node makes a pipe non-blocking as soon as anything looks at the stream.
+  for (const fd of [1, 2]) fcntl(fd, F_SETFL, fcntl(fd, F_GETFL, 0) & ~O_NONBLOCK);
+  signal(constants.signals.SIGPIPE, SIG_DFL);
+  signal(constants.signals.SIGXFSZ, SIG_DFL);
+  restoreFileLimit();
+  execvp(argv[0] ?? Buffer.alloc(1), [...argv, null]);
+  throw new Error("execvp returned");
+}
+
+/** Node raises the soft limit to the hard one. The parent still has the value that it passed on. */
+function restoreFileLimit(): void {
+  const [own, parents] = [Buffer.alloc(16), Buffer.alloc(16)];
+  tolerate(["EPERM", "ESRCH", "EINVAL"], () => {
+    prlimit(0, RLIMIT_NOFILE, null, own);
+    prlimit(process.ppid, RLIMIT_NOFILE, null, parents);
+    const hasSameHardLimit = own.subarray(8).equals(parents.subarray(8));
+    if (hasSameHardLimit) prlimit(0, RLIMIT_NOFILE, parents, null);
+  });
+}
