@@ -10,7 +10,8 @@ const NAME = /^gpuslice-run-(\d+)-(\d+)-/;
 
 /** Gives the directory. `census` is the host's, which is used if it exists. */
 export function makePrivateSlice(owner: ProcessId, limits: Buffer, census: string): string {
-  const places = ["/tmp", "/var/tmp", "/dev/shm", process.env.HOME ?? ""];
+  const { TMPDIR = "", HOME = "" } = process.env;
+  const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
   let cause: unknown;
   // The loader splits its list at blanks and colons.
   for (const place of places.filter((path) => /^\/[^\s:$]*$/.test(path))) {
@@ -26,7 +27,7 @@ export function makePrivateSlice(owner: ProcessId, limits: Buffer, census: strin
     }
   }
   const problem = `found no place for the limiter (${messageOf(cause)})`;
-  const remedy = "make /tmp or your home directory writable and executable, or run this as root";
+  const remedy = "set TMPDIR to a directory that allows execution, or run this as root";
   throw new SliceError("HOST_FAULT", problem, remedy, { cause });
 }
 

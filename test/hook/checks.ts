@@ -1,0 +1,86 @@
+/** What the hook's tests ask of a host and its containers. */
+import { execFileSync } from "node:child_process";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { expect } from "vitest";
+import { GPU_LIMITS, LIMITS } from "../../hook/state/region.js";
+import type { SliceStatus } from "../../hook/state/status.js";
+import type { Client, ContainerOptions, Host, Spec } from "../support/index.js";
+import { Container, GiB, GPUSLICE, OUT_OF_MEMORY } from "../support/index.js";
+
+export const STATE = "/run/gpuslice";
+export const TWO_GIB = { memory: "2g" };
+export const AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"];
+
+export async function ps(host: Host, executable = [GPUSLICE]): Promise<SliceStatus[]> {
+  return JSON.parse(await host.must([...executable, "ps", "--json"])) as SliceStatus[];
+}
+
+/** The command line of a copy that any user can reach, wherever the checkout lies. */
+export async function gpusliceAsUser(host: Host): Promise<string[]> {
+  await host.must(["cp", "--update", GPUSLICE, "/usr/bin/gpuslice"]);
+  return [...AS_USER, "gpuslice"];
+}
+
+export function configure(host: Host, settings: object): void {
+  host.write("/etc/gpuslice/config.json", JSON.stringify(settings));
+}
+
+export async function expectTwoGib(client: Client): Promise<void> {
+  expect((await client.must("context", "meminfo")).total).toBe(2 * GiB);
+  await client.must("alloc 1g");
+  expect((await client.ask("alloc 1g")).status).toBe(OUT_OF_MEMORY);
+  expect((await client.end()).stderr).toBe("");
+}
+
+/** Starts a container with a slice of 2 GiB, and sees that the limit holds. */
+export async function startLimited(host: Host, options: ContainerOptions = {}): Promise<Container> {
+  const container = await Container.start(host, { request: TWO_GIB, ...options });
+  await expectTwoGib(await container.client());
+  return container;
+}
+
+/** Every file and mount that belongs to a slice. */
+export async function traces(host: Host): Promise<string[]> {
+  const list = (path: string) => (existsSync(host.path(path)) ? readdirSync(host.path(path)) : []);
+  const mounts = (await host.must(["cat", "/proc/self/mountinfo"])).split("\n");
+  return [
+    ...list(`${STATE}/slices`),
+    ...list(`${STATE}/private`).filter((name) => name !== "lock"),
+    ...mounts.filter((line) => / gpuslice |\/run\/gpuslice\//.test(line)),
+  ];
+}
+
+export async function expectRefusal(
+  host: Host,
+  options: ContainerOptions,
+  reason: RegExp,
+): Promise<void> {
+  const before = await traces(host);
+  const result = await Container.run(host, { request: TWO_GIB, args: ["echo", "ran"], ...options });
+  expect(result.stderr).toMatch(reason);
+  expect(result.stdout).toBe("");
+  expect(result.code).not.toBe(0);
+  expect(await traces(host)).toEqual(before);
+}
+
+/** Window and turn on the first GPU, as the container's processes see them now. */
+export function timingOf({ pid }: Container): [start: number, cap: number, turnUs: number] {
+  const limits = readFileSync(`/proc/${pid}/root/etc/.gpuslice/limits`).subarray(LIMITS.gpus);
+  return [
+    limits.readUInt32LE(GPU_LIMITS.windowStartPpm) / 1e4,
+    limits.readUInt32LE(GPU_LIMITS.capPpm) / 1e4,
+    limits.readUInt32LE(GPU_LIMITS.turnUs),
+  ];
+}
+
+/** Runs prestart under strace, which fails or kills the calls that `injection` names. */
+export function injectIntoHook(spec: Spec, injection: string): void {
+  const calls = injection.split(":")[0] ?? "";
+  const tracing = ["-o", "/dev/null", `--trace=${calls}`, `--inject=${injection}`];
+  const args = ["strace", ...tracing, GPUSLICE, "hook", "prestart"];
+  spec.hooks.prestart = [{ path: "/usr/bin/strace", args }];
+}
+
+export function compile(source: string, output: string, ...flags: string[]): void {
+  execFileSync("cc", ["-xc", "-", "-o", output, ...flags], { input: source });
+}

@@ -1,0 +1,76 @@
+import * as fs from "node:fs";
+import { expect, test } from "vitest";
+import { bind, Container, CONTAINERS, DEFAULT_SETTINGS, describeWith, type Hook, type Host, LIBRARIES, SIM, type Spec, testHost } from "../support/index.js";
+import { expectRefusal, ps, startLimited, TWO_GIB } from "./checks.js";
+
+const NVML = `${LIBRARIES}/libnvidia-ml.so.${DEFAULT_SETTINGS.version}`;
+
+/** Does to GPU 2 and to NVML what NVIDIA's hook does: bind mounts, then ldconfig. */
+function standIn(host: Host, name: string, rootfs: string): Hook {
+  const files = ["/dev/nvidiactl", "/dev/nvidia-uvm", `/dev/nvidia${host.gpu(2).minor}`, NVML];
+  const script = `#!/bin/sh -e
+    pid=$(sed 's/.*"pid":\\([0-9]*\\).*/\\1/')
+    exec nsenter --target "$pid" --mount sh -ec '
+      for file in ${files.join(" ")}; do touch ${rootfs}$file; mount --bind $file ${rootfs}$file; done
+      /sbin/ldconfig -r ${rootfs} ${LIBRARIES}'`;
+  host.write(`/usr/bin/${name}`, script, 0o755);
+  for (const file of [NVML, `${LIBRARIES}/libnvidia-ml.so.1`]) fs.rmSync(rootfs + file);
+  return { path: `/usr/bin/${name}` };
+}
+
+/** Only the virtual library loads the real one from the slice's directory. */
+async function expectVirtualNvml(container: Container): Promise<void> {
+  const client = await container.client();
+  expect((await client.must("nvml-memory 0")).total).toBe(2 ** 31);
+  expect(await container.must(["cat", `/proc/${client.pid}/maps`])).toContain("libnvidia-ml-real.so");
+}
+
+describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
+  test.each(["before", "after"])("a container is limited when that runs %s ours", async (order) => {
+    const host = await testHost();
+    const edit = ({ hooks }: Spec, rootfs: string) => {
+      const theirs = standIn(host, "nvidia-container-runtime-hook", rootfs);
+      hooks.prestart?.splice(order === "before" ? 0 : 1, 0, theirs);
+    };
+    const container = await startLimited(host, { gpus: [], env: { NVIDIA_VISIBLE_DEVICES: "2" }, edit });
+    expect(await ps(host)).toMatchObject([{ gpus: [{ uuid: host.gpu(2).uuid }] }]);
+    await expectVirtualNvml(container);
+  });
+
+  test("so is one whose GPU is on the command line of the toolkit's helper", async () => {
+    const host = await testHost();
+    const edit = ({ hooks }: Spec, rootfs: string) => {
+      const args = ["containerd", "oci-hook", "--", "/usr/bin/nvidia-container-cli", "configure"];
+      const theirs = standIn(host, "containerd-stand-in", rootfs);
+      hooks.createRuntime = [{ ...theirs, args: [...args, `--device=${host.gpu(2).uuid}`] }];
+    };
+    await expectVirtualNvml(await startLimited(host, { gpus: [], edit }));
+  });
+
+  test.each([
+    ["void", /has no GPU/],
+    ["7", /is not one of the driver's working GPUs/],
+    ["MIG-0a1b2c3d-4e5f-6071-8293-a4b5c6d7e8f9", /is a MIG device/],
+    ["0:1", /is a MIG device/],
+  ])("NVIDIA_VISIBLE_DEVICES=%s is refused", async (list, reason) => {
+    const host = await testHost();
+    const edit = ({ hooks }: Spec, rootfs: string) => hooks.prestart?.push(standIn(host, "nvidia-container-runtime-hook", rootfs));
+    await expectRefusal(host, { gpus: [], env: { NVIDIA_VISIBLE_DEVICES: list }, edit }, reason);
+  });
+
+  test("the variable alone, as CUDA's images set it, gives no GPU", async () => {
+    const host = await testHost();
+    await Container.start(host, { request: TWO_GIB, env: { NVIDIA_VISIBLE_DEVICES: "all" } });
+    expect((await ps(host))[0]?.gpus).toHaveLength(1);
+  });
+
+  test("NVML is covered in a volume of driver files, which stays as it was", async () => {
+    const host = await testHost();
+    const volume = `${host.dir}/driver`;
+    fs.mkdirSync(volume);
+    fs.copyFileSync(`${SIM}/libnvidia-ml.so.1`, `${volume}/libnvidia-ml.so.1`);
+    const edit = (spec: Spec) => spec.mounts.push(bind(volume, "/opt/driver", "ro"));
+    await expectVirtualNvml(await startLimited(host, { env: { LD_LIBRARY_PATH: "/opt/driver" }, edit }));
+    await host.must(["cmp", `${SIM}/libnvidia-ml.so.1`, `${volume}/libnvidia-ml.so.1`]);
+  });
+});

@@ -1,0 +1,35 @@
+import { spawnSync } from "node:child_process";
+import { expect, test } from "vitest";
+import * as region from "../../hook/state/region.js";
+import { describeWith, program, ROOT } from "../support/index.js";
+
+const STRUCTS = {
+  gs_limits: region.LIMITS,
+  gs_gpu_limits: region.GPU_LIMITS,
+  gs_usage: region.USAGE,
+  gs_gpu_usage: region.GPU_USAGE,
+  gs_slot: region.SLOT,
+  gs_slot_gpu: region.SLOT_GPU,
+  gs_share: region.SHARE,
+};
+const snakeCase = (name: string) => name.replace(/[A-Z]/g, "_$&").toLowerCase();
+
+describeWith([program("cc")], "the host's picture of the region", () => {
+  test("is the one in region.h", () => {
+    const { version, ...constants } = region.REGION;
+    const claims = [
+      `GS_REGION_VERSION == ${version}`,
+      `GS_FAULT_CANNOT_PAUSE == ${region.FAULTS.findIndex((words) => words?.includes("pause"))}`,
+      ...Object.entries(constants).map(([key, n]) => `GS_${snakeCase(key).toUpperCase()} == ${n}`),
+      ...Object.entries(STRUCTS).flatMap(([struct, { size, ...fields }]) => [
+        `sizeof(struct ${struct}) == ${size}`,
+        ...Object.entries(fields).map(
+          ([field, offset]) => `offsetof(struct ${struct}, ${snakeCase(field)}) == ${offset}`,
+        ),
+      ]),
+    ];
+    const input = claims.map((claim) => `_Static_assert(${claim}, "${claim}");`).join("\n");
+    const flags = ["-fsyntax-only", "-include", `${ROOT}/native/region/region.h`, "-xc", "-"];
+    expect(spawnSync("cc", flags, { input, encoding: "utf8" })).toMatchObject({ status: 0, stderr: "" });
+  });
+});
