@@ -1,9 +1,9 @@
-import { writeSync } from "node:fs";
-import { basename } from "node:path";
+import { existsSync, writeSync } from "node:fs";
+import { basename, join } from "node:path";
 import type { Command } from "../cli.js";
 import { loadConfig } from "../config.js";
 import { enterSlice } from "../engines/bare-metal.js";
-import { hasErrno, messageOf, SliceError } from "../errors.js";
+import { messageOf, SliceError } from "../errors.js";
 import { execTrailingArguments } from "../linux/exec.js";
 import { slicesEveryone } from "../plan/grants.js";
 import { isEmpty, requestFromOptions, type Setting } from "../request/request.js";
@@ -17,6 +17,12 @@ const WEAKER =
   "by a program that drops LD_PRELOAD (--quiet hides this note)\n";
 
 const text = { type: "string", requiresArg: true } as const;
+
+/** The error of exec does not tell: a directory in PATH that may not be searched hides ENOENT. */
+function exists(program: string): boolean {
+  if (program.includes("/")) return existsSync(program);
+  return (process.env.PATH ?? "").split(":").some((each) => existsSync(join(each, program)));
+}
 
 const command: Command<Options> = {
   command: "run",
@@ -55,7 +61,7 @@ const command: Command<Options> = {
     try {
       execTrailingArguments(words.length);
     } catch (cause) {
-      const code = hasErrno(cause, "ENOENT") ? "COMMAND_NOT_FOUND" : "COMMAND_NOT_RUNNABLE";
+      const code = exists(program) ? "COMMAND_NOT_RUNNABLE" : "COMMAND_NOT_FOUND";
       const problem = `cannot run ${quote(program)} (${messageOf(cause)})`;
       throw new SliceError(code, problem, "check its name, its permissions and PATH", { cause });
     }

@@ -1,18 +1,19 @@
 // Gets the reason for a refusal past the runtime. crun drops a hook's output, and runc buries it.
 import * as fs from "node:fs";
-import { basename } from "node:path";
 import { openStandardErrorOf } from "../linux/descriptors.js";
 import { commandLineOf } from "../linux/processes.js";
 
 export function tellRuntimeCaller(containerId: string, message: string): void {
   try {
-    const runtime = basename(fs.readlinkSync(`/proc/${process.ppid}/exe`));
-    if (!/^(runc|crun)/.test(runtime)) return;
     const args = commandLineOf(process.ppid);
+    // crun runs from a copy of itself in memory, "/memfd:crun_cloned:/proc/self/exe".
+    const names = [fs.readlinkSync(`/proc/${process.ppid}/exe`), args[0] ?? ""];
+    const runtime = /(?:^|\/|memfd:)(runc|crun)(?:_cloned|[^/\n]*$)/m.exec(names.join("\n"))?.[1];
+    if (runtime === undefined) return;
     const log = optionValue(args, "--log");
     const isJson = optionValue(args, "--log-format") === "json";
     if (isJson && log?.startsWith("/") && log.includes(containerId)) replaceLog(log, message);
-    else if (runtime.startsWith("crun")) {
+    else if (runtime === "crun") {
       fs.writeSync(openStandardErrorOf(process.ppid), `${message}\n`);
     }
   } catch {

@@ -3,6 +3,7 @@ import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { constants } from "node:os";
 import { tolerate } from "../errors.js";
 import { libcFunction } from "./libc.js";
+import { readProcFile } from "./processes.js";
 
 const F_SETFD = 2;
 const F_GETFL = 3;
@@ -14,9 +15,8 @@ const RLIMIT_NOFILE = 7;
 const fcntl = libcFunction<[number, number, number]>("int fcntl(int, int, long)");
 const signal = libcFunction<[number, number]>("long signal(int, long)");
 const execvp = libcFunction<[Buffer, (Buffer | null)[]]>("int execvp(void *, void **)");
-const prlimit = libcFunction<[number, number, Buffer | null, Buffer | null]>(
-  "int prlimit(int, int, void *, void *)",
-);
+const getrlimit = libcFunction<[number, BigUint64Array]>("int getrlimit(int, void *)");
+const setrlimit = libcFunction<[number, BigUint64Array]>("int setrlimit(int, void *)");
 
 let inherited: readonly number[] = [0, 1, 2];
 
@@ -56,11 +56,9 @@ export function execTrailingArguments(count: number): never {
 
 /** Node raises the soft limit to the hard one. The parent still has the value that it passed on. */
 function restoreFileLimit(): void {
-  const [own, parents] = [Buffer.alloc(16), Buffer.alloc(16)];
-  tolerate(["EPERM", "ESRCH", "EINVAL"], () => {
-    prlimit(0, RLIMIT_NOFILE, null, own);
-    prlimit(process.ppid, RLIMIT_NOFILE, null, parents);
-    const hasSameHardLimit = own.subarray(8).equals(parents.subarray(8));
-    if (hasSameHardLimit) prlimit(0, RLIMIT_NOFILE, parents, null);
-  });
+  const limits = readProcFile(process.ppid, "limits") ?? "";
+  const [, soft, hard] = /^Max open files +(\d+) +(\d+)/m.exec(limits) ?? [];
+  const own = new BigUint64Array(2);
+  getrlimit(RLIMIT_NOFILE, own);
+  if (soft && hard === String(own[1])) setrlimit(RLIMIT_NOFILE, own.with(0, BigInt(soft)));
 }
