@@ -11,7 +11,13 @@ import { MIB } from "./units.js";
 
 export const DEFAULT_CONFIG_PATH = "/etc/gpuslice/config.json";
 
-export type Config = Policy & Readonly<{ stateDir: string; logFile: string; nvmlLibrary?: string }>;
+export type Config = Policy &
+  Readonly<{
+    stateDir: string;
+    logFile: string;
+    nvmlLibrary?: string;
+    guard: "kill" | "warn" | "off";
+  }>;
 
 export const DEFAULT_CONFIG: Config = {
   stateDir: "/run/gpuslice",
@@ -22,6 +28,7 @@ export const DEFAULT_CONFIG: Config = {
   overcommit: { memory: 1, compute: 1 },
   readEnvironment: true,
   chargeManagedMemory: true,
+  guard: "kill",
 };
 
 type Spelled = string | number;

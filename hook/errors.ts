@@ -1,3 +1,4 @@
+import { writeSync } from "node:fs";
 import { inert } from "./text.js";
 
 /** The exit status that goes with each kind of failure. 2 means that the input is at fault. */
@@ -34,8 +35,10 @@ export class SliceError extends Error {
   }
 }
 
-export function exitStatusOf(error: unknown): number {
-  return error instanceof SliceError ? EXIT_STATUS[error.code] : 1;
+/** Prints the failure and sets the exit status. Only the two main programs call this. */
+export function reportFailure(error: unknown): void {
+  process.exitCode = error instanceof SliceError ? EXIT_STATUS[error.code] : 1;
+  tolerate(["EPIPE", "EAGAIN"], () => writeSync(2, `${reportOf(error)}\n`));
 }
 
 export function messageOf(error: unknown): string {

@@ -1,5 +1,7 @@
 import { closeSync, constants, openSync, writeSync } from "node:fs";
-import pino, { type Logger } from "pino";
+import type { Logger } from "pino";
+// The full build loads threads and streams, which would add a third to the time of a hook call.
+import pino from "pino/browser.js";
 import { inertJson } from "./text.js";
 
 const APPEND = constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT | constants.O_NONBLOCK;
@@ -9,11 +11,11 @@ const APPEND = constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT | con
  * can be rotated at any time.
  */
 export function openLog(logFile: string): Logger {
-  const write = (line: string): void => {
+  const write = (entry: object): void => {
     try {
       const fd = openSync(logFile, APPEND, 0o640);
       try {
-        writeSync(fd, `${inertJson(line.trimEnd())}\n`);
+        writeSync(fd, `${inertJson(JSON.stringify({ ...entry, pid: process.pid }))}\n`);
       } finally {
         closeSync(fd);
       }
@@ -21,12 +23,9 @@ export function openLog(logFile: string): Logger {
       // A log that cannot be written is no reason to stop a container.
     }
   };
-  return pino(
-    {
-      base: { pid: process.pid },
-      timestamp: pino.stdTimeFunctions.isoTime,
-      formatters: { level: (level) => ({ level }) },
-    },
-    { write },
-  );
+  return pino({
+    timestamp: pino.stdTimeFunctions.isoTime,
+    browser: { write, serialize: true, formatters: { level: (level) => ({ level }) } },
+    serializers: { err: (error: unknown) => (error instanceof Error ? error.stack : error) },
+  });
 }

@@ -1,23 +1,13 @@
-import { writeSync } from "node:fs";
-import { runHook, STAGES } from "./engines/hook.js";
-import { exitStatusOf, reportOf } from "./errors.js";
-import { noteInheritedDescriptors } from "./linux/exec.js";
+// The executable carries two programs. Every GPU container waits for the hook, so that is one of
+// them, small and compiled ahead. The other is the whole command line.
+import { Script } from "node:vm";
+import { readAsset } from "./assets.js";
+import { type HookCall, parseHookCall } from "./engines/hook-call.js";
 
-async function main(args: readonly string[]): Promise<void> {
-  // Every container waits for the hook, and loading yargs would take longer than all it does.
-  const hasConfig = args[0] === "--config";
-  const [command, word, ...rest] = hasConfig ? args.slice(2) : args;
-  const stage = STAGES.find((known) => known === word);
-  if (command === "hook" && stage && rest.length === 0) {
-    runHook(stage, hasConfig ? args[1] : undefined);
-    return;
-  }
-  noteInheritedDescriptors();
-  const { runCli } = await import("./cli.js");
-  await runCli(args);
-}
+type Program = (load: NodeJS.Require, hookCall: HookCall | undefined) => void;
 
-main(process.argv.slice(2)).catch((error: unknown) => {
-  process.exitCode = exitStatusOf(error);
-  writeSync(2, `${reportOf(error)}\n`);
-});
+const hookCall = parseHookCall(process.argv.slice(2));
+const filename = hookCall ? "main-hook.js" : "main-cli.js";
+const source = readAsset(filename).toString();
+const script = new Script(source, { filename, cachedData: readAsset(`${filename}.cache`) });
+(script.runInThisContext() as Program)(require, hookCall);

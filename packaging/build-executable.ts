@@ -30,7 +30,6 @@ function makeBlob(main: string, assets: Readonly<Record<string, string>>, workDi
     main,
     assets,
     output: "sea.blob",
-    useCodeCache: true,
     disableExperimentalSEAWarning: true,
     execArgvExtension: "none", // from Node 24 on, NODE_OPTIONS is then ignored
   };

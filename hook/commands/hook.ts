@@ -1,7 +1,8 @@
 import type { Command } from "../cli.js";
-import { runHook, type Stage, STAGES } from "../engines/hook.js";
+import { type HookCall, STAGES } from "../engines/hook-call.js";
+import { runHook } from "../engines/hook.js";
 
-const command: Command<{ stage: Stage }> = {
+const command: Command<HookCall> = {
   command: "hook <stage>",
   describe: "Run as an OCI hook, with the container's state on standard input",
   builder: (yargs) =>
@@ -10,6 +11,6 @@ const command: Command<{ stage: Stage }> = {
       demandOption: true,
       describe: "prestart also serves as a createRuntime hook",
     }),
-  handler: ({ stage, config }) => runHook(stage, config),
+  handler: runHook,
 };
 export default command;

@@ -53,7 +53,11 @@ const command: Command<Options> = {
     const config = loadConfig(argv.config);
     const request = requestFromOptions(argv);
     if (isEmpty(request) && !slicesEveryone(config)) {
-      throw new SliceError("BAD_USAGE", "no limit was given", "add --memory, --compute or --weight");
+      throw new SliceError(
+        "BAD_USAGE",
+        "no limit was given",
+        "add --memory, --compute or --weight",
+      );
     }
     const name = argv.name ?? `${basename(program)}-${process.pid}`;
     const isHosts = enterSlice(config, { request, gpus: argv.gpus, name, command: program });

@@ -3,14 +3,12 @@ import { type Config, DEFAULT_CONFIG, loadConfig } from "../config.js";
 import { messageOf, reportOf, SliceError } from "../errors.js";
 import { openLog } from "../log.js";
 import { releaseSlices } from "../state/slices.js";
+import type { HookCall } from "./hook-call.js";
 import { type OciState, readOciState } from "./oci.js";
 import { prestart } from "./prestart.js";
 import { tellRuntimeCaller } from "./refusal.js";
 
-export const STAGES = ["prestart", "poststop"] as const;
-export type Stage = (typeof STAGES)[number];
-
-export function runHook(stage: Stage, configPath: string | undefined): void {
+export function runHook({ stage, config: configPath }: HookCall): void {
   const state = readOciState();
   try {
     if (stage === "prestart") prestart(state, configPath);

@@ -43,6 +43,7 @@ export type SliceStatus = Readonly<{
 const NO_USE: GpuUsage = {
   usedBytes: 0,
   managedBytes: 0,
+  importedBytes: 0,
   peakBytes: 0,
   refusals: 0,
   lastRefusedBytes: 0,

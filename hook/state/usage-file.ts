@@ -25,6 +25,8 @@ export type ProcessUsage = Readonly<{
 export type GpuUsage = Readonly<{
   usedBytes: number;
   managedBytes: number;
+  /** Every hold on another process's memory. Some drivers count these in a process's figure. */
+  importedBytes: number;
   peakBytes: number;
   refusals: number;
   lastRefusedBytes: number;
@@ -65,15 +67,20 @@ function decode(fd: number, gpuCount: number): Usage | undefined {
 
   const slots = readLivingSlots(fd, head.readUInt32LE(USAGE.slotsUsed), gpuCount);
   const processes = [...slots.values()];
-  const orphaned = orphanedBytes(fd, head.readUInt32LE(USAGE.sharesUsed), slots);
+  const holds = readHolds(fd, head.readUInt32LE(USAGE.sharesUsed), slots);
   const gpus = Array.from({ length: gpuCount }, (_, place): GpuUsage => {
     const at = USAGE.gpus + place * GPU_USAGE.size;
     const sum = (key: "usedBytes" | "managedBytes" | "utilizationPercent"): number =>
       processes.reduce((total, { gpus: own }) => total + (own[place]?.[key] ?? 0), 0);
-    const usedBytes = sum("usedBytes") + (orphaned.get(place) ?? 0);
+    const imported = holds.filter(({ gpu }) => gpu === place);
+    const orphaned = new Map(
+      imported.filter(({ isOrphan }) => isOrphan).map((hold) => [hold.identity, hold]),
+    );
+    const usedBytes = sum("usedBytes") + sizeOf([...orphaned.values()]);
     return {
       usedBytes,
       managedBytes: sum("managedBytes"),
+      importedBytes: sizeOf(imported),
       peakBytes: Math.max(usedBytes, read64(head, at + GPU_USAGE.peakBytes)),
       refusals: read64(head, at + GPU_USAGE.refusals),
       lastRefusedBytes: read64(head, at + GPU_USAGE.lastRefusedBytes),
@@ -118,28 +125,29 @@ function decodeSlotGpu(table: Buffer, at: number, nowNs: number): ProcessGpuUsag
   };
 }
 
-/** By GPU, the memory that its allocator has let go of and a living importer still holds. */
-function orphanedBytes(
-  fd: number,
-  claimed: number,
-  living: ReadonlyMap<number, unknown>,
-): Map<number, number> {
-  const totals = new Map<number, number>();
-  if (living.size === 0) return totals;
+/** A living process's hold on memory. It is an orphan once its allocator has let go. */
+type Hold = Readonly<{ gpu: number; identity: bigint; bytes: number; isOrphan: boolean }>;
+
+function readHolds(fd: number, claimed: number, living: ReadonlyMap<number, unknown>): Hold[] {
+  if (living.size === 0) return [];
   const table = readAt(fd, USAGE.shares, Math.min(claimed, REGION.maxShares) * SHARE.size);
-  const counted = new Set<string>();
+  const holds: Hold[] = [];
   for (let at = 0; at < table.length; at += SHARE.size) {
     const state = table.readUInt32LE(at + SHARE.state);
     const isHeld = (state & 0xff) === REGION.shareHeld;
     if (!isHeld || !living.has(state >>> REGION.shareHolderShift)) continue;
-    if (living.has(table.readUInt16LE(at + SHARE.owner) - 1)) continue;
-    const gpu = table.readUInt16LE(at + SHARE.gpu);
-    const identity = `${gpu}:${table.readBigUInt64LE(at + SHARE.identity)}`;
-    if (counted.has(identity)) continue;
-    counted.add(identity);
-    totals.set(gpu, (totals.get(gpu) ?? 0) + read64(table, at + SHARE.bytes));
+    holds.push({
+      gpu: table.readUInt16LE(at + SHARE.gpu),
+      identity: table.readBigUInt64LE(at + SHARE.identity),
+      bytes: read64(table, at + SHARE.bytes),
+      isOrphan: !living.has(table.readUInt16LE(at + SHARE.owner) - 1),
+    });
   }
-  return totals;
+  return holds;
+}
+
+function sizeOf(holds: readonly Hold[]): number {
+  return holds.reduce((total, { bytes }) => total + bytes, 0);
 }
 
 function read64(bytes: Buffer, offset: number): number {

@@ -27,7 +27,9 @@ async function measure(round: () => Promise<unknown>): Promise<number[][]> {
   rmSync(samples, { force: true });
   for (let done = 0; done < ROUNDS; done++) await round();
   const rows = readFileSync(samples, "utf8").trim().split("\n");
-  const columns = (rows[0] ?? "").split(" ").map((_, at) => rows.map((row) => Number(row.split(" ")[at])));
+  const columns = (rows[0] ?? "")
+    .split(" ")
+    .map((_, at) => rows.map((row) => Number(row.split(" ")[at])));
   return columns.map((column) => {
     const sorted = column.toSorted((a, b) => a - b);
     return [0.25, 0.5, 0.75].map((part) => (sorted[Math.floor(part * ROUNDS)] ?? NaN) / 1000);
@@ -62,7 +64,13 @@ async function fillTo(count: number): Promise<void> {
 function row(what: string, times: number[] = [], against: string, base: number[] = []): string[] {
   const show = ([low, median, high]: number[]) =>
     `${median?.toFixed(1)} (${low?.toFixed(1)} to ${high?.toFixed(1)})`;
-  return [what, show(times), against, show(base), ((times[1] ?? NaN) / (base[1] ?? NaN)).toFixed(2)];
+  return [
+    what,
+    show(times),
+    against,
+    show(base),
+    ((times[1] ?? NaN) / (base[1] ?? NaN)).toFixed(2),
+  ];
 }
 
 try {

@@ -2,7 +2,17 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { bind, Container, CONTAINERS, describeWith, type Host, LIBRARIES, SIM, type Spec, testHost } from "../support/index.js";
+import {
+  bind,
+  Container,
+  CONTAINERS,
+  describeWith,
+  type Host,
+  LIBRARIES,
+  SIM,
+  type Spec,
+  testHost,
+} from "../support/index.js";
 import { compile, expectRefusal, expectTwoGib, startLimited, traces, TWO_GIB } from "./checks.js";
 
 /** A directory of the host's for links to point at, and a check that nothing has touched it. */
@@ -85,7 +95,12 @@ describeWith(CONTAINERS, "an image with something in the way", () => {
       fs.symlinkSync(name.endsWith("preload") ? `${path}/file` : path, `${rootfs}/swap`);
       const loop = "for (;;) { renameat2(AT_FDCWD, v[1], AT_FDCWD, v[2], 2); usleep(50); }";
       const headers = ["fcntl.h", "stdio.h", "unistd.h"].flatMap((header) => ["-include", header]);
-      compile(`int main(int c, char **v) { ${loop} }`, `${dir}/swapper`, "-D_GNU_SOURCE", ...headers);
+      compile(
+        `int main(int c, char **v) { ${loop} }`,
+        `${dir}/swapper`,
+        "-D_GNU_SOURCE",
+        ...headers,
+      );
       const swapper = spawn(`${dir}/swapper`, [`${rootfs}/${name}`, `${rootfs}/swap`]);
       onTestFinished(async () => {
         swapper.kill();
@@ -105,7 +120,9 @@ describeWith(CONTAINERS, "a volume", () => {
   test("at /etc gains no file, and its own can still be written", async () => {
     const host = await testHost();
     const [path, expectUntouched] = bait(host);
-    const container = await startLimited(host, { edit: (spec) => spec.mounts.push(bind(path, "/etc")) });
+    const container = await startLimited(host, {
+      edit: (spec) => spec.mounts.push(bind(path, "/etc")),
+    });
     await expectUntouched();
     await container.must(["sh", "-c", "echo changed > /etc/file"]);
     expect(fs.readFileSync(`${path}/file`, "utf8")).toBe("changed\n");
@@ -134,7 +151,10 @@ describeWith(CONTAINERS, "a volume", () => {
     await expectRefusal(host, { edit: share("/etc") }, /on a shared mount.*rprivate/);
 
     fs.copyFileSync(`${SIM}/libnvidia-ml.so.1`, `${path}/libnvidia-ml.so.1`);
-    const container = await Container.start(host, { request: TWO_GIB, edit: share("/usr/local/nvidia/lib64") });
+    const container = await Container.start(host, {
+      request: TWO_GIB,
+      edit: share("/usr/local/nvidia/lib64"),
+    });
     await expectTwoGib(await container.client());
     fs.rmSync(`${path}/libnvidia-ml.so.1`);
     await expectUntouched();

@@ -3,8 +3,28 @@ import * as fs from "node:fs";
 import { homedir, machine } from "node:os";
 import { expect, test } from "vitest";
 import * as support from "../support/index.js";
-import { addFile, bind, Container, CONTAINERS, describeWith, GiB, LIBRARIES, program, type Spec, suiteHost, testHost } from "../support/index.js";
-import { compile, expectRefusal, expectTwoGib, injectIntoHook, startLimited, traces, TWO_GIB } from "./checks.js";
+import {
+  addFile,
+  bind,
+  Container,
+  CONTAINERS,
+  describeWith,
+  GiB,
+  LIBRARIES,
+  program,
+  type Spec,
+  suiteHost,
+  testHost,
+} from "../support/index.js";
+import {
+  compile,
+  expectRefusal,
+  expectTwoGib,
+  injectIntoHook,
+  startLimited,
+  traces,
+  TWO_GIB,
+} from "./checks.js";
 
 const LOADER = "/lib64/ld-linux-x86-64.so.2";
 const MUSL = "/lib/ld-musl-x86_64.so.1";
@@ -41,14 +61,16 @@ describeWith(X86, "images", () => {
     const edit = (spec: Spec, rootfs: string) => {
       spec.root.readonly = true;
       spec.process.user = { uid: 1000, gid: 1000 };
-      for (const path of ["etc", "tmp", "bin/sh"]) fs.rmSync(`${rootfs}/${path}`, { recursive: true });
+      for (const path of ["etc", "tmp", "bin/sh"])
+        fs.rmSync(`${rootfs}/${path}`, { recursive: true });
     };
     const container = await startLimited(host(), { edit });
     await expectTwoGib(await container.client({ user: "2000" }));
   });
 
   test("may bring their own libcuda", async () => {
-    const edit = (_: Spec, rootfs: string) => addFile(rootfs, `${support.SIM}/libcuda.so.1`, "/compat/libcuda.so.1");
+    const edit = (_: Spec, rootfs: string) =>
+      addFile(rootfs, `${support.SIM}/libcuda.so.1`, "/compat/libcuda.so.1");
     await startLimited(host(), { env: { LD_LIBRARY_PATH: "/compat" }, edit });
   });
 
@@ -106,8 +128,10 @@ describeWith(X86, "images", () => {
     test("are limited, setuid programs too", async () => {
       const edit = (_: Spec, rootfs: string) => {
         const names = ["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
-        for (const name of [...names, "ld-linux-x86-64.so.2"]) addFile(rootfs, `${OLD_GLIBC}/${name}`, `/lib64/${name}`);
-        for (const name of ["libcuda.so.1", "libnvidia-ml.so.1"]) fs.symlinkSync(`${LIBRARIES}/${name}`, `${rootfs}/lib64/${name}`);
+        for (const name of [...names, "ld-linux-x86-64.so.2"])
+          addFile(rootfs, `${OLD_GLIBC}/${name}`, `/lib64/${name}`);
+        for (const name of ["libcuda.so.1", "libnvidia-ml.so.1"])
+          fs.symlinkSync(`${LIBRARIES}/${name}`, `${rootfs}/lib64/${name}`);
         fs.chmodSync(`${rootfs}/usr/bin/gpu-client`, 0o4755);
       };
       const container = await startLimited(host(), { edit });
@@ -131,11 +155,14 @@ describeWith(X86, "images", () => {
 
   describeWith([program(`${LIBRARIES}/libasan.so.8`)], "with programs built with ASan", () => {
     test("are limited", async () => {
-      const sources = fs.readdirSync(`${support.ROOT}/test/sim/user`).filter((name) => /^(client.*|descriptors)\.c$/.test(name));
+      const sources = fs
+        .readdirSync(`${support.ROOT}/test/sim/user`)
+        .filter((name) => /^(client.*|descriptors)\.c$/.test(name));
       const edit = (_: Spec, rootfs: string) => {
         const flags = ["-D_GNU_SOURCE", "-fsanitize=address", "-o", `${rootfs}/usr/bin/gpu-client`];
         execFileSync("cc", [...flags, ...sources], { cwd: `${support.ROOT}/test/sim/user` });
-        for (const name of ["libasan.so.8", "libgcc_s.so.1"]) addFile(rootfs, `${LIBRARIES}/${name}`);
+        for (const name of ["libasan.so.8", "libgcc_s.so.1"])
+          addFile(rootfs, `${LIBRARIES}/${name}`);
       };
       const env = { ASAN_OPTIONS: "detect_leaks=0" };
       const result = await Container.run(host(), { request: TWO_GIB, args: MEMINFO, env, edit });
@@ -162,7 +189,8 @@ describeWith([...CONTAINERS, program("strace")], "hosts", () => {
   ])("with %s and a noexec /run", async (_, mode, isOld) => {
     const host = await testHost();
     await host.must(["mount", `--make-${mode}`, "/"]);
-    for (const path of ["/run", "/dev/shm"]) await host.must(["mount", "-o", "remount,noexec", path]);
+    for (const path of ["/run", "/dev/shm"])
+      await host.must(["mount", "-o", "remount,noexec", path]);
     for (const hasUserNamespace of [false, true]) {
       const edit = (spec: Spec, rootfs: string) => {
         if (isOld) injectIntoHook(spec, OLD_KERNEL);
@@ -173,24 +201,37 @@ describeWith([...CONTAINERS, program("strace")], "hosts", () => {
     expect(await traces(host)).toEqual([]);
   });
 
-  test.each([false, true])("with a read-only file system as the rootfs (old kernel: %s)", async (isOld) => {
-    const host = await testHost();
-    fs.writeFileSync(`${host.dir}/hosts`, "from the engine\n");
-    const edit = (spec: Spec, rootfs: string) => {
-      if (isOld) injectIntoHook(spec, OLD_KERNEL);
-      fs.writeFileSync(`${rootfs}/etc/hosts`, "");
-      fs.mkdirSync(`${rootfs}/etc/app`);
-      fs.symlinkSync("../passwd", `${rootfs}/etc/app/users`);
-      fs.symlinkSync("app/users", `${rootfs}/etc/users`);
-      spec.mounts.push(bind(`${host.dir}/hosts`, "/etc/hosts"));
-    };
-    const container = new Container(host, { request: TWO_GIB, edit });
-    const { dir, rootfs } = container.bundle;
-    fs.mkdirSync(`${dir}/empty`);
-    await host.must(["mount", "-t", "overlay", "image", "-o", `lowerdir=${rootfs}:${dir}/empty`, rootfs]);
-    host.defer(() => host.run(["umount", "--lazy", rootfs]));
-    await container.start();
-    await expectTwoGib(await container.client());
-    expect(await container.must(["cat", "/etc/hosts", "/etc/users"])).toMatch(/^from the engine\nroot:/);
-  });
+  test.each([false, true])(
+    "with a read-only file system as the rootfs (old kernel: %s)",
+    async (isOld) => {
+      const host = await testHost();
+      fs.writeFileSync(`${host.dir}/hosts`, "from the engine\n");
+      const edit = (spec: Spec, rootfs: string) => {
+        if (isOld) injectIntoHook(spec, OLD_KERNEL);
+        fs.writeFileSync(`${rootfs}/etc/hosts`, "");
+        fs.mkdirSync(`${rootfs}/etc/app`);
+        fs.symlinkSync("../passwd", `${rootfs}/etc/app/users`);
+        fs.symlinkSync("app/users", `${rootfs}/etc/users`);
+        spec.mounts.push(bind(`${host.dir}/hosts`, "/etc/hosts"));
+      };
+      const container = new Container(host, { request: TWO_GIB, edit });
+      const { dir, rootfs } = container.bundle;
+      fs.mkdirSync(`${dir}/empty`);
+      await host.must([
+        "mount",
+        "-t",
+        "overlay",
+        "image",
+        "-o",
+        `lowerdir=${rootfs}:${dir}/empty`,
+        rootfs,
+      ]);
+      host.defer(() => host.run(["umount", "--lazy", rootfs]));
+      await container.start();
+      await expectTwoGib(await container.client());
+      expect(await container.must(["cat", "/etc/hosts", "/etc/users"])).toMatch(
+        /^from the engine\nroot:/,
+      );
+    },
+  );
 });

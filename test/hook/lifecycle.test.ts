@@ -1,8 +1,25 @@
 import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import * as support from "../support/index.js";
-import { Container, CONTAINERS, describeWith, GiB, MiB, program, testHost } from "../support/index.js";
-import { configure, expectRefusal, expectTwoGib, ps, startLimited, timingOf, traces, TWO_GIB } from "./checks.js";
+import {
+  Container,
+  CONTAINERS,
+  describeWith,
+  GiB,
+  MiB,
+  program,
+  testHost,
+} from "../support/index.js";
+import {
+  configure,
+  expectRefusal,
+  expectTwoGib,
+  ps,
+  startLimited,
+  timingOf,
+  traces,
+  TWO_GIB,
+} from "./checks.js";
 
 for (const runtime of ["runc", "crun"]) {
   describeWith([...CONTAINERS, program(runtime)], `the hook under ${runtime}`, () => {
@@ -118,7 +135,8 @@ describeWith(CONTAINERS, "the hook", () => {
     mkdirSync(store, { recursive: true });
     writeFileSync(`${store}/config.v2.json`, '{"Name":"/trainer"}');
     writeFileSync(`${store}/hostname`, "");
-    const edit = (spec: support.Spec) => spec.mounts.push(support.bind(`${store}/hostname`, "/etc/hostname"));
+    const edit = (spec: support.Spec) =>
+      spec.mounts.push(support.bind(`${store}/hostname`, "/etc/hostname"));
     const { dir } = support.makeBundle(host, { request: TWO_GIB, edit });
     host.defer(() => host.run(["runc", "delete", "--force", id]));
     await host.must(["sh", "-c", `runc create -b ${dir} ${id} </dev/null >/dev/null 2>&1`]);
@@ -161,6 +179,9 @@ describeWith(CONTAINERS, "the hook", () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{\n"defualt": {}}');
     await expectRefusal(host, { request: {} }, /line 2: unknown key .*did you mean/);
-    expect(await Container.run(host, { gpus: [], args: ["true"] })).toMatchObject({ code: 0, stderr: "" });
+    expect(await Container.run(host, { gpus: [], args: ["true"] })).toMatchObject({
+      code: 0,
+      stderr: "",
+    });
   });
 });

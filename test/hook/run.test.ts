@@ -1,16 +1,31 @@
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
-import { describeWith, GiB, GPUSLICE, HOST, program, suiteHost, testHost, until } from "../support/index.js";
+import {
+  describeWith,
+  GiB,
+  GPUSLICE,
+  HOST,
+  makeGpus,
+  program,
+  suiteHost,
+  testHost,
+  until,
+} from "../support/index.js";
 import { expectTwoGib, gpusliceAsUser, ps, traces } from "./checks.js";
 
-const RUN = ["run", "--quiet", "--memory", "2g", "--gpus", "1", "--"];
+const UUID = makeGpus([{}, {}])[1]?.uuid ?? "";
+const RUN = ["run", "--quiet", "--memory", "2g", "--gpus", UUID, "--"];
 /** What a user's run leaves there goes with the host. */
 const IN_VAR_TMP = ["env", "TMPDIR=/var/tmp"];
 
 for (const user of ["root", "a user"]) {
   describeWith([...HOST, program("script")], `gpuslice run, as ${user}`, () => {
     const host = suiteHost();
-    const prefix = async () => [...IN_VAR_TMP, ...(user === "root" ? [GPUSLICE] : await gpusliceAsUser(host())), ...RUN];
+    const prefix = async () => [
+      ...IN_VAR_TMP,
+      ...(user === "root" ? [GPUSLICE] : await gpusliceAsUser(host())),
+      ...RUN,
+    ];
     const shell = async (script: string) =>
       host().run(["bash", "-c", script.replaceAll("RUN", (await prefix()).join(" "))]);
 
@@ -40,8 +55,13 @@ for (const user of ["root", "a user"]) {
     });
 
     test("keeps the terminal", async () => {
-      const result = await shell(`script -qec "RUN sh -c 'tty && test -t 1 && : </dev/tty'" /dev/null`);
-      expect(result).toMatchObject({ code: 0, stdout: expect.stringContaining("/dev/pts/") as string });
+      const result = await shell(
+        `script -qec "RUN sh -c 'tty && test -t 1 && : </dev/tty'" /dev/null`,
+      );
+      expect(result).toMatchObject({
+        code: 0,
+        stdout: expect.stringContaining("/dev/pts/") as string,
+      });
     });
 
     test("does not nest", async () => {
@@ -56,18 +76,43 @@ describeWith(HOST, "gpuslice run", () => {
   test("as root is listed, survives env -i, and changes nothing of the host's", async () => {
     const host = await testHost();
     const etc = readdirSync(host.path("/etc"));
-    const client = await host.client({}, [GPUSLICE, "run", "--name", "job", ...RUN.slice(1), "env", "-i", `CUDA_VISIBLE_DEVICES=${host.gpu(1).uuid}`]);
+    const client = await host.client({}, [
+      GPUSLICE,
+      "run",
+      "--name",
+      "job",
+      ...RUN.slice(1),
+      "env",
+      "-i",
+      `CUDA_VISIBLE_DEVICES=${UUID}`,
+    ]);
     await client.must("nvml-memory 1");
-    expect(await ps(host)).toMatchObject([{ name: "job", engine: "run", hostPid: client.hostPid, gpus: [{ index: 1 }] }]);
+    expect(await ps(host)).toMatchObject([
+      { name: "job", engine: "run", hostPid: client.hostPid, gpus: [{ index: 1 }] },
+    ]);
     expect(await host.must(["cat", `/proc/${client.hostPid}/maps`])).toContain("libnvidia-ml-real");
     expect(readdirSync(host.path("/etc"))).toEqual(etc);
     await expectTwoGib(client);
     expect(await ps(host)).toEqual([]);
   });
 
+  test("takes its GPUs from a scheduler's CUDA_VISIBLE_DEVICES, in nvidia-smi's order", async () => {
+    const host = await testHost();
+    const script = `echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; ${GPUSLICE} ps`;
+    const command = [GPUSLICE, "run", "--weight", "5", "--", "sh", "-c", script];
+    const output = await host.must(command, { env: { CUDA_VISIBLE_DEVICES: "3,1" } });
+    expect(output).toMatch(/^3,1 PCI_BUS_ID\nNAME.*\nsh-\d+ +1 .*\nsh-\d+ +3 .*\n$/);
+  });
+
   test("as root keeps the slice for a child that outlives the command", async () => {
     const host = await testHost();
-    const pid = await host.must([GPUSLICE, ...RUN, "sh", "-c", "sleep 9999 >/dev/null 2>&1 & echo $!"]);
+    const pid = await host.must([
+      GPUSLICE,
+      ...RUN,
+      "sh",
+      "-c",
+      "sleep 9999 >/dev/null 2>&1 & echo $!",
+    ]);
     const whole = ["run", "--memory", "100%", "--", "true"];
     expect((await host.gpuslice(...whole)).stderr).toMatch(/sh-\d+ holds 2 GiB/);
     expect(await ps(host, await gpusliceAsUser(host))).toHaveLength(1);
@@ -82,11 +127,23 @@ describeWith(HOST, "gpuslice run", () => {
     const host = await testHost();
     await host.client({}, [GPUSLICE, "run", "--memory", "70g", "--"]);
     const run = async (memory: string) =>
-      host.run([...IN_VAR_TMP, ...(await gpusliceAsUser(host)), "run", "--memory", memory, "--", "true"]);
+      host.run([
+        ...IN_VAR_TMP,
+        ...(await gpusliceAsUser(host)),
+        "run",
+        "--memory",
+        memory,
+        "--",
+        "true",
+      ]);
     expect((await run("10g")).stderr).toMatch(/cannot reserve 10 GiB/);
     expect((await run("2g")).stderr).toMatch(/without root this slice reserves nothing/);
     await run("2g");
-    expect(readdirSync(host.path("/var/tmp")).join().match(/gpuslice-run-/g)).toHaveLength(1);
+    expect(
+      readdirSync(host.path("/var/tmp"))
+        .join()
+        .match(/gpuslice-run-/g),
+    ).toHaveLength(1);
   });
 
   test("as a user passes over a directory that is noexec", async () => {

@@ -1,9 +1,28 @@
 import * as fs from "node:fs";
 import { expect, test } from "vitest";
 import { USAGE } from "../../hook/state/region.js";
-import { Container, CONTAINERS, describeWith, GiB, type Host, program, type Spec, testHost, until } from "../support/index.js";
+import {
+  Container,
+  CONTAINERS,
+  describeWith,
+  GiB,
+  type Host,
+  program,
+  type Spec,
+  testHost,
+  until,
+} from "../support/index.js";
 import * as checks from "./checks.js";
-import { AS_USER, expectRefusal, expectTwoGib, ps, startLimited, STATE, traces, TWO_GIB } from "./checks.js";
+import {
+  AS_USER,
+  expectRefusal,
+  expectTwoGib,
+  ps,
+  startLimited,
+  STATE,
+  traces,
+  TWO_GIB,
+} from "./checks.js";
 
 const WHOLE = { memory: "100%" };
 
@@ -15,7 +34,10 @@ async function editRecord(host: Host, change: (text: string) => string): Promise
 describeWith(CONTAINERS, "stale slices", () => {
   test("go when poststop never ran", async () => {
     const host = await testHost();
-    const lost = await Container.start(host, { request: WHOLE, edit: (spec) => (spec.hooks.poststop = []) });
+    const lost = await Container.start(host, {
+      request: WHOLE,
+      edit: (spec) => (spec.hooks.poststop = []),
+    });
     process.kill(lost.pid, "SIGKILL");
     await until("the slice to end", async () => (await ps(host)).length === 0);
     await (await startLimited(host)).remove();
@@ -24,7 +46,10 @@ describeWith(CONTAINERS, "stale slices", () => {
 
   test.each([
     ["an earlier boot", (text: string) => text.replace(/"bootId":"./, '"bootId":"x')],
-    ["an earlier process with the same PID", (text: string) => text.replace(/"startTicks":\d+/, '"startTicks":1')],
+    [
+      "an earlier process with the same PID",
+      (text: string) => text.replace(/"startTicks":\d+/, '"startTicks":1'),
+    ],
     ["a write that a power failure cut short", (text: string) => text.slice(0, 40)],
   ])("from %s hold nothing", async (_, change) => {
     const host = await testHost();
@@ -42,7 +67,9 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
     const options = { request: TWO_GIB, args: ["sleep", "9999"] };
     const containers = Array.from({ length: 100 }, () => new Container(host, options));
     const results = await Promise.allSettled(containers.map((container) => container.start()));
-    const refusals = results.flatMap((result) => (result.status === "rejected" ? [String(result.reason)] : []));
+    const refusals = results.flatMap((result) =>
+      result.status === "rejected" ? [String(result.reason)] : [],
+    );
     expect(refusals).toEqual(Array(60).fill(expect.stringContaining("0 MiB of 80 GiB is free")));
     expect(await ps(host)).toHaveLength(40);
     await Promise.all(containers.map((container) => container.remove()));
@@ -54,7 +81,15 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
     const neighbour = await Container.start(host, { request: { ...TWO_GIB, compute: "10" } });
     const before = await traces(host);
     const request = { memory: "70g", compute: "90", weight: "800" };
-    const steps = ["flock", "?mkdir,?mkdirat", "ftruncate", "?rename,?renameat", "pwrite64", "mount", "move_mount"];
+    const steps = [
+      "flock",
+      "?mkdir,?mkdirat",
+      "ftruncate",
+      "?rename,?renameat",
+      "pwrite64",
+      "mount",
+      "move_mount",
+    ];
     let kills = 0;
     for (const calls of steps) {
       for (let nth = 1; ; nth++, kills++) {
@@ -75,7 +110,11 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
 
   test("a full state disk refuses cleanly, and still lets slices end", async () => {
     const host = await testHost();
-    await host.must(["sh", "-c", `mkdir ${STATE} && mount -t tmpfs -o size=64k,mode=755 state ${STATE}`]);
+    await host.must([
+      "sh",
+      "-c",
+      `mkdir ${STATE} && mount -t tmpfs -o size=64k,mode=755 state ${STATE}`,
+    ]);
     const first = await startLimited(host);
     await host.run(["sh", "-c", `cat /dev/zero > ${STATE}/filler`]);
     await expectRefusal(host, {}, /no space left.*free some space/);
@@ -102,13 +141,20 @@ describeWith(CONTAINERS, "a usage file", () => {
     const usage = "/etc/.gpuslice/usage";
     const inside = (script: string) => vandal.exec(["sh", "-c", script]);
 
-    await inside(`tr '\\0' '\\377' </dev/zero | dd of=${usage} bs=16 seek=1 count=400 conv=notrunc`);
-    expect((await ps(host))[0]).toMatchObject({ fault: "fault 4294967295", gpus: [{ usedBytes: 0 }] });
+    await inside(
+      `tr '\\0' '\\377' </dev/zero | dd of=${usage} bs=16 seek=1 count=400 conv=notrunc`,
+    );
+    expect((await ps(host))[0]).toMatchObject({
+      fault: "fault 4294967295",
+      gpus: [{ usedBytes: 0 }],
+    });
     expect((await inside(`head -c 100000000 /dev/urandom > ${usage}`)).code).not.toBe(0);
     expect(fs.statSync(`/proc/${vandal.pid}/root${usage}`).size).toBeLessThanOrEqual(USAGE.size);
     await inside(`: > ${usage}`);
     expect(await ps(host)).toMatchObject([{ isUsageReadable: false }, { isUsageReadable: true }]);
-    expect((await host.gpuslice("ps")).stdout).toContain(`${vandal.id}: its usage file cannot be read`);
+    expect((await host.gpuslice("ps")).stdout).toContain(
+      `${vandal.id}: its usage file cannot be read`,
+    );
 
     await expectTwoGib(await neighbour.client());
     await expectRefusal(host, { request: { memory: "76g" } }, /cannot reserve/);
@@ -120,7 +166,11 @@ describeWith(CONTAINERS, "a usage file", () => {
   test("can be listed by any user of the host, and written by none", async () => {
     const host = await testHost();
     const container = new Container(host, { request: TWO_GIB });
-    await host.must(["sh", "-c", `umask 077; runc run -d -b ${container.bundle.dir} ${container.id} </dev/null >/dev/null 2>&1`]);
+    await host.must([
+      "sh",
+      "-c",
+      `umask 077; runc run -d -b ${container.bundle.dir} ${container.id} </dev/null >/dev/null 2>&1`,
+    ]);
     const client = await container.client();
     await client.must("context");
 

@@ -1,6 +1,18 @@
 import * as fs from "node:fs";
 import { expect, test } from "vitest";
-import { bind, Container, CONTAINERS, DEFAULT_SETTINGS, describeWith, type Hook, type Host, LIBRARIES, SIM, type Spec, testHost } from "../support/index.js";
+import {
+  bind,
+  Container,
+  CONTAINERS,
+  DEFAULT_SETTINGS,
+  describeWith,
+  type Hook,
+  type Host,
+  LIBRARIES,
+  SIM,
+  type Spec,
+  testHost,
+} from "../support/index.js";
 import { expectRefusal, ps, startLimited, TWO_GIB } from "./checks.js";
 
 const NVML = `${LIBRARIES}/libnvidia-ml.so.${DEFAULT_SETTINGS.version}`;
@@ -22,7 +34,9 @@ function standIn(host: Host, name: string, rootfs: string): Hook {
 async function expectVirtualNvml(container: Container): Promise<void> {
   const client = await container.client();
   expect((await client.must("nvml-memory 0")).total).toBe(2 ** 31);
-  expect(await container.must(["cat", `/proc/${client.pid}/maps`])).toContain("libnvidia-ml-real.so");
+  expect(await container.must(["cat", `/proc/${client.pid}/maps`])).toContain(
+    "libnvidia-ml-real.so",
+  );
 }
 
 describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
@@ -32,7 +46,11 @@ describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
       const theirs = standIn(host, "nvidia-container-runtime-hook", rootfs);
       hooks.prestart?.splice(order === "before" ? 0 : 1, 0, theirs);
     };
-    const container = await startLimited(host, { gpus: [], env: { NVIDIA_VISIBLE_DEVICES: "2" }, edit });
+    const container = await startLimited(host, {
+      gpus: [],
+      env: { NVIDIA_VISIBLE_DEVICES: "2" },
+      edit,
+    });
     expect(await ps(host)).toMatchObject([{ gpus: [{ uuid: host.gpu(2).uuid }] }]);
     await expectVirtualNvml(container);
   });
@@ -54,7 +72,8 @@ describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
     ["0:1", /is a MIG device/],
   ])("NVIDIA_VISIBLE_DEVICES=%s is refused", async (list, reason) => {
     const host = await testHost();
-    const edit = ({ hooks }: Spec, rootfs: string) => hooks.prestart?.push(standIn(host, "nvidia-container-runtime-hook", rootfs));
+    const edit = ({ hooks }: Spec, rootfs: string) =>
+      hooks.prestart?.push(standIn(host, "nvidia-container-runtime-hook", rootfs));
     await expectRefusal(host, { gpus: [], env: { NVIDIA_VISIBLE_DEVICES: list }, edit }, reason);
   });
 
@@ -70,7 +89,9 @@ describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
     fs.mkdirSync(volume);
     fs.copyFileSync(`${SIM}/libnvidia-ml.so.1`, `${volume}/libnvidia-ml.so.1`);
     const edit = (spec: Spec) => spec.mounts.push(bind(volume, "/opt/driver", "ro"));
-    await expectVirtualNvml(await startLimited(host, { env: { LD_LIBRARY_PATH: "/opt/driver" }, edit }));
+    await expectVirtualNvml(
+      await startLimited(host, { env: { LD_LIBRARY_PATH: "/opt/driver" }, edit }),
+    );
     await host.must(["cmp", `${SIM}/libnvidia-ml.so.1`, `${volume}/libnvidia-ml.so.1`]);
   });
 });

@@ -23,7 +23,8 @@ const tenant = (options: Options, on = [0], changes?: Partial<Policy>, name = "t
   name,
   gpus: planGrants(ask(options), on.map(gpu), policyWith(changes)),
 });
-const grant = (options: Options, changes?: Partial<Policy>) => tenant(options, [0], changes).gpus[0];
+const grant = (options: Options, changes?: Partial<Policy>) =>
+  tenant(options, [0], changes).gpus[0];
 const admit = (wanted: Tenant, others: Tenant[], changes?: Partial<Policy>) => {
   checkAdmission({ wanted: wanted.gpus, others, hostGpus: HOST, policy: policyWith(changes) });
 };
@@ -53,10 +54,19 @@ describe("grants", () => {
   });
 
   test("what is not asked for comes from the default, then from the maximum", () => {
-    const policy = { default: ask({ memory: "4g" }), maximum: ask({ compute: "50", weight: "200" }) };
-    expect(grant({}, policy)).toMatchObject({ memoryBytes: 4 * GIB, computePercent: 50, weight: 100 });
+    const policy = {
+      default: ask({ memory: "4g" }),
+      maximum: ask({ compute: "50", weight: "200" }),
+    };
+    expect(grant({}, policy)).toMatchObject({
+      memoryBytes: 4 * GIB,
+      computePercent: 50,
+      weight: 100,
+    });
     expect(grant({ memory: "9g" }, policy)?.memoryBytes).toBe(9 * GIB);
-    expect(() => grant({ compute: "100" }, policy)).toThrow(/100% is over this host's maximum of 50%/);
+    expect(() => grant({ compute: "100" }, policy)).toThrow(
+      /100% is over this host's maximum of 50%/,
+    );
     expect(() => grant({ weight: "201" }, policy)).toThrow(/maximum\.weight/);
     expect(slicesEveryone(policyWith(policy))).toBe(true);
     expect(slicesEveryone(policyWith({ maximum: { weight: 5 } }))).toBe(false);
@@ -141,9 +151,18 @@ describe("schedule", () => {
   });
 
   test.each([
-    [[100, 300], [2048, 6144]],
-    [[100, 800], [1024, 8192]],
-    [[1, 10_000], [1, 8192]],
+    [
+      [100, 300],
+      [2048, 6144],
+    ],
+    [
+      [100, 800],
+      [1024, 8192],
+    ],
+    [
+      [1, 10_000],
+      [1, 8192],
+    ],
   ])("weights %j get turns of %j us", (weights, turns) => {
     const elsewhere = tenant({ weight: "10000" }, [1]);
     const tenants = [...weights.map((weight) => tenant({ weight: String(weight) })), elsewhere];
@@ -161,7 +180,10 @@ describe("schedule", () => {
       const tenants: Tenant[] = [];
       for (const next of applications) {
         const sum = (index: number, key: "gib" | "percent") =>
-          [...admitted, next].reduce((all, each) => all + (each.on.includes(index) ? each[key] : 0), 0);
+          [...admitted, next].reduce(
+            (all, each) => all + (each.on.includes(index) ? each[key] : 0),
+            0,
+          );
         const wanted = tenant({ memory: `${next.gib}g`, compute: `${next.percent}%` }, next.on);
         if (next.on.some((index) => sum(index, "gib") > 79 || sum(index, "percent") > 100)) {
           expect(() => admit(wanted, tenants)).toThrow(/cannot reserve/);

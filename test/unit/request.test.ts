@@ -127,7 +127,9 @@ describe("properties", () => {
       } catch (error) {
         return error instanceof SliceError && inert(error.message) === error.message;
       }
-      return /^\{.*:[1-9.\d]/.test(JSON.stringify(request)) && !/:0[,}]/.test(JSON.stringify(request));
+      return (
+        /^\{.*:[1-9.\d]/.test(JSON.stringify(request)) && !/:0[,}]/.test(JSON.stringify(request))
+      );
     });
     fc.assert(property, { seed: 1, numRuns: 5000 });
   });

@@ -1,0 +1,66 @@
+// Bundles the TypeScript: hook/main.ts, and the two programs that it chooses between.
+import { build, type BuildOptions, type Plugin } from "esbuild";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setFlagsFromString } from "node:v8";
+import { Script } from "node:vm";
+import { GENERATED_MODULE, generateModule, ROOT } from "./build-modules.js";
+
+export const LAUNCHER = "main.js";
+export const PROGRAMS = ["main-hook.js", "main-cli.js"] as const;
+
+const generatedModules: Plugin = {
+  name: "generated-modules",
+  setup(bundler): void {
+    const namespace = "generated";
+    bundler.onResolve({ filter: GENERATED_MODULE }, ({ path }) => ({ path, namespace }));
+    bundler.onLoad({ filter: /./, namespace }, ({ path }) => ({
+      contents: generateModule(path),
+      resolveDir: ROOT,
+    }));
+  },
+};
+
+export async function bundle(workDir: string): Promise<void> {
+  const options: BuildOptions = {
+    outdir: workDir,
+    absWorkingDir: ROOT,
+    bundle: true,
+    platform: "node",
+    target: "node20",
+    format: "cjs",
+    mainFields: ["module", "main"], // jsonc-parser's main file hides its imports from bundlers
+    define: {
+      "import.meta.url": '"file:///gpuslice"',
+      __dirname: '"/"',
+      __filename: '"/gpuslice"',
+    },
+    minifyWhitespace: true,
+    legalComments: "eof",
+    logLevel: "warning",
+    plugins: [generatedModules],
+  };
+  await build({ ...options, entryPoints: [`./hook/${LAUNCHER}`] });
+  await build({
+    ...options,
+    entryPoints: PROGRAMS.map((name) => `./hook/${name}`),
+    banner: { js: "(function (require, hookCall) {" },
+    footer: { js: "})" },
+  });
+}
+
+/**
+ * V8's bytecode for each program, as more assets. The hook's holds every function, where V8 would
+ * leave each to be compiled at its first call. A cache is valid only under the usual flags.
+ */
+export function writeCodeCaches(workDir: string): Record<string, string> {
+  const caches = PROGRAMS.map((filename): [string, string] => {
+    const path = join(workDir, filename);
+    if (filename === "main-hook.js") setFlagsFromString("--no-lazy");
+    const script = new Script(readFileSync(path, "utf8"), { filename });
+    setFlagsFromString("--lazy");
+    writeFileSync(`${path}.cache`, script.createCachedData());
+    return [`${filename}.cache`, `${path}.cache`];
+  });
+  return Object.fromEntries(caches);
+}
