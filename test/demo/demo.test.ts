@@ -1,0 +1,44 @@
+import { spawn } from "node:child_process";
+import { rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import {
+  CONTAINERS,
+  ROOT,
+  describeWith,
+  makeScratchDir,
+  outcome,
+  outputOf,
+  testHost,
+} from "../support/index.js";
+
+const DEMO = [process.execPath, "--import", "tsx", join(import.meta.dirname, "demo.ts")];
+
+function expectTheStory(output: string) {
+  expect(output).toMatch(/greedy .* a card of 2048 MiB/);
+  expect(output).toMatch(/greedy +wants 6144 MiB, gets \d+ MiB, then CUDA_ERROR_OUT_OF_MEMORY/);
+  expect(output.match(/steady +wants 1024 MiB, gets 1024 MiB\n/g)).toHaveLength(2);
+  expect(output).toMatch(/steady +\d+ MiB used of 3072 MiB/);
+  expect(output).toMatch(/greedy-\d+ +0 +2/);
+}
+
+describeWith(CONTAINERS, "the demo", () => {
+  test("simulates a GPU where it finds none, and says so", async () => {
+    const failingSmi = makeScratchDir();
+    onTestFinished(() => rmSync(failingSmi, { recursive: true }));
+    symlinkSync("/bin/false", join(failingSmi, "nvidia-smi"));
+    const env = { ...process.env, PATH: `${failingSmi}:${process.env.PATH}` };
+    const result = await outcome(spawn("unshare", ["--mount", ...DEMO], { cwd: ROOT, env }));
+    const output = outputOf(result, "the demo");
+    expect(output).toContain("SIMULATED");
+    expectTheStory(output);
+  });
+
+  test("uses the GPU and the libraries of a host that has them", async () => {
+    const host = await testHost({ gpus: 1 });
+    const output = await host.must(["unshare", "--mount", ...DEMO], { cwd: ROOT });
+    expect(output).not.toContain("SIMULATED");
+    expectTheStory(output);
+    expect((await host.driver.truth()).processes.length).toBeGreaterThanOrEqual(2);
+  });
+});
