@@ -136,6 +136,16 @@ describeWith(CONTAINERS, "managed memory", () => {
     expect(gpus.map(({ managedBytes }) => managedBytes)).toEqual([GiB, 0, GiB]);
   });
 
+  test("follows the process to a GPU that it starts to use later, if there is room", async () => {
+    const request = { "memory.0": "4g", "memory.1": "1g", "memory.2": "4g" };
+    const { container } = await testSlice(request, { gpus: [1, 2, 3] });
+    const client = await clientAfter(container, "context 0", "alloc 2g managed", "context 2");
+    expect((await client.ask("context 1")).status).toBe(OUT_OF_MEMORY);
+    const { gpus } = await statusOf(container);
+    const paying = CONTEXT_BYTES + 2 * GiB;
+    expect(gpus.map(({ usedBytes }) => usedBytes)).toEqual([paying, 0, paying]);
+  });
+
   test("is free where the host's policy says so", async () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{ "chargeManagedMemory": false }');

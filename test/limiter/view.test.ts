@@ -31,6 +31,16 @@ describeWith(CONTAINERS, "the size of the card", () => {
     expect(await container.must(SMI_MEMORY)).toBe("8192, 3072, 5120\n");
   });
 
+  test.each(["535.261.03", "550.163.01", "570.195.03"])(
+    "is the slice's on driver %s",
+    async (version) => {
+      const { container } = await testSlice({ memory: "8g" }, { host: { version } });
+      const client = await bareClient(container, "alloc 1g");
+      expect(await client.must("meminfo")).toMatchObject({ total: 8 * GiB, free: 7 * GiB });
+      expect(await container.must(SMI_MEMORY)).toBe("8192, 1024, 7168\n");
+    },
+  );
+
   test("ignores a neighbour, until the card really has less", async () => {
     const { host, container } = await testSlice({ memory: "8g" });
     const client = await bareClient(container, "alloc 1g");

@@ -8,6 +8,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #define MIB (1024ULL * 1024)
 #define CONTROL_DEVICE "/dev/nvidiactl"
@@ -265,6 +266,12 @@ struct info_list {
 };
 LAYOUT(info_list, 1028);
 #define GPU_INFO_LIST_BYTES 564
+
+static inline size_t fb_info_list_bytes(const char *version)
+{
+    long release = strtol(version, NULL, 10);
+    return release < 545 ? 436 : release < 560 ? 444 : release < 580 ? 460 : 1028;
+}
 
 struct info_pointer {
     uint32_t count;

@@ -143,6 +143,12 @@ static uint32_t facts_in_place(const struct control *control)
     return ST_OK;
 }
 
+static uint32_t memory_facts_in_place(const struct control *control)
+{
+    bool is_this_release = control->bytes == fb_info_list_bytes(settings.version);
+    return is_this_release ? facts_in_place(control) : ST_INVALID_STRUCT;
+}
+
 static uint32_t facts_by_pointer(const struct control *control)
 {
     const struct info_pointer *params = control->params;
@@ -186,7 +192,7 @@ static const struct known_control {
     {CTRL_PIDS, CLASS_SUBDEVICE, sizeof(struct pid_list), list_pids},
     {CTRL_PID_INFO, CLASS_SUBDEVICE, sizeof(struct pid_info_list), describe_pids},
     {CTRL_FB_INFO, CLASS_SUBDEVICE, sizeof(struct info_pointer), facts_by_pointer},
-    {CTRL_FB_INFO_V2, CLASS_SUBDEVICE, ANY_SIZE, facts_in_place},
+    {CTRL_FB_INFO_V2, CLASS_SUBDEVICE, ANY_SIZE, memory_facts_in_place},
     {CTRL_DISABLE_CHANNELS, CLASS_SUBDEVICE, sizeof(struct disable_channels), disable_channels},
     {CTRL_SWITCH_COUNTS, CLASS_SUBDEVICE, sizeof(struct switch_counts), count_switches},
     {CTRL_SAMPLES, CLASS_SUBDEVICE, sizeof(struct sample_ring), read_samples},

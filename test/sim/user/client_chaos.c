@@ -61,8 +61,10 @@ static void acquire(unsigned *seed, struct block **block)
         return;
     }
     const char *route = routes[below(seed, sizeof routes / sizeof *routes)];
-    if (tally(CUDA(simAlloc)(block, 1 + below(seed, LARGEST_BLOCK), route)) &&
-        CUDA(simName)(*block, &client, &handle) == CUDA_OK)
+    int result = CUDA(simAlloc)(block, 1 + below(seed, LARGEST_BLOCK), route);
+    if (result == CUDA_UNKNOWN && strcmp(route, "managed") == 0)
+        result = CUDA_OUT_OF_MEMORY;
+    if (tally(result) && CUDA(simName)(*block, &client, &handle) == CUDA_OK)
         __atomic_store_n(name, (uint64_t)client << 32 | handle, __ATOMIC_RELAXED);
 }
 

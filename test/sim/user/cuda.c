@@ -64,6 +64,9 @@ static struct card *card_named(const char *name)
 static void choose_visible(void)
 {
     const char *wanted = getenv("CUDA_VISIBLE_DEVICES");
+    const char *order = getenv("CUDA_DEVICE_ORDER");
+    if (order && strcmp(order, "PCI_BUS_ID") == 0)
+        sort_cards_by_bus();
     visible_count = 0;
     if (!wanted) {
         for (unsigned i = 0; i < session.card_count; i++)

@@ -3,7 +3,6 @@
 #include "session.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static unsigned users;
@@ -35,17 +34,12 @@ const char *nvmlErrorString(int result)
     }
 }
 
-static int by_bus(const void *a, const void *b)
-{
-    return ((const struct card *)a)->info.bus - ((const struct card *)b)->info.bus;
-}
-
 int nvmlInit_v2(void)
 {
     if (!users) {
         if (open_session())
             return NVML_DRIVER_NOT_LOADED;
-        qsort(session.cards, session.card_count, sizeof *session.cards, by_bus);
+        sort_cards_by_bus();
     }
     users++;
     return NVML_OK;

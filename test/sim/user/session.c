@@ -92,6 +92,16 @@ void close_session(void)
     session = (struct session){0};
 }
 
+static int by_bus(const void *a, const void *b)
+{
+    return ((const struct card *)a)->info.bus - ((const struct card *)b)->info.bus;
+}
+
+void sort_cards_by_bus(void)
+{
+    qsort(session.cards, session.card_count, sizeof *session.cards, by_bus);
+}
+
 uint32_t attach(struct card *card)
 {
     if (card->subdevice)
@@ -127,9 +137,10 @@ uint32_t read_memory(struct card *card, uint32_t command, struct card_memory *me
 {
     struct info_list list = {3, {{FB_FREE_KIB, 0}, {FB_TOTAL_RAM_KIB, 0}, {FB_HEAP_KIB, 0}}};
     struct info_pointer pointer = {list.count, address_of(list.entries)};
-    uint32_t status = command == CTRL_FB_INFO
-                          ? control(card->subdevice, command, &pointer, sizeof pointer)
-                          : control(card->subdevice, command, &list, sizeof list);
+    uint32_t status =
+        command == CTRL_FB_INFO
+            ? control(card->subdevice, command, &pointer, sizeof pointer)
+            : control(card->subdevice, command, &list, fb_info_list_bytes(session.version));
     *memory = (struct card_memory){.free = list.entries[0].value * 1024ULL,
                                    .nominal = list.entries[1].value * 1024ULL,
                                    .usable = list.entries[2].value * 1024ULL};

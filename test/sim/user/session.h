@@ -44,6 +44,7 @@ bool escape_by(enum transport transport, uint32_t number, void *arguments, size_
 
 uint32_t open_session(void);
 void close_session(void);
+void sort_cards_by_bus(void);
 uint32_t attach(struct card *card);
 uint32_t new_handle(void);
 uint32_t new_object(uint32_t parent, uint32_t class_id, void *params, uint32_t *handle);
