@@ -16,9 +16,15 @@ struct gs_region gs_slice;
 extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                              void *library);
 
+/*
+ * The child will keep alive whatever the parent allocates through the descriptors they share, even
+ * later on. So the slot must exist by now, for the child to keep that alive too.
+ */
 static void before_fork(void)
 {
     gs_mutex_lock(&gs_process_lock);
+    if (gs_process_attached() && gs_objects_first_child(NULL))
+        gs_region_claim(&gs_slice);
 }
 
 static void after_fork_in_parent(void)

@@ -6,5 +6,6 @@ all: $(OUT)/libnvidia-ml.so.1
 # Our own name must be the real library's, or ldconfig makes no link to the file we cover.
 $(OUT)/libnvidia-ml.so.1: nvml/virtual.c $(GUEST_HEADERS) | $(OUT)
 	$(CC) -shared -nostdlib -Wl,-soname,$(REAL_NVML) -o $@.real -x c /dev/null
-	$(GUEST) -Wl,-soname,libnvidia-ml.so.1 -o $@ nvml/virtual.c -Wl,--no-as-needed $@.real
+	$(GUEST) -Wl,-soname,libnvidia-ml.so.1 -o $@ nvml/virtual.c \
+		-Wl,--no-as-needed $@.real -l:libdl.so.2
 	rm $@.real

@@ -10,7 +10,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-/* The version that glibc had before dlsym moved from libdl, which the real library loads. */
+/* The version that glibc had before dlsym moved from libdl, so that old ones load this. */
 #if defined(__x86_64__)
 __asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
 #else
