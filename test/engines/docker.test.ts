@@ -134,12 +134,23 @@ describeWith(dockerNeeds(), "Docker's own life", () => {
     await resume();
   });
 
-  test("after a reboot into a new driver, a container is limited again", async () => {
+  test("after a reboot into a new driver, it is limited again and no stale record counts", async () => {
     const { docker, host, resume } = await restartingSlice();
+    // As if the power had failed, with the state directory on a disk.
+    await host.must(["cp", "-r", "/run/gpuslice/slices", "/run/stale"]);
     await docker.stop();
-    await host.must(["sh", "-c", "mount -t tmpfs -o mode=755 tmpfs /run/gpuslice"]);
+    await host.must(["cp", "-rT", "/run/stale", "/run/gpuslice/slices"]);
     await host.driver.set({ version: "595.45.04" });
     await resume();
+    expect(fs.readdirSync(host.path("/run/gpuslice/slices"))).toHaveLength(1);
+  });
+
+  test("with user namespaces on, a container is limited", async () => {
+    const host = await testHost();
+    for (const file of ["subuid", "subgid"]) host.write(`/etc/${file}`, "daemon:200000:65536\n");
+    const docker = await Docker.start(host, { settings: { "userns-remap": "daemon" } });
+    await docker.install();
+    await expectLimited(docker.engine(), await started(docker.engine()));
   });
 
   test("--no-default limits only containers that name the runtime", async () => {

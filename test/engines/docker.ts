@@ -60,7 +60,7 @@ export class Docker {
 
   /** Starts it as it was before gpuslice, with the test image loaded. */
   static async start(host: Host, { release = "docker-26", settings = {} } = {}): Promise<Docker> {
-    installRelease(host, release);
+    await installRelease(host, release);
     host.write(DAEMON_JSON, JSON.stringify(settings));
     // The client finds Compose here, and none of the settings of whoever runs the tests.
     const plugins = join(unpacked(release), "usr/libexec/docker/cli-plugins");

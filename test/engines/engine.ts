@@ -34,7 +34,11 @@ export function unpacked(name: string): string {
 }
 
 /** Links a release's programs into the host's /usr/local/bin. */
-export function installRelease(host: Host, name: string): void {
+export async function installRelease(host: Host, name: string): Promise<void> {
+  // containerd makes /opt/containerd.
+  const layers = "lowerdir=/opt,upperdir=/run/opt,workdir=/run/opt.work";
+  await host.must(["mkdir", "/run/opt", "/run/opt.work"]);
+  await host.must(["mount", "-t", "overlay", "-o", layers, "overlay", "/opt"]);
   fs.mkdirSync(host.path("/usr/local/bin"), { recursive: true });
   for (const folder of ["usr/bin", "usr/sbin"].map((path) => join(unpacked(name), path))) {
     for (const program of fs.existsSync(folder) ? fs.readdirSync(folder) : []) {

@@ -11,8 +11,10 @@ import {
   LIBRARIES,
   makeRootfs,
   suiteHost,
+  testHost,
 } from "../support/index.js";
 import { expectLimited, started } from "./checks.js";
+import { containerdNeeds, CTR, ctr, startContainerd } from "./containerd.js";
 import { Docker, dockerLike, dockerNeeds } from "./docker.js";
 import {
   annotationFlags,
@@ -64,7 +66,12 @@ function installToolkit(host: Host, mode: string) {
   );
 
   const step = `#!/bin/sh\nexec "${process.execPath}" "${STAND_INS}/step.mjs" "$@"\n`;
-  for (const name of ["toolkit-step", "nvidia-container-runtime-hook", "nvidia-cdi-hook"]) {
+  for (const name of [
+    "toolkit-step",
+    "nvidia-container-runtime-hook",
+    "nvidia-cdi-hook",
+    "nvidia-container-cli",
+  ]) {
     host.write(`/usr/bin/${name}`, step, 0o755);
   }
   const runtime = readFileSync(join(STAND_INS, "nvidia-container-runtime.sh"), "utf8");
@@ -106,6 +113,16 @@ describeWith(dockerNeeds(), "Docker beside NVIDIA's toolkit", () => {
         expectSlicedOnlyOnRequest(docker.engine({ gpu, image: BARE_IMAGE })),
       );
     });
+  });
+});
+
+describeWith(containerdNeeds("docker-26"), "containerd beside NVIDIA's toolkit", () => {
+  test("ctr --gpus", async () => {
+    const host = await testHost();
+    installToolkit(host, "legacy");
+    const cgroup = await startContainerd(host, "docker-26", 2);
+    await host.must([...CTR, "image", "import", bareImage(host)]);
+    await expectSlicedOnlyOnRequest(ctr(host, cgroup, ["--gpus=0"], BARE_IMAGE));
   });
 });
 

@@ -54,7 +54,11 @@ export const docker: Installer = {
       file.set(file.names(["runtimes"]).length > 1 ? ENTRY : ["runtimes"], undefined);
     }
     const changes = file.changes();
-    if (changes.length > 0) notes.push("Run `sudo systemctl restart docker`.");
+    if (changes.length > 0) {
+      notes.push(
+        "Docker follows at its next restart. Until then the wrapper only refuses requests.",
+      );
+    }
     return joinPlans(
       { changes: [...changes, ...retireWrapper(host, ENGINE)], notes },
       unchainFromToolkit(host, ENGINE),

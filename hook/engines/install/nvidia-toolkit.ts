@@ -6,6 +6,7 @@ import { TOML_SYNTAX } from "./toml-syntax.js";
 import { installWrapper, isWrapper, readWrapping, retireWrapper, wrapperPath } from "./wrapper.js";
 
 const CHAIN = "nvidia";
+const ENGINES = ["docker", "containerd", "podman"];
 const CONFIG = "/etc/nvidia-container-runtime/config.toml";
 const RUNTIMES = ["nvidia-container-runtime", "runtimes"];
 const NOTHING: Plan = { changes: [], notes: [] };
@@ -28,10 +29,7 @@ export function chainBelowToolkit(host: Host): Plan {
 
 /** The toolkit's config serves every engine, so the last one to leave takes the wrapper out. */
 export function unchainFromToolkit(host: Host, leaving: string): Plan {
-  const staying = host
-    .list(host.prefix)
-    .filter((name) => name !== CHAIN && name !== leaving && readWrapping(host, name));
-  if (staying.length > 0) return NOTHING;
+  if (ENGINES.some((name) => name !== leaving && readWrapping(host, name))) return NOTHING;
 
   const file = ConfigFile.read(host, CONFIG, TOML_SYNTAX);
   const listed = file.strings(RUNTIMES);

@@ -42,7 +42,15 @@ function editConfig(args) {
 /** The legacy hook mounts files and devices that the config never names. */
 function prestart() {
   const { pid, config, rootfs } = readContainer();
-  if (!wantsGpu(config)) return;
+  if (wantsGpu(config)) mountDriver(pid, rootfs);
+}
+
+/** The helper behind that hook, which `ctr --gpus` calls itself. */
+function configure(args) {
+  mountDriver(args.find((arg) => arg.startsWith("--pid=")).slice("--pid=".length), args.at(-1));
+}
+
+function mountDriver(pid, rootfs) {
   const paths = [
     ...cdi.mounts.map(({ hostPath }) => hostPath),
     ...cdi.deviceNodes.map(({ path }) => path),
@@ -73,4 +81,5 @@ function linkLibraries(rootfs) {
 const [step, ...args] = process.argv.slice(2);
 if (step === "edit-config") editConfig(args);
 else if (step === "prestart") prestart();
-else linkLibraries(readContainer().rootfs);
+else if (step === "update-ldcache") linkLibraries(readContainer().rootfs);
+else configure(args);
