@@ -1,11 +1,14 @@
 import fc from "fast-check";
-import { spawnSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { afterEach, beforeEach, describe, expect, test } from "vitest";
+import { dirname, join } from "node:path";
+import { afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { ROOT } from "../support/paths.js";
 
-const BUILT = new URL("../../build/native/gpuslice-runtime", import.meta.url);
+// These run on a build with ASan and UBSan. The engines' tests run the one that ships.
+const BUILT = join(ROOT, "build/runtime-sanitized/gpuslice-runtime");
+const SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all";
 const REQUEST = { annotations: { "gpuslice.memory": "8g" } };
 const NVIDIA_HOOK = { hooks: { prestart: [{ path: "/usr/bin/nvidia-container-runtime-hook" }] } };
 const env = (...variables) => ({ process: { env: ["PATH=/bin", ...variables] } });
@@ -41,6 +44,10 @@ const hook = (verb, ...options) => ({
   timeout: 120,
 });
 
+beforeAll(() => {
+  const settings = [`OUT=${dirname(BUILT)}`, `CFLAGS=-O1 -g ${SANITIZED}`, "RUNTIME_LINK=-no-pie"];
+  execFileSync("make", ["-s", "-C", join(ROOT, "native"), ...settings, BUILT]);
+});
 beforeEach(() => {
   dir = fs.mkdtempSync(join(tmpdir(), "gpuslice-wrapper-"));
   wrapper = join(dir, "gpuslice-runtime");
@@ -214,8 +221,21 @@ describe("the edit", () => {
   test("a config cut short anywhere is refused", () => {
     const whole = String.raw`{"annotations":{"gpuslice.a\"\u00":"}"},"mounts":[{}]}`;
     for (let length = 0; length < whole.length; length++) {
-      expect(create(whole.slice(0, length))).toMatchObject({ status: 1, edited: false });
+      const result = create(whole.slice(0, length));
+      expect(result).toMatchObject({ status: 1, edited: false });
+      expect(result.stderr).toMatch(/^gpuslice: .*\n$/);
     }
+  });
+
+  test("text that only looks like JSON does no harm", () => {
+    const pieces = [...'{}[],:"\\ 1', '"hooks":', '"poststop":', '"args":', '"\\u00', "null"];
+    fc.assert(
+      fc.property(fc.array(fc.constantFrom(...pieces), { maxLength: 12 }), (middle) => {
+        const input = `{"annotations":{"gpuslice.weight":"5"},"hooks":{${middle.join("")}}}`;
+        expect(call(["precreate"], { input }).stderr).toMatch(/^(gpuslice: .*\n)*$/);
+      }),
+      { seed: 1, numRuns: 300 },
+    );
   });
 });
 

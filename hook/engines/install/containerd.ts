@@ -85,19 +85,10 @@ export const containerd: Installer = {
 
 function readHandlers(host: Host, choices: Choices): Handlers {
   const file = ConfigFile.read(host, choices.file ?? CONFIG_TOML, TOML_SYNTAX);
-  const version = file.names([]).length === 0 ? 2 : (file.get(["version"]) ?? 1);
-  if (version !== 1 && version !== 2 && version !== 3) {
-    throw new SliceError(
-      "BAD_CONFIG",
-      `${file.path}: config version ${JSON.stringify(version)} is not known`,
-      "versions 1 to 3 are; for a later one, adapt oci-config/engines/containerd-v3.toml by hand",
-    );
-  }
-
-  // Version 1, as in the file that Docker's packages ship, differs from 2 in the plugin's name.
+  const version = versionOf(file);
   const fragment = ConfigFile.fragment(
     host,
-    `containerd-v${Math.max(version, 2)}.toml`,
+    `containerd-v${version < 3 ? 2 : 3}.toml`,
     TOML_SYNTAX,
   );
   const [plugin = ""] = fragment.names(["plugins"]);
@@ -116,6 +107,28 @@ function readHandlers(host: Host, choices: Choices): Handlers {
         ? (file.string([...key, name, "options", "BinaryName"]) ?? "runc")
         : undefined,
   };
+}
+
+/**
+ * Version 1, as in the file that Docker's packages ship, differs from 2 in the plugin's name.
+ * Version 4 has the same CRI section as 3.
+ */
+function versionOf(file: ConfigFile): number {
+  const version = file.names([]).length === 0 ? 2 : file.get(["version"]);
+  if (version === 1 || version === 2 || version === 3 || version === 4) return version;
+  if (version !== undefined) {
+    throw new SliceError(
+      "BAD_CONFIG",
+      `${file.path}: config version ${JSON.stringify(version)} is not known`,
+      "versions 1 to 4 are; for a later one, adapt oci-config/engines/containerd-v3.toml by hand",
+    );
+  }
+  if (!file.names(["plugins"]).some((name) => name.startsWith("io.containerd."))) return 1;
+  throw new SliceError(
+    "BAD_CONFIG",
+    `${file.path} has no version, but names its plugins as version 2 and later do`,
+    "add its `version` line and try again",
+  );
 }
 
 /** These reach the wrapper through NVIDIA's runtime, so they must pass requests on as well. */

@@ -26,6 +26,13 @@ test.each([2, 3])("config version %i gets what its fragment says", (version) => 
   expect(Object.keys(sectionOf(files[FILE], version).runtimes)).toEqual(["runc", "gpuslice"]);
 });
 
+test("config version 4 is edited as 3 is", () => {
+  const { files, run } = fakeHost({ [FILE]: "version = 4\n" });
+  run(containerd.install);
+  expect(parse(files[FILE]).version).toBe(4);
+  expect(sectionOf(files[FILE], 3).default_runtime_name).toBe("gpuslice");
+});
+
 test("a new file is version 2, and a file with no version is read as 1", () => {
   const fresh = fakeHost();
   fresh.run(containerd.install);
@@ -74,6 +81,7 @@ test("a drop-in that overrides the runtimes is named, and can be installed into"
 test.each([
   ["version = 2\n\n[plugins\n", /config.toml, line 3: not valid TOML/],
   ["version = 2\nversion = 2\n", /line 2: not valid TOML/],
+  [`[${SECTION}]\n`, /has no version/],
   ["version = 9\n", /version 9 is not known/],
   [`version = 2\n${SECTION} = { snapshotter = "zfs" }\n`, /cannot change .* ordinary form/],
 ])("refuses %j", (text, reason) => {
