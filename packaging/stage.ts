@@ -24,6 +24,7 @@ export function packedFiles(prefix: string, zshDirectory = "site-functions"): Pa
   const moved = (text: Buffer): string =>
     text.toString().replaceAll("/usr/bin/gpuslice", `${prefix}/bin/gpuslice`);
   const units = filesIn("packaging").filter((name) => name.endsWith(".service"));
+  const monitoring = filesIn("packaging").filter((name) => name.startsWith("monitoring/"));
   return [
     { path: "bin/gpuslice", content: fs.readFileSync(EXECUTABLE), mode: 0o755 },
     { path: "bin/gpuslice-runtime", content: read("build/native/gpuslice-runtime"), mode: 0o755 },
@@ -34,6 +35,7 @@ export function packedFiles(prefix: string, zshDirectory = "site-functions"): Pa
     ...filesIn("oci-config").map((name) =>
       data(`share/gpuslice/oci-config/${name}`, moved(read("oci-config", name))),
     ),
+    ...monitoring.map((name) => data(`share/gpuslice/${name}`, read("packaging", name))),
     ...filesIn("docs").map((name) => data(`${DOC}/docs/${name}`, read("docs", name))),
     ...fs
       .readdirSync(ROOT)

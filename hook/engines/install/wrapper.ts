@@ -31,6 +31,8 @@ export type Wrapping = Readonly<{
   previous?: string;
 }>;
 
+type Settings = Wrapping & Readonly<{ hook?: string; config?: string }>;
+
 export function wrapperPath(host: Host, engine: string): string {
   return join(host.prefix, engine, WRAPPER_NAME);
 }
@@ -40,7 +42,7 @@ export function isWrapper(program: string): boolean {
 }
 
 /** What an engine's wrapper was set up with, unless it never was or has been uninstalled. */
-export function readWrapping(host: Host, engine: string): Wrapping | undefined {
+export function readWrapping(host: Host, engine: string): Settings | undefined {
   const settings = readSettings(host, engine);
   return settings?.hook === UNINSTALLED ? undefined : settings;
 }
@@ -68,8 +70,6 @@ export function retireWrapper(host: Host, engine: string): FileChange[] {
   const old = readWrapping(host, engine);
   return old ? [settingsFile(host, engine, { runtime: old.runtime, hook: UNINSTALLED })] : [];
 }
-
-type Settings = Wrapping & Readonly<{ hook?: string; config?: string }>;
 
 function readSettings(host: Host, engine: string): Settings | undefined {
   const text = host.readText(`${wrapperPath(host, engine)}.conf`);
