@@ -106,10 +106,10 @@ function furnish(rootfs: Rootfs, etc: Entry, { region, lists, search, label }: F
 /** Only in a file system that is new and ours can paths be used without care. */
 function mountSliceDir(rootfs: Rootfs, etc: Entry, flags: number, label?: string): Entry {
   const point = rootfs.reopen(etc, SLICE_DIR_NAME);
-  const older = [rootfs.mountIdOf(point), ...rootfs.mounts().map(({ id }) => id)];
   mounts.mountTmpfs(point.path, flags, "mode=755", label);
   const directory = rootfs.reopen(etc, SLICE_DIR_NAME);
-  if (older.includes(rootfs.mountIdOf(directory))) throw changedMeanwhile(SLICE_DIR);
+  const isCovered = rootfs.mountIdOf(directory) !== rootfs.mountIdOf(point);
+  if (!isCovered || !rootfs.isOnNewMount(directory)) throw changedMeanwhile(SLICE_DIR);
   return directory;
 }
 

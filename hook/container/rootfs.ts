@@ -2,6 +2,7 @@
 // symlinks point into the host. So paths are walked here one name at a time, from descriptor to
 // descriptor, and the kernel never follows a link or a "..". That needs no openat2.
 import * as fs from "node:fs";
+import { basename } from "node:path";
 import { SliceError, tolerate } from "../errors.js";
 import { O_PATH, readAt, withFile, withoutUmask } from "../linux/files.js";
 import { inMountNamespace } from "../linux/namespaces.js";
@@ -13,14 +14,6 @@ const ABSENT = ["ENOENT", "ENOTDIR", "ENAMETOOLONG", "EACCES", "EINVAL", "ESTALE
 
 /** A file held open. `path` reaches this very file, however the image changes meanwhile. */
 export type Entry = Readonly<{ fd: number; path: string; stats: fs.Stats }>;
-
-export type Mount = Readonly<{
-  id: number;
-  /** Inside the rootfs; undefined for a mount outside it. */
-  point: string | undefined;
-  /** A mount made on top of this one would appear in other namespaces too. */
-  isShared: boolean;
-}>;
 
 /** `path` is where the process's namespace has the root file system: "/" if it has no other. */
 export function withRootfs<T>(pid: number, path: string, use: (rootfs: Rootfs) => T): T {
@@ -37,7 +30,7 @@ export function withRootfs<T>(pid: number, path: string, use: (rootfs: Rootfs) =
 export class Rootfs {
   readonly root: Entry;
   readonly #opened: number[] = [];
-  #mounts: Mount[] | undefined;
+  #mountTable: string | undefined;
 
   constructor(path: string) {
     const root = this.hold(path, fs.constants.O_DIRECTORY);
@@ -141,36 +134,51 @@ export class Rootfs {
     throw new SliceError("UNSUPPORTED_IMAGE", problem, "stop whatever changes its files");
   }
 
-  /** The mounts that were there when this was first called. */
-  mounts(): readonly Mount[] {
-    if (this.#mounts) return this.#mounts;
+  /** Where files with names like this are mounted, as paths inside. */
+  mountPointsNamed(prefix: string): string[] {
     const top = fs.readlinkSync(this.root.path).replace(/\/$/, "");
-    const lines = fs.readFileSync("../mountinfo", "utf8").trimEnd().split("\n");
-    this.#mounts = lines.map((line) => {
-      const [id, , , , escaped = ""] = line.split(" ", 5);
-      const point = escaped.replace(/\\(\d{3})/g, (_, octal: string) =>
-        String.fromCharCode(Number.parseInt(octal, 8)),
-      );
-      return {
-        id: Number(id),
-        point: point.startsWith(`${top}/`) ? point.slice(top.length) : undefined,
-        isShared: / shared:\d+ .*?- /.test(line),
-      };
-    });
-    return this.#mounts;
+    return this.#mounts()
+      .split("\n")
+      .filter((line) => line.includes(prefix))
+      .map((line) => unescapeOctal(line.split(" ", 5)[4] ?? ""))
+      .filter((point) => point.startsWith(`${top}/`) && basename(point).startsWith(prefix))
+      .map((point) => point.slice(top.length));
   }
 
   mountIdOf(entry: Entry): number {
     return Number(/^mnt_id:\s*(\d+)/m.exec(fs.readFileSync(`../fdinfo/${entry.fd}`, "utf8"))?.[1]);
   }
 
+  /** A mount made on top of such an entry would appear in other namespaces too. */
   isOnSharedMount(entry: Entry): boolean {
-    const wanted = this.mountIdOf(entry);
-    return this.mounts().some(({ id, isShared }) => id === wanted && isShared);
+    return / shared:\d+ .*?- /.test(this.#lineOf(entry) ?? "");
+  }
+
+  /** Whether the entry is on a mount made since this object first looked at any. */
+  isOnNewMount(entry: Entry): boolean {
+    return this.#lineOf(entry) === undefined;
   }
 
   /** False on a volume, where a new file would be a change to the host. */
   isInImage(entry: Entry): boolean {
     return this.mountIdOf(entry) === this.mountIdOf(this.root);
   }
+
+  /** Until it pivots, a container has all the host's mounts too. So this is read only once. */
+  #mounts(): string {
+    this.#mountTable ??= `\n${fs.readFileSync("../mountinfo", "utf8")}`;
+    return this.#mountTable;
+  }
+
+  #lineOf(entry: Entry): string | undefined {
+    const table = this.#mounts();
+    const at = table.indexOf(`\n${this.mountIdOf(entry)} `);
+    return at < 0 ? undefined : table.slice(at + 1, table.indexOf("\n", at + 1));
+  }
+}
+
+function unescapeOctal(text: string): string {
+  return text.replace(/\\(\d{3})/g, (_, octal: string) =>
+    String.fromCharCode(Number.parseInt(octal, 8)),
+  );
 }

@@ -1,7 +1,7 @@
 // Puts the virtual NVML in place of the real one. The limiter holds the limits and rewrites the
 // memory figures by itself, so a copy that cannot be covered is left alone.
 import { readAsset } from "../assets.js";
-import { tolerate } from "../errors.js";
+import { hasErrno, tolerate } from "../errors.js";
 import { DRIVER_LIBRARY_DIRS } from "../gpu/nvml.js";
 import { isSameFile } from "../linux/files.js";
 import * as mounts from "../linux/mounts.js";
@@ -13,7 +13,7 @@ import { UNWRITABLE } from "./mount-points.js";
 import type { Entry, Rootfs } from "./rootfs.js";
 
 const VIRTUAL_NAME = "libnvidia-ml.so.1";
-const MAX_CANDIDATES = 128;
+const MAX_MOUNTED = 32;
 
 /** ldconfig links a SONAME to the file with the highest version. No driver will reach this one. */
 const OUTRANKING_NAME = "libnvidia-ml.so.9999";
@@ -34,9 +34,13 @@ export function prepareNvml(rootfs: Rootfs, lib: Entry, search: NvmlSearch): Ent
   const real = search.awaited ?? found[0];
   if (!real) return [];
   const flags = mounts.MS_RDONLY | mounts.MS_NOSUID | mounts.MS_NODEV;
-  // A copy on a noexec mount is no use to the container either.
-  const place = (): true => (placeFile(rootfs, real, lib, REAL_NVML_NAME, flags), true);
-  if (!tolerate(["EPERM"], place)) return [];
+  try {
+    placeFile(rootfs, real, lib, REAL_NVML_NAME, flags);
+  } catch (error) {
+    // It is on a mount that must stay noexec, and so of no use to the container either.
+    if (hasErrno(error, "EPERM")) return [];
+    throw error;
+  }
   rootfs.makeFile(lib, VIRTUAL_NAME, readAsset(`native/${VIRTUAL_NAME}`), 0o755);
   const ahead = search.awaited && outrankNvidiaHook(rootfs);
   return [...found, ...(ahead ? [ahead] : [])].filter((copy) => !rootfs.isOnSharedMount(copy));
@@ -48,12 +52,10 @@ export function coverNvml(rootfs: Rootfs, lib: Entry, copies: readonly Entry[]):
 
 /** Those that the engine mounted come first: they match the host's driver. */
 function findCopies(rootfs: Rootfs, directories: readonly string[]): Entry[] {
-  const mounted = rootfs
-    .mounts()
-    .flatMap(({ point }) => (point && /\/libnvidia-ml\.so[\d.]*$/.test(point) ? [point] : []));
+  const mounted = rootfs.mountPointsNamed("libnvidia-ml.so").slice(0, MAX_MOUNTED);
   const linked = [...directories, ...DRIVER_LIBRARY_DIRS].map((each) => `${each}/${VIRTUAL_NAME}`);
   const copies: Entry[] = [];
-  for (const path of [...new Set([...mounted, ...linked])].slice(-MAX_CANDIDATES)) {
+  for (const path of new Set([...mounted, ...linked])) {
     const file = rootfs.resolve(path);
     if (!file || !isNativeElf(rootfs, file) || isVirtual(rootfs, file)) continue;
     const isSame = (other: Entry): boolean =>

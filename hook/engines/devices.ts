@@ -26,6 +26,15 @@ export function presentGpus(config: OciConfig, rootfs: Rootfs): string[] {
   return [...new Set([...listed, ...made])].filter((name) => GPU_NODE.test(name));
 }
 
+/** A privileged container has every device, and is no GPU container unless it got the driver too. */
+export function hasGpusByAccident({ linux, mounts, hooks }: OciConfig): boolean {
+  const hasEveryDevice =
+    linux?.devices?.some(({ path }) => path === "/dev/kmsg") ||
+    mounts?.some(({ source, destination }) => source === "/dev" && destination === "/dev");
+  const destinations = mounts?.map(({ destination }) => destination);
+  return hasEveryDevice === true && !/nvidia|libcuda/.test(JSON.stringify([destinations, hooks]));
+}
+
 /** A node may have any name inside, so its numbers come first. */
 function nodeName(path: string, major = 0, minor = 0): string {
   return major === NVIDIA_MAJOR && minor < FIRST_CONTROL_MINOR ? `/dev/nvidia${minor}` : path;

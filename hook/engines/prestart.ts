@@ -12,7 +12,7 @@ import { isEmpty } from "../request/request.js";
 import { type Pairs, parsePairs, readRequest } from "../request/sources.js";
 import type { Owner } from "../state/records.js";
 import { admitSlice, releaseSlices } from "../state/slices.js";
-import { awaitedGpus, presentGpus } from "./devices.js";
+import { awaitedGpus, hasGpusByAccident, presentGpus } from "./devices.js";
 import { identifyContainer } from "./names.js";
 import { type OciConfig, type OciState, readOciConfig } from "./oci.js";
 
@@ -35,7 +35,7 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   const { pid, annotations, environment } = container;
   const request = readRequest(annotations, config.readEnvironment ? environment : {});
   const hasAsked = !isEmpty(request);
-  if (!hasAsked && !slicesEveryone(config)) return;
+  if (!hasAsked && (!slicesEveryone(config) || hasGpusByAccident(container.config))) return;
 
   const { present, awaited } = gpuNamesOf(container);
   const names = [...present, ...awaited];
@@ -94,7 +94,8 @@ function loadConfigFor(container: Container, path: string | undefined): Config |
   } catch (error) {
     const hasAsked = !isEmpty(readRequest(container.annotations, container.environment));
     const { present, awaited } = gpuNamesOf(container);
-    if (hasAsked || present.length + awaited.length > 0) throw error;
+    const hasGpus = present.length + awaited.length > 0 && !hasGpusByAccident(container.config);
+    if (hasAsked || hasGpus) throw error;
     return undefined;
   }
 }

@@ -11,6 +11,9 @@ export type Timing = Readonly<{ capPpm: number; windowStartPpm: number; turnUs: 
 
 type Window = { readonly uuid: string; readonly length: number; start: number };
 
+/** One GPU's frame. `taken` joins the windows that touch, so it stays short. */
+type Frame = { windows: Window[]; taken: { start: number; end: number }[]; isCrowded: boolean };
+
 /**
  * The timing of each tenant on each of its GPUs, in the order given. Give the oldest tenant first:
  * a newcomer then moves as few windows as can be.
@@ -43,38 +46,53 @@ function unplacedWindow({ uuid, computePercent }: Grant): Window {
  * GPU is overcommitted, its windows go end to end instead.
  */
 function placeWindows(slices: readonly Window[][]): void {
-  const placed = new Map<string, Window[]>();
-  const crowded = new Set<string>();
-  const earliest = (group: readonly Window[]): number | undefined => {
-    let start = 0;
-    while (group.every(({ length }) => start + length <= WHOLE_PPM)) {
-      const before = start;
-      for (const { uuid, length } of group) {
-        for (const other of placed.get(uuid) ?? []) {
-          const end = other.start + other.length;
-          if (other.start < start + length && start < end) start = end;
-        }
-      }
-      if (start === before) return start;
-    }
-    return undefined;
+  const frames = new Map<string, Frame>();
+  const frameOf = (uuid: string): Frame => {
+    const frame = frames.get(uuid) ?? { windows: [], taken: [], isCrowded: false };
+    frames.set(uuid, frame);
+    return frame;
   };
 
   for (const own of slices.toSorted((a, b) => b.length - a.length)) {
-    const together = earliest(own);
+    const together = earliestStart(own, frameOf);
     for (const window of own) {
-      const start = together ?? earliest([window]);
-      if (start === undefined) crowded.add(window.uuid);
-      window.start = start ?? 0;
-      placed.set(window.uuid, [...(placed.get(window.uuid) ?? []), window]);
+      const frame = frameOf(window.uuid);
+      const start = together ?? earliestStart([window], frameOf);
+      frame.windows.push(window);
+      if (start === undefined) frame.isCrowded = true;
+      else take(frame, window, start);
     }
   }
 
-  for (const uuid of crowded) {
+  for (const { windows } of [...frames.values()].filter(({ isCrowded }) => isCrowded)) {
     let next = 0;
-    for (const window of placed.get(uuid) ?? []) {
+    for (const window of windows) {
       window.start = next;
       next = (next + window.length) % WHOLE_PPM;
     }
   }
+}
+
+function earliestStart(
+  group: readonly Window[],
+  frameOf: (uuid: string) => Frame,
+): number | undefined {
+  let start = 0;
+  while (group.every(({ length }) => start + length <= WHOLE_PPM)) {
+    const before = start;
+    for (const { uuid, length } of group) {
+      for (const span of frameOf(uuid).taken) {
+        if (span.start < start + length && start < span.end) start = span.end;
+      }
+    }
+    if (start === before) return start;
+  }
+  return undefined;
+}
+
+function take({ taken }: Frame, window: Window, start: number): void {
+  window.start = start;
+  const adjoining = taken.find(({ end }) => end === start);
+  if (adjoining) adjoining.end += window.length;
+  else taken.push({ start, end: start + window.length });
 }

@@ -7,10 +7,13 @@
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
  *   private/                Root's alone.
  *   private/lock
+ *   private/published       What the limits files hold; may be missing.
  *   private/KEY/usage       Writable by whoever can reach it, on a tmpfs of just its size.
  */
 
-export type HostPaths = Readonly<Record<"census" | "slices" | "private" | "lock", string>>;
+export type HostPaths = Readonly<
+  Record<"census" | "slices" | "private" | "lock" | "published", string>
+>;
 
 export type SlicePaths = Readonly<
   Record<"directory" | "record" | "limits" | "view" | "viewedUsage" | "private" | "usage", string>
@@ -22,6 +25,7 @@ export function hostPaths(stateDir: string): HostPaths {
     slices: `${stateDir}/slices`,
     private: `${stateDir}/private`,
     lock: `${stateDir}/private/lock`,
+    published: `${stateDir}/private/published`,
   };
 }
 

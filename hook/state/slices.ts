@@ -1,7 +1,7 @@
 // Every change to the host's slices. Each takes the lock, clears away the dead, and leaves all the
 // limits files in step with the records, so the next one mends whatever a killed one left.
 import type { Config } from "../config.js";
-import { SliceError, tolerate } from "../errors.js";
+import { SliceError } from "../errors.js";
 import { bootId, isRunning, namespaceOf } from "../linux/processes.js";
 import { openLog } from "../log.js";
 import { checkAdmission } from "../plan/admission.js";
@@ -10,9 +10,8 @@ import { planSchedule } from "../plan/schedule.js";
 import type { Gpu } from "../plan/slice.js";
 import type { Request, Setting } from "../request/request.js";
 import { quote } from "../text.js";
-import { rewriteLimits } from "./limits-file.js";
 import { withStateLock } from "./lock.js";
-import { slicePaths } from "./paths.js";
+import { publishLimits } from "./publish.js";
 import { type Owner, RECORD_VERSION, type Slice, surveySlices, writeRecord } from "./records.js";
 import { createSliceFiles, removeSliceFiles } from "./slice-files.js";
 
@@ -134,14 +133,6 @@ function changeSlices<T>(config: Config, change: (slices: Slice[], note: Note) =
       openLog(config.logFile).info({ key, engine, id, name, gpus }, event);
     }
   }
-}
-
-function publishLimits(stateDir: string, slices: readonly Slice[]): void {
-  const schedule = planSchedule(slices);
-  slices.forEach((slice, index) => {
-    const { limits } = slicePaths(stateDir, slice.key);
-    tolerate(["ENOENT"], () => rewriteLimits(limits, slice, schedule[index] ?? []));
-  });
 }
 
 function replace(config: Config, slices: Slice[], slice: Slice): Slice {

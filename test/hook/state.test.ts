@@ -85,6 +85,7 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
       "flock",
       "?mkdir,?mkdirat",
       "ftruncate",
+      "?unlink,?unlinkat",
       "?rename,?renameat",
       "pwrite64",
       "mount",
