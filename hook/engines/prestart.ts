@@ -8,7 +8,7 @@ import { SliceError } from "../errors.js";
 import { checkSupported, isMigName, readInventory, selectGpus } from "../gpu/inventory.js";
 import { cgroupOf, identify, namespaceOf } from "../linux/processes.js";
 import { slicesEveryone } from "../plan/grants.js";
-import { isEmpty } from "../request/request.js";
+import { isEmpty, type Request } from "../request/request.js";
 import { type Pairs, parsePairs, readRequest } from "../request/sources.js";
 import type { Owner } from "../state/records.js";
 import { admitSlice, releaseSlices } from "../state/slices.js";
@@ -32,11 +32,24 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   const container = readContainer(state);
   const config = loadConfigFor(container, configPath);
   if (!config) return;
-  const { pid, annotations, environment } = container;
-  const request = readRequest(annotations, config.readEnvironment ? environment : {});
-  const hasAsked = !isEmpty(request);
-  if (!hasAsked && (!slicesEveryone(config) || hasGpusByAccident(container.config))) return;
+  const environment = config.readEnvironment ? container.environment : {};
+  const request = readRequest(container.annotations, environment);
+  if (!isEmpty(request)) {
+    giveSlice(container, config, request);
+  } else if (slicesEveryone(config) && !hasGpusByAccident(container.config)) {
+    try {
+      giveSlice(container, config, request);
+    } catch (cause) {
+      if (!(cause instanceof SliceError)) throw cause;
+      const problem = `this host gives every GPU container a slice, but ${cause.problem}`;
+      throw new SliceError(cause.code, problem, cause.remedy, { cause });
+    }
+  }
+}
 
+function giveSlice(container: Container, config: Config, request: Request): void {
+  const { pid, environment } = container;
+  const hasAsked = !isEmpty(request);
   const { present, awaited } = gpuNamesOf(container);
   const names = [...present, ...awaited];
   if (!hasAsked && (names.length === 0 || names.some(isMigName))) return;

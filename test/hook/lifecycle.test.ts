@@ -169,6 +169,8 @@ describeWith(CONTAINERS, "the hook", () => {
     configure(host, { default: TWO_GIB, maximum: { memory: "4g" }, readEnvironment: false });
     await startLimited(host, { request: {}, env: { GPUSLICE_MEMORY: "4g" } });
     await expectRefusal(host, { request: { memory: "5g" } }, /over this host's maximum of 4 GiB/);
+    const edit = (_: support.Spec, rootfs: string) => mkdirSync(`${rootfs}/etc/ld.so.preload`);
+    await expectRefusal(host, { request: {}, edit }, /gives every GPU container a slice, but/);
     await host.driver.setMode(1, { mig: true });
     await Container.start(host, { gpus: [1] });
     await Container.start(host, { gpus: [] });

@@ -5,7 +5,6 @@ import {
   GiB,
   GPUSLICE,
   HOST,
-  makeGpus,
   program,
   suiteHost,
   testHost,
@@ -13,8 +12,7 @@ import {
 } from "../support/index.js";
 import { expectTwoGib, gpusliceAsUser, ps, traces } from "./checks.js";
 
-const UUID = makeGpus([{}, {}])[1]?.uuid ?? "";
-const RUN = ["run", "--quiet", "--memory", "2g", "--gpus", UUID, "--"];
+const RUN = ["run", "--quiet", "--memory", "2g", "--gpus", "1", "--"];
 /** What a user's run leaves there goes with the host. */
 const IN_VAR_TMP = ["env", "TMPDIR=/var/tmp"];
 
@@ -84,7 +82,7 @@ describeWith(HOST, "gpuslice run", () => {
       ...RUN.slice(1),
       "env",
       "-i",
-      `CUDA_VISIBLE_DEVICES=${UUID}`,
+      `CUDA_VISIBLE_DEVICES=${host.gpu(1).uuid}`,
     ]);
     await client.must("nvml-memory 1");
     expect(await ps(host)).toMatchObject([
