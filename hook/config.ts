@@ -17,6 +17,7 @@ export type Config = Policy &
     logFile: string;
     nvmlLibrary?: string;
     guard: "kill" | "warn" | "off";
+    slurm?: Readonly<{ compute?: "weight" | "cap" }>;
   }>;
 
 export const DEFAULT_CONFIG: Config = {

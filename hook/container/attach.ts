@@ -60,7 +60,7 @@ export function sharesHostMounts(): SliceError {
 }
 
 /** A file that not everyone may read is left out, or a link to it would publish its content. */
-function readPreloadFile(rootfs: Rootfs, name: string): string {
+export function readPreloadFile(rootfs: Rootfs, name: string): string {
   const file = rootfs.resolve(`/etc/${name}`);
   if (!file?.stats.isFile() || (file.stats.mode & 0o004) === 0) return "";
   if (file.stats.size > MAX_PRELOAD_BYTES) {

@@ -122,7 +122,10 @@ function gpuNamesOf(container: Container): Record<"present" | "awaited", string[
   };
 }
 
-function programOf({ config, environment }: Container): Program {
+export function programOf({
+  config,
+  environment,
+}: Pick<Container, "config" | "environment">): Program {
   return {
     command: config.process?.args?.[0] ?? "",
     searchPath: environment.PATH ?? USUAL_PATH,

@@ -114,7 +114,7 @@ function memoryOn(gpu: Gpu, memory: Memory, policy: Policy): number {
 }
 
 /** Shares round down, so that those which add up to 100% always fit. */
-function toBytes(memory: Memory, wholeBytes: number): number {
+export function toBytes(memory: Memory, wholeBytes: number): number {
   if ("bytes" in memory) return memory.bytes;
   if (memory.percent === 100) return wholeBytes;
   return Math.floor((wholeBytes * memory.percent) / 100 / MIB) * MIB;

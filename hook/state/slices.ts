@@ -106,6 +106,19 @@ export function releaseSlices(config: Config, isReleased: (slice: Slice) => bool
   });
 }
 
+/** Changes what a slice's record says of its owner. One that nothing holds then is released. */
+export function amendOwner(
+  config: Config,
+  key: string,
+  amend: (slice: Slice) => Partial<Owner>,
+): void {
+  changeSlices(config, (slices) => {
+    const slice = slices.find((each) => each.key === key);
+    if (slice) replace(config, slices, { ...slice, ...amend(slice) });
+  });
+  releaseSlices(config, () => false);
+}
+
 export function isOwnedBy(slice: Slice, { engine, id, scope }: OwnerId): boolean {
   return slice.engine === engine && slice.id === id && slice.scope === scope;
 }

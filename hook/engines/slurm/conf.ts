@@ -1,0 +1,57 @@
+// The syntax that slurm.conf, gres.conf and oci.conf share.
+import { dirname, resolve } from "node:path";
+
+export type ReadText = (path: string) => string | undefined;
+
+/** The settings on one line. Keys are in lower case, since Slurm takes any. */
+export type Line = Readonly<Partial<Record<string, string>>>;
+
+const MAX_INCLUDE_DEPTH = 8;
+
+/** A file that is missing has no lines. */
+export function readConf(readText: ReadText, path: string, depth = 0): Line[] {
+  return (readText(path) ?? "")
+    .replace(/(?<!\\)#.*/g, "")
+    .replace(/\\[ \t\r]*\n/g, "")
+    .split("\n")
+    .flatMap((line): Line[] => {
+      const included = /^\s*include\s+(\S+)/i.exec(line)?.[1];
+      if (included !== undefined && depth < MAX_INCLUDE_DEPTH) {
+        return readConf(readText, resolve(dirname(path), included), depth + 1);
+      }
+      const pairs = [...line.matchAll(/(\w+)\s*=\s*(?:"([^"]*)"|(\S*))/g)].map(
+        ([, key = "", quoted, bare]) => [key.toLowerCase(), quoted ?? bare] as const,
+      );
+      return pairs.length > 0 ? [Object.fromEntries(pairs)] : [];
+    });
+}
+
+/** The last word on a key. */
+export function valueOf(lines: readonly Line[], key: string): string | undefined {
+  return lines.findLast((line) => line[key] !== undefined)?.[key];
+}
+
+/** Splits at the commas that are not inside brackets or parentheses. */
+export function splitList(list: string): string[] {
+  return list.match(/(?:\[[^\]]*\]|\([^)]*\)|[^,])+/g) ?? [];
+}
+
+/** "a[08-10],b" is a08, a09, a10 and b. Slurm writes node names and device files this way. */
+export function expandNames(list: string): string[] {
+  return splitList(list).flatMap((name) => {
+    const match = /^(.*?)\[([^\]]*)\](.*)$/.exec(name);
+    if (!match) return [name];
+    const [, before = "", ranges = "", after = ""] = match;
+    return expandRanges(ranges).flatMap((number) => expandNames(before + number + after));
+  });
+}
+
+/** "0,2-3" is 0, 2 and 3. */
+export function expandRanges(ranges: string): string[] {
+  return ranges.split(",").flatMap((range) => {
+    const [first = "", last = first] = range.split("-");
+    return Array.from({ length: Number(last) - Number(first) + 1 }, (_, offset) =>
+      String(Number(first) + offset).padStart(first.length, "0"),
+    );
+  });
+}

@@ -1,0 +1,54 @@
+// Where Slurm lists its SPANK plugins, and our line in that list.
+import { basename, dirname, join, resolve } from "node:path";
+import type { Host } from "../install/installer.js";
+import { readConf, valueOf } from "./conf.js";
+
+export const PLUGIN_NAME = "gpuslice.so";
+
+const USUAL_CONFS = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf"].map(
+  (directory) => join(directory, "slurm.conf"),
+);
+const OUR_LINE = /^[ \t]*(?:required|optional)[ \t]+((?:[^\s#]*\/)?gpuslice\.so)(?!\S).*\n?/gim;
+const MAX_INCLUDE_DEPTH = 8;
+
+export function findSlurmConf(host: Host, named: string | undefined): string | undefined {
+  const candidates = named === undefined ? USUAL_CONFS : [resolve(named)];
+  return candidates.find((path) => host.readText(path) !== undefined);
+}
+
+export function plugstackOf(host: Host, slurmConf: string): string {
+  const named = valueOf(readConf(host.readText, slurmConf), "plugstackconfig");
+  return resolve(dirname(slurmConf), named ?? "plugstack.conf");
+}
+
+export type Listing = Readonly<{ path: string; text: string; plugin: string }>;
+
+/** The files that list the plugin, among `path` and those that it includes. */
+export function findListings(host: Host, path: string, depth = 0): Listing[] {
+  const text = host.readText(path) ?? "";
+  const plugin = [...text.matchAll(OUR_LINE)][0]?.[1];
+  const included = [...text.matchAll(/^[ \t]*include[ \t]+([^\s#]+)/gim)]
+    .filter(() => depth < MAX_INCLUDE_DEPTH)
+    .flatMap(([, pattern = ""]) => matchingFiles(host, resolve(dirname(path), pattern)));
+  return [
+    ...(plugin === undefined ? [] : [{ path, text, plugin }]),
+    ...included.flatMap((each) => findListings(host, each, depth + 1)),
+  ];
+}
+
+function matchingFiles(host: Host, pattern: string): string[] {
+  const literal = basename(pattern).replace(/[^\w*?]/g, "\\$&");
+  const matcher = new RegExp(`^${literal.replaceAll("*", ".*").replaceAll("?", ".")}$`);
+  return host
+    .list(dirname(pattern))
+    .filter((name) => matcher.test(name))
+    .map((name) => join(dirname(pattern), name));
+}
+
+/** A new line goes last, so that the plugin sees what the others have done to a task. */
+export function withLine(text: string, line: string): string {
+  const lines = [line];
+  const replaced = text.replace(OUR_LINE, () => lines.pop() ?? "");
+  if (lines.length === 0 || line === "") return replaced;
+  return text + (text === "" || text.endsWith("\n") ? "" : "\n") + line;
+}

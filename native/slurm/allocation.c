@@ -1,0 +1,66 @@
+/* Through Slurm's API, since a job's name or comment can forge any line of scontrol's output. */
+#include "allocation.h"
+
+#include <errno.h>
+#include <slurm/slurm.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int last_error(void)
+{
+    return errno ? errno : EIO;
+}
+
+static int read_job(const slurm_job_info_t *job, const char *node, struct allocation *out)
+{
+    if (job->array_task_id == NO_VAL)
+        snprintf(out->name, sizeof out->name, "%u", job->job_id);
+    else
+        snprintf(out->name, sizeof out->name, "%u_%u", job->array_job_id, job->array_task_id);
+
+    __auto_type nodes = slurm_hostlist_create(job->nodes); /* Slurm 23.11 renamed the type */
+    int place = nodes && node ? slurm_hostlist_find(nodes, node) : -1;
+    if (nodes)
+        slurm_hostlist_destroy(nodes);
+    if (place < 0)
+        return ESLURM_INVALID_NODE_NAME;
+
+    const char *gres = (uint32_t)place < job->gres_detail_cnt ? job->gres_detail_str[place] : NULL;
+    out->gres = strdup(gres ? gres : "");
+    return out->gres ? 0 : ENOMEM;
+}
+
+int load_job(uint32_t job_id, const char *node, struct allocation *out)
+{
+    job_info_msg_t *jobs = NULL;
+    if (slurm_load_job(&jobs, job_id, SHOW_ALL | SHOW_DETAIL | SHOW_LOCAL) != SLURM_SUCCESS)
+        return last_error();
+
+    /* The id of an array or of a heterogeneous job brings all its members. */
+    int error = ESLURM_INVALID_JOB_ID;
+    for (uint32_t i = 0; i < jobs->record_count && !out->gres; i++) {
+        if (jobs->job_array[i].job_id == job_id)
+            error = read_job(&jobs->job_array[i], node, out);
+    }
+    slurm_free_job_info_msg(jobs);
+    return error;
+}
+
+int load_node(const char *node, struct allocation *out)
+{
+    node_info_msg_t *nodes = NULL;
+    if (slurm_load_node_single(&nodes, (char *)node, SHOW_ALL) != SLURM_SUCCESS)
+        return last_error();
+
+    const char *gres = nodes->record_count > 0 ? nodes->node_array[0].gres : NULL;
+    out->node_gres = strdup(gres ? gres : "");
+    slurm_free_node_info_msg(nodes);
+    return out->node_gres ? 0 : ENOMEM;
+}
+
+void free_allocation(struct allocation *allocation)
+{
+    free(allocation->gres);
+    free(allocation->node_gres);
+}

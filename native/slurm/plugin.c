@@ -1,0 +1,256 @@
+/*
+ * The SPANK plugin. It tells the executable what happens to a step, gives each task a mount
+ * namespace, and decides nothing else: the policy is in hook/engines/slurm.
+ *
+ * Slurm drains a node when some of these callbacks fail, and ignores the failure of a plugin that
+ * is listed as optional. So on a node they all succeed, and a task that cannot be limited ends
+ * itself just before its program would start, as that program might have.
+ */
+#include "allocation.h"
+#include "apptainer.h"
+#include "helper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <slurm/slurm.h>
+#include <slurm/spank.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+SPANK_PLUGIN(gpuslice, 1)
+
+#define QUOTED(text) #text
+#define EXPANDED(macro) QUOTED(macro)
+#define VALUE_BYTES 4096
+
+/* `install` and `doctor` look for this text. */
+const char gpuslice_release[] = "gpuslice for Slurm " EXPANDED(SLURM_VERSION_NUMBER);
+
+enum {
+    MEMORY,
+    COMPUTE
+};
+
+/* Slurm passes variables of this prefix on even under --export=NONE. They can only lower. */
+static const char *const OPTION_VARIABLES[] = {"SLURM_GPUSLICE_MEMORY", "SLURM_GPUSLICE_COMPUTE"};
+
+static struct helper helper;
+
+/* Of this slurmstepd's step. Each task gets a copy when it is forked. */
+static struct {
+    char job[16];
+    const char *node;
+    char daemon[16]; /* its PID */
+    bool is_extern;
+    bool is_refused;
+    uint32_t running_tasks;
+    char *ticket; /* from `begin`, for `attach` and `end`; NULL if the step has no slice */
+    struct reply reply;
+} step;
+
+static void refuse(const char *problem, int error)
+{
+    step.is_refused = true;
+    snprintf(step.reply.text, sizeof step.reply.text,
+             "gpuslice: %s (%s); try again, or tell the administrator\n", problem,
+             slurm_strerror(error));
+}
+
+/* A step cannot have a budget of its own, so inside a job only the job's own value passes. */
+static int take_option(int option, const char *value, int is_remote)
+{
+    if (is_remote)
+        return 0;
+    const char *of_job = getenv(OPTION_VARIABLES[option]);
+    if (spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID")) {
+        if (of_job && strcmp(of_job, value) == 0)
+            return 0;
+        fputs("gpuslice: a job has one GPU budget for all its steps; give --gpu-memory and "
+              "--gpu-compute to sbatch or salloc\n",
+              stderr);
+        return -1;
+    }
+
+    /* Where the executable is missing, the node will find the mistake instead. */
+    const struct argument arguments[] = {{option == MEMORY ? "memory" : "compute", value}, {0}};
+    if (call_helper(&helper, "check", arguments, -1, &step.reply) == BAD_INPUT) {
+        fputs(step.reply.text, stderr);
+        return -1;
+    }
+    return setenv(OPTION_VARIABLES[option], value, 1);
+}
+
+int slurm_spank_init(spank_t spank, int count, char **words)
+{
+    static struct spank_option options[] = {
+        {"gpu-memory", "size", "Lower the job's limit on each GPU's memory: 8g, 10%", 1, MEMORY,
+         take_option},
+        {"gpu-compute", "percent", "Cap the job's share of each GPU's time", 1, COMPUTE,
+         take_option},
+    };
+    helper = read_helper(count, words);
+    if (spank_context() != S_CTX_SLURMD && spank_context() != S_CTX_JOB_SCRIPT) {
+        spank_option_register(spank, &options[MEMORY]);
+        spank_option_register(spank, &options[COMPUTE]);
+    }
+    return 0;
+}
+
+static const char *job_variable(spank_t spank, const char *name, char value[VALUE_BYTES])
+{
+    spank_err_t status = spank_getenv(spank, name, value, VALUE_BYTES);
+    return status == ESPANK_SUCCESS || status == ESPANK_NOSPACE ? value : NULL;
+}
+
+static void begin_step(spank_t spank, uint32_t job_id)
+{
+    char values[5][VALUE_BYTES] = {0};
+    const char *memory = job_variable(spank, OPTION_VARIABLES[MEMORY], values[0]);
+    const char *compute = job_variable(spank, OPTION_VARIABLES[COMPUTE], values[1]);
+
+    __attribute__((cleanup(free_allocation))) struct allocation held = {0};
+    int error = load_job(job_id, step.node, &held);
+    /* With no word from the controller, only the steps that seem to need a slice are stopped. */
+    bool has_shards = error ? job_variable(spank, "SLURM_SHARDS_ON_NODE", values[2]) != NULL
+                            : strstr(held.gres, "shard") != NULL;
+    if (!has_shards && !memory && !compute)
+        return;
+    if (!error)
+        error = load_node(step.node, &held);
+    if (error) {
+        refuse("cannot ask Slurm's controller for the job's share of the GPU", error);
+        return;
+    }
+
+    const struct argument arguments[] = {
+        {"job", step.job},
+        {"node", step.node},
+        {"daemon", step.daemon},
+        {"name", held.name},
+        {"gres", held.gres},
+        {"node-gres", held.node_gres},
+        {"slurm-conf", getenv("SLURM_CONF")},
+        {"memory", memory},
+        {"compute", compute},
+        {"visible", job_variable(spank, "CUDA_VISIBLE_DEVICES", values[3])},
+        {"bundle", job_variable(spank, "SLURM_CONTAINER", values[4])},
+        {0},
+    };
+    step.is_refused = call_helper(&helper, "begin", arguments, -1, &step.reply) != 0;
+    if (step.is_refused)
+        return;
+    step.ticket = take_field(&step.reply, "ticket");
+    /* Slurm numbers GPUs by bus, and CUDA by speed unless it is told. */
+    if (step.ticket)
+        spank_setenv(spank, "CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
+    char *visible = take_field(&step.reply, "visible");
+    if (visible)
+        spank_setenv(spank, "CUDA_VISIBLE_DEVICES", visible, 1);
+    free(visible);
+}
+
+/* Runs in slurmstepd, before Slurm hides from it the GPUs that this step did not ask for. */
+int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
+{
+    (void)count, (void)words;
+    if (!spank_remote(spank))
+        return 0;
+
+    uint32_t job_id = 0;
+    uint32_t step_id = 0;
+    spank_get_item(spank, S_JOB_ID, &job_id);
+    spank_get_item(spank, S_JOB_STEPID, &step_id);
+    spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step.running_tasks);
+    snprintf(step.job, sizeof step.job, "%u", job_id);
+    step.node = getenv("SLURMD_NODENAME");
+    snprintf(step.daemon, sizeof step.daemon, "%d", getpid());
+
+    bool has_driver = access("/dev/nvidiactl", F_OK) == 0 || access("/dev/nvidia0", F_OK) == 0;
+    step.is_extern = has_driver && step_id == SLURM_EXTERN_CONT;
+    if (has_driver && !step.is_extern)
+        begin_step(spank, job_id);
+    if (step_id != SLURM_EXTERN_CONT)
+        tell_apptainer(spank, step.ticket != NULL);
+    return 0;
+}
+
+/* Runs in the task, as root. Under job_container/tmpfs it has already left the host's mounts. */
+int slurm_spank_task_init_privileged(spank_t spank, int count, char **words)
+{
+    (void)count, (void)words;
+    int place = 0;
+    spank_get_item(spank, S_TASK_ID, &place);
+    if (place > 0)
+        step.reply.text[0] = '\0'; /* the first task speaks for the step */
+    if (!step.ticket)
+        return 0;
+
+    char text[64];
+    snprintf(text, sizeof text, "/proc/%s/ns/mnt", step.daemon);
+    int host_mounts = open(text, O_RDONLY | O_CLOEXEC);
+    if (host_mounts < 0 || unshare(CLONE_NEWNS) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0) {
+        refuse("cannot give the task a mount namespace", errno);
+        return 0;
+    }
+
+    struct reply reply;
+    const struct argument arguments[] = {{"ticket", step.ticket}, {0}};
+    step.is_refused = call_helper(&helper, "attach", arguments, host_mounts, &reply) != 0;
+    if (step.is_refused)
+        step.reply = reply;
+    close(host_mounts);
+    return 0;
+}
+
+/* Runs in the task, as the user, with the task's own standard error. */
+int slurm_spank_task_init(spank_t spank, int count, char **words)
+{
+    (void)spank, (void)count, (void)words;
+    dprintf(STDERR_FILENO, "%s", step.reply.text);
+    if (step.is_refused)
+        _exit(1);
+    if (step.ticket && access(SLICE_DIR "/limits", F_OK) < 0)
+        dprintf(STDERR_FILENO, "gpuslice: another plugin has moved this task into a container, "
+                               "where the job's GPU limit is not enforced\n");
+    return 0;
+}
+
+static void end_step(bool has_listener)
+{
+    const struct argument arguments[] = {
+        {"job", step.job},
+        {"node", step.node},
+        {"daemon", step.daemon},
+        {"ticket", step.ticket},
+        {0},
+    };
+    if (call_helper(&helper, "end", arguments, -1, &step.reply) != 0 && step.ticket)
+        slurm_info("%s", step.reply.text);
+    else if (has_listener)
+        dprintf(STDERR_FILENO, "%s", step.reply.text);
+    free(step.ticket);
+    step.ticket = NULL;
+}
+
+/* The last moment at which slurmstepd's standard error is still the job's. */
+int slurm_spank_task_exit(spank_t spank, int count, char **words)
+{
+    (void)spank, (void)count, (void)words;
+    if (step.ticket && --step.running_tasks == 0)
+        end_step(true);
+    return 0;
+}
+
+/* For a step whose tasks never started, and for the extern step, which outlasts the others. */
+int slurm_spank_exit(spank_t spank, int count, char **words)
+{
+    (void)spank, (void)count, (void)words;
+    if (step.ticket || step.is_extern)
+        end_step(false);
+    return 0;
+}
