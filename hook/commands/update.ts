@@ -1,0 +1,74 @@
+import type { Command } from "../cli.js";
+import { loadConfig } from "../config.js";
+import { SliceError } from "../errors.js";
+import type { Grant } from "../plan/slice.js";
+import { isEmpty, requestFromOptions, type Setting, SETTINGS } from "../request/request.js";
+import { findSlice, listSlices } from "../state/records.js";
+import { updateSlice } from "../state/slices.js";
+import { readStatus, readUsage } from "../state/status.js";
+import { inert, toJson } from "../text.js";
+import { formatBytes, formatPercent } from "../units.js";
+
+const LIFTED = "max";
+
+const SHOWN: Readonly<Record<Setting, (grant: Grant) => string>> = {
+  memory: ({ memoryBytes }) => (memoryBytes === null ? "unlimited" : formatBytes(memoryBytes)),
+  compute: ({ computePercent: cap }) => (cap === null ? "uncapped" : formatPercent(cap)),
+  weight: ({ weight }) => String(weight),
+};
+
+function describeChange(before: Grant, after: Grant): string {
+  const changes = SETTINGS.filter((key) => SHOWN[key](before) !== SHOWN[key](after)).map(
+    (key) => `${key} ${SHOWN[key](before)} -> ${SHOWN[key](after)}`,
+  );
+  return changes.join(", ") || "no change";
+}
+
+type Options = { slice: string; json: boolean } & Record<Setting, string | string[] | undefined>;
+
+const value = { type: "string", requiresArg: true } as const;
+
+const command: Command<Options> = {
+  command: "update <slice>",
+  describe: "Change the limits of a running slice",
+  builder: (yargs) =>
+    yargs
+      .positional("slice", {
+        type: "string",
+        demandOption: true,
+        describe: "A container's name, the start of its id, or a job's id",
+      })
+      .option("memory", { ...value, describe: `8g or 50%; ${LIFTED} lifts the limit` })
+      .option("compute", { ...value, describe: `A cap in percent; ${LIFTED} lifts it` })
+      .option("weight", { ...value, describe: "Share under contention, from 1 to 10000" })
+      .option("json", { type: "boolean", default: false, describe: "Print the slice as JSON" })
+      .example("$0 update trainer --memory 20g", "")
+      .example("$0 update trainer --memory 0=20g,1=8g", "One value for each of its GPUs"),
+  handler: (argv) => {
+    const lifted = (["memory", "compute"] as const).filter((key) => argv[key] === LIFTED);
+    const request = requestFromOptions({
+      ...argv,
+      ...Object.fromEntries(lifted.map((key) => [key, undefined])),
+    });
+    if (isEmpty(request) && lifted.length === 0) {
+      throw new SliceError("BAD_USAGE", "nothing to change", "give --memory, --compute or --weight");
+    }
+    const config = loadConfig(argv.config);
+    const before = findSlice(listSlices(config.stateDir), argv.slice);
+    const after = updateSlice(config, before, request, lifted);
+
+    if (argv.json) console.log(toJson(readStatus(config.stateDir, [after])[0]));
+    const usage = readUsage(config.stateDir, after);
+    after.gpus.forEach((grant, place) => {
+      const where = `${inert(after.name)} on GPU ${grant.index}`;
+      if (!argv.json) console.log(`${where}: ${describeChange(before.gpus[place] ?? grant, grant)}`);
+      const usedBytes = usage?.gpus[place]?.usedBytes ?? 0;
+      if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
+      console.error(
+        `gpuslice: ${where} holds ${formatBytes(usedBytes)}, more than its limit; it keeps that, ` +
+          `and new allocations fail until it is under ${formatBytes(grant.memoryBytes)}`,
+      );
+    });
+  },
+};
+export default command;
