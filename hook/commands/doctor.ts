@@ -1,0 +1,55 @@
+import type { Command } from "../cli.js";
+import { DEFAULT_PREFIX } from "../engines/install/host.js";
+import { type Colour, type Paint, paintForOutput } from "../monitor/colour.js";
+import { examine, type Visit } from "../monitor/doctor/doctor.js";
+import type { Finding, Status } from "../monitor/doctor/finding.js";
+import { inert, toJson } from "../text.js";
+
+const COLOURS: Readonly<Record<Status, Colour>> = {
+  ok: "green",
+  skip: "cyan",
+  warn: "yellow",
+  fail: "red",
+};
+
+function describe({ check, status, detail, remedy }: Finding, paint: Paint): string {
+  const head = `${status.padEnd(4)}  ${check.padEnd(14)}  `;
+  const line = `${head.replace(status, paint(COLOURS[status], status))}${inert(detail)}`;
+  return remedy ? `${line}\n${" ".repeat(head.length)}-> ${inert(remedy)}` : line;
+}
+
+const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
+  command: "doctor",
+  describe: "Check this host, and prove on a GPU that the limits hold",
+  builder: (yargs) =>
+    yargs
+      .option("gpu", {
+        type: "string",
+        requiresArg: true,
+        describe: "The GPU for the proof: an index or a UUID",
+        defaultDescription: "the least busy",
+      })
+      .option("proof", {
+        type: "boolean",
+        default: true,
+        describe: "Try a slice for some seconds; --no-proof runs nothing on a GPU",
+      })
+      .option("prefix", {
+        type: "string",
+        requiresArg: true,
+        default: DEFAULT_PREFIX,
+        describe: "As it was given to install",
+      })
+      .option("json", { type: "boolean", default: false, describe: "Print JSON" }),
+  handler: async (argv) => {
+    const paint = paintForOutput();
+    const findings: Finding[] = [];
+    for await (const finding of examine(argv)) {
+      findings.push(finding);
+      if (!argv.json) console.log(describe(finding, paint));
+    }
+    if (argv.json) console.log(toJson(findings));
+    if (findings.some(({ status }) => status === "fail")) process.exitCode = 1;
+  },
+};
+export default command;

@@ -1,0 +1,44 @@
+// All the doctor's checks, in the order in which one fault would explain the next.
+import { type Config, DEFAULT_CONFIG, DEFAULT_CONFIG_PATH, loadConfig } from "../../config.js";
+import { thisHost } from "../../engines/install/host.js";
+import { selectGpus } from "../../gpu/inventory.js";
+import { Cards } from "../cards.js";
+import { checkContainers } from "./containers.js";
+import { checkEngines } from "./engines.js";
+import { attempt, type Finding, findingOf, ok } from "./finding.js";
+import { proveLimits } from "./proof.js";
+import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
+
+export type Visit = Readonly<{
+  config: string | undefined;
+  prefix: string;
+  proof: boolean;
+  /** For the proof. Without it, the doctor chooses. */
+  gpu: string | undefined;
+}>;
+
+/** Gives each finding as soon as it is made, since the proof takes some seconds. */
+export async function* examine(visit: Visit): AsyncGenerator<Finding> {
+  let config: Config = DEFAULT_CONFIG;
+  let cards: Cards | undefined;
+  const settings = attempt("settings", () => {
+    config = loadConfig(visit.config);
+    const path = visit.config ?? DEFAULT_CONFIG_PATH;
+    return [ok("settings", config === DEFAULT_CONFIG ? `no ${path}, so the defaults` : path)];
+  });
+  const driver = attempt("driver", () => checkDriver((cards = new Cards(config.nvmlLibrary))));
+  const gpus = cards && selectGpus(cards.inventory, visit.gpu === undefined ? [] : [visit.gpu]);
+
+  yield* [...settings, ...checkKernel(), ...driver];
+  yield* attempt("driver", () => (cards ? checkModes(cards) : []));
+  yield* [...checkMps(), ...checkSelinux()];
+  yield* checkEngines(thisHost(visit.prefix, visit.config));
+  yield* attempt("containers", () => checkContainers(config));
+
+  const isSound = [...settings, ...driver].every(({ status }) => status !== "fail");
+  if (!visit.proof || !cards || !isSound) return;
+  const candidates = cards.sliceable.filter((gpu) => !gpus?.length || gpus.includes(gpu));
+  yield* await proveLimits({ config, configPath: visit.config, cards }, candidates).catch(
+    (error: unknown) => [findingOf("proof", error)],
+  );
+}
