@@ -8,6 +8,7 @@ import { updateSlice } from "../state/slices.js";
 import { readStatus, readUsage } from "../state/status.js";
 import { inert, toJson } from "../text.js";
 import { formatBytes, formatPercent } from "../units.js";
+import { SLICE_ARGUMENT } from "./inspect.js";
 
 const LIFTED = "max";
 
@@ -33,11 +34,7 @@ const command: Command<Options> = {
   describe: "Change the limits of a running slice",
   builder: (yargs) =>
     yargs
-      .positional("slice", {
-        type: "string",
-        demandOption: true,
-        describe: "A container's name, the start of its id, or a job's id",
-      })
+      .positional("slice", SLICE_ARGUMENT)
       .option("memory", { ...value, describe: `8g or 50%; ${LIFTED} lifts the limit` })
       .option("compute", { ...value, describe: `A cap in percent; ${LIFTED} lifts it` })
       .option("weight", { ...value, describe: "Share under contention, from 1 to 10000" })
@@ -51,7 +48,11 @@ const command: Command<Options> = {
       ...Object.fromEntries(lifted.map((key) => [key, undefined])),
     });
     if (isEmpty(request) && lifted.length === 0) {
-      throw new SliceError("BAD_USAGE", "nothing to change", "give --memory, --compute or --weight");
+      throw new SliceError(
+        "BAD_USAGE",
+        "nothing to change",
+        "give --memory, --compute or --weight",
+      );
     }
     const config = loadConfig(argv.config);
     const before = findSlice(listSlices(config.stateDir), argv.slice);
@@ -61,7 +62,8 @@ const command: Command<Options> = {
     const usage = readUsage(config.stateDir, after);
     after.gpus.forEach((grant, place) => {
       const where = `${inert(after.name)} on GPU ${grant.index}`;
-      if (!argv.json) console.log(`${where}: ${describeChange(before.gpus[place] ?? grant, grant)}`);
+      if (!argv.json)
+        console.log(`${where}: ${describeChange(before.gpus[place] ?? grant, grant)}`);
       const usedBytes = usage?.gpus[place]?.usedBytes ?? 0;
       if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
       console.error(

@@ -37,7 +37,11 @@ export class Cuda {
   /** Returns what launches the kernel, which takes one 32-bit parameter, on a single thread. */
   compile(ptx: string, name: string): (parameter: number) => void {
     const module = this.#make("int cuModuleLoadData(void *, const char *)", ptx);
-    const kernel = this.#make("int cuModuleGetFunction(void *, size_t, const char *)", module, name);
+    const kernel = this.#make(
+      "int cuModuleGetFunction(void *, size_t, const char *)",
+      module,
+      name,
+    );
     const launch = `int cuLaunchKernel(size_t, ${"unsigned int, ".repeat(7)}void *, void **, void *)`;
     const [grid, block, sharedBytes] = [[1, 1, 1], [1, 1, 1], 0];
     return (parameter) => {

@@ -60,6 +60,11 @@ export class Cards {
     return COMPUTE_MODES[mode.readUInt32LE()] ?? "default";
   }
 
+  takesNewProcess(gpu: HostGpu): boolean {
+    const mode = this.computeMode(gpu);
+    return mode === "default" || (mode === "exclusive" && this.holdings(gpu).size === 0);
+  }
+
   holdings(gpu: HostGpu): Holdings {
     // A process that both computes and draws is on both lists, each time with all that it holds.
     const holdings = new Map<number, number>();

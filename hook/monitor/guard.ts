@@ -170,7 +170,12 @@ export class Guard {
 }
 
 function newWatch(): Watch {
-  return { ceiling: new Ceiling(), roundsOver: 0, lastWithinLimit: new Map(), dealtWith: new Set() };
+  return {
+    ceiling: new Ceiling(),
+    roundsOver: 0,
+    lastWithinLimit: new Map(),
+    dealtWith: new Set(),
+  };
 }
 
 function placeOf(gpu: HostGpu, slice: Slice): number {

@@ -39,7 +39,11 @@ const GPU_FAMILIES: readonly Family<GpuOverview>[] = [
   ["memory_used_bytes", "Memory in use, as the driver has it", (gpu) => gpu.usedBytes],
   ["memory_outside_bytes", "Memory of processes in no slice", (gpu) => gpu.outsideBytes],
   ["compute_reserved_ratio", "Sum of the slices' caps", (gpu) => ratio(gpu.reservedPercent)],
-  ["utilization_ratio", "Share of time that the GPU is busy", (gpu) => ratio(gpu.utilizationPercent)],
+  [
+    "utilization_ratio",
+    "Share of time that the GPU is busy",
+    (gpu) => ratio(gpu.utilizationPercent),
+  ],
 ];
 
 const SLICE_FAMILIES: readonly Family<Tenancy>[] = [

@@ -50,7 +50,10 @@ export type Suspect = Readonly<{
  * they were not charged: growth alone would point at an honest process that filled what seemed
  * free, and the charge alone at the largest one in a slice whose usage file was wiped.
  */
-export function chooseOffenders<T extends Suspect>(suspects: readonly T[], excessBytes: number): T[] {
+export function chooseOffenders<T extends Suspect>(
+  suspects: readonly T[],
+  excessBytes: number,
+): T[] {
   const uncharged = (one: Suspect): number =>
     Math.max(0, one.bytes - one.chargedBytes - TOLERANCE_BYTES);
   const grown = (one: Suspect): number => Math.max(0, one.bytes - one.earlierBytes);

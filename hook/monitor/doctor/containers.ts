@@ -47,7 +47,9 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
     return fail(CHECK, problem, remedy);
   }
   if (!slicesEveryone(config)) return undefined;
-  const present = tolerate(["ENOENT"], () => withRootfs(pid, "/", (root) => presentGpus(spec, root)));
+  const present = tolerate(["ENOENT"], () =>
+    withRootfs(pid, "/", (root) => presentGpus(spec, root)),
+  );
   if ([...(present ?? []), ...awaitedGpus(spec, environment)].length === 0) return undefined;
   return warn(CHECK, `${name} has a GPU, but not the slice that this host gives to all`, remedy);
 }

@@ -10,7 +10,9 @@ import type { HostGpu } from "../../gpu/inventory.js";
 import { checkAdmission } from "../../plan/admission.js";
 import { planGrants } from "../../plan/grants.js";
 import { describeGpu } from "../../plan/slice.js";
+import { isHostRoot } from "../../state/lock.js";
 import { listSlices } from "../../state/records.js";
+import { releaseSlices } from "../../state/slices.js";
 import { formatBytes, GIB } from "../../units.js";
 import type { Cards } from "../cards.js";
 import { type Finding, skip } from "./finding.js";
@@ -70,8 +72,7 @@ function obstacleOn(gpu: HostGpu, { config, cards }: Bench): string | undefined 
     if (error instanceof SliceError) return error.problem;
     throw error;
   }
-  const mode = cards.computeMode(gpu);
-  if (mode === "prohibited" || (mode === "exclusive" && cards.holdings(gpu).size > 0)) {
+  if (!cards.takesNewProcess(gpu)) {
     return `the compute mode of ${describeGpu(gpu)} lets no new process in`;
   }
   const { freeBytes } = cards.memory(gpu);
@@ -121,10 +122,15 @@ async function probe(
         : { ...outcome, ...found };
   }
   await ended;
+  if (isHostRoot()) releaseSlices(config, () => false); // clears away the slice that just ended
   const { memory, bookedBytes, kernelsPerSecond } = outcome;
   if (memory && kernelsPerSecond) return { memory, bookedBytes, kernelsPerSecond };
 
-  const reason = complaint.trim().split("\n").at(-1)?.replace(/^gpuslice: /, "");
+  const reason = complaint
+    .trim()
+    .split("\n")
+    .at(-1)
+    ?.replace(/^gpuslice: /, "");
   const ending = reason || `it ended with ${child.signalCode ?? child.exitCode}`;
   throw prefix.length > 0
     ? new SliceError("HOST_FAULT", `the probe failed in a slice: ${ending}`, SLICE_REMEDY)

@@ -1,0 +1,75 @@
+// Shows lines that keep changing on a terminal's second screen, and gives the first one back.
+import { emitKeypressEvents, type Key } from "node:readline";
+import type { Paint } from "./colour.js";
+
+const ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"; // second screen, no cursor, no wrapping
+const LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l";
+const [HOME, CLEAR_LINE] = ["\x1b[H", "\x1b[2K"];
+
+export type Page<T> = Readonly<{
+  read: () => T;
+  /** The first line stays in place while the others scroll. */
+  draw: (data: T, columns: number) => string[];
+  everyMs: number;
+  paint: Paint;
+}>;
+
+/** Ends on q, Ctrl-C or a signal. */
+export async function showLive<T>(page: Page<T>): Promise<void> {
+  const { stdin, stdout } = process;
+  let data = page.read();
+  let offset = 0;
+  const height = (): number => Math.max(1, (stdout.rows || 24) - 2);
+
+  const draw = (): void => {
+    const [heading = "", ...lines] = page.draw(data, stdout.columns || 80);
+    offset = Math.max(0, Math.min(offset, lines.length - height()));
+    const shown = Array.from({ length: height() }, (_, row) => lines[offset + row] ?? "");
+    const where = `lines ${offset + 1}-${offset + height()} of ${lines.length}, arrows scroll, `;
+    const footer = page.paint("dim", `${lines.length > height() ? where : ""}q quits`);
+    stdout.write(HOME + [heading, ...shown, footer].map((line) => CLEAR_LINE + line).join("\r\n"));
+  };
+  const take = (isOurs: boolean): void => {
+    if (stdin.isTTY) stdin.setRawMode(isOurs);
+    stdout.write(isOurs ? ENTER : LEAVE);
+  };
+
+  let timer: NodeJS.Timeout | undefined;
+  take(true);
+  try {
+    await new Promise<void>((quit, fail) => {
+      const onKey = (_: unknown, { name = "", ctrl }: Key): void => {
+        if (name === "q" || (ctrl && name === "c")) return quit();
+        if (ctrl && name === "z") {
+          take(false);
+          process.kill(0, "SIGTSTP"); // as the terminal would; this returns on `fg`
+          take(true);
+        }
+        offset += scrolling(height())[name] ?? 0;
+        draw();
+      };
+      for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => quit());
+      stdout.on("resize", draw);
+      if (stdin.isTTY) emitKeypressEvents(stdin.on("keypress", onKey));
+      timer = setInterval(() => {
+        try {
+          data = page.read();
+          draw();
+        } catch (error) {
+          fail(error instanceof Error ? error : new Error(String(error)));
+        }
+      }, page.everyMs);
+      draw();
+    });
+  } finally {
+    clearInterval(timer);
+    stdout.off("resize", draw);
+    take(false);
+    stdin.destroy();
+  }
+}
+
+function scrolling(page: number): Readonly<Record<string, number>> {
+  const far = Number.MAX_SAFE_INTEGER;
+  return { up: -1, k: -1, down: 1, j: 1, pageup: -page, pagedown: page, home: -far, end: far };
+}
