@@ -129,6 +129,7 @@ export class Guard {
     const limitBytes = this.#ceilingOf(sighting);
     watch.roundsOver = heldBytes > limitBytes + TOLERANCE_BYTES ? watch.roundsOver + 1 : 0;
     if (watch.roundsOver < ROUNDS_TO_ACT) return;
+    watch.roundsOver = 0;
     this.#act({ ...sighting, own }, members, { slice, gpu, limitBytes, heldBytes });
   }
 

@@ -1,5 +1,7 @@
-import { readdirSync, writeFileSync } from "node:fs";
+import { readdirSync, writeFileSync, writeSync } from "node:fs";
 import { expect, test } from "vitest";
+import { withFile } from "../../hook/linux/files.js";
+import { SLOT, SLOT_GPU, USAGE } from "../../hook/state/region.js";
 import {
   Client,
   Container,
@@ -11,6 +13,7 @@ import {
   type Host,
   type HostOptions,
   OUT_OF_MEMORY,
+  program,
   testHost,
   until,
 } from "../support/index.js";
@@ -45,6 +48,11 @@ async function expectSpared(host: Host, ...clients: Client[]) {
 function usageFile(host: Host) {
   const [key] = readdirSync(host.path("/run/gpuslice/slices"));
   return host.path(`/run/gpuslice/private/${key}/usage`);
+}
+
+function setCharge(file: string, slot: number, bytes: number) {
+  const position = USAGE.slots + slot * SLOT.size + SLOT.gpus + SLOT_GPU.usedBytes;
+  withFile(file, "r+", (fd) => writeSync(fd, BigUint64Array.of(BigInt(bytes)), 0, 8, position));
 }
 
 function privileged(spec) {
@@ -109,13 +117,12 @@ describeWith(CONTAINERS, "the guard stops", () => {
   test("a process that wiped the usage file to get more", async () => {
     const { host, container } = await guarded();
     const [honest, offender] = [await container.client(), await container.client()];
-    await honest.must("context", "alloc 1g");
-    await expectSpared(host, honest);
-    const key = JSON.parse((await host.gpuslice("inspect", container.id, "--json")).stdout).key;
-    const file = host.path(`/run/gpuslice/private/${key}/usage`);
-    const firstSlotsUse = ["bs=1", "seek=4224", "count=8", "conv=notrunc"];
-    await host.must(["dd", "if=/dev/zero", `of=${file}`, ...firstSlotsUse]);
-    await offender.must("context", "alloc 500m");
+    await honest.must("context", "alloc 900m");
+    await offender.must("context");
+    const file = usageFile(host);
+    await expectSpared(host, honest, offender);
+    for (const slot of [0, 1]) setCharge(file, slot, 0);
+    await offender.must("alloc 600m");
     await expectKilled(host, offender);
     await expectSpared(host, honest);
   });
@@ -171,7 +178,7 @@ describeWith(CONTAINERS, "the guard stops", () => {
   });
 });
 
-describeWith(CONTAINERS, "the guard never kills", () => {
+describeWith([...CONTAINERS, program("python3")], "the guard never kills", () => {
   test("a slice that is exactly full, or a process outside any slice", async () => {
     const { host, container } = await guarded();
     const [full, outsider] = [await container.client(), await host.client()];
@@ -197,9 +204,7 @@ describeWith(CONTAINERS, "the guard never kills", () => {
     const { host, container } = await guarded();
     const client = await container.client();
     await client.must("context");
-    await host.must(["dd", `of=${usageFile(host)}`, "bs=1", "seek=4224", "conv=notrunc"], {
-      input: "\x01".repeat(6),
-    });
+    setCharge(usageFile(host), 0, 70 * GiB);
     expect((await client.ask("alloc 2m")).status).toBe(OUT_OF_MEMORY);
     await expectSpared(host, client);
   });
@@ -257,15 +262,27 @@ describeWith(CONTAINERS, "the guard never kills", () => {
   });
 
   test("the process that got the PID of a dead one, which the driver still lists", async () => {
+    const { host, container, agent } = await guarded();
+    const dead = await container.client();
+    await dead.must("context");
+    await expectSpared(host, dead);
+    agent.child.kill("SIGSTOP");
+    await dead.must("alloc 30g raw", "fork");
+    await dead.kill();
+    const heir = await withPid(host, container, dead.hostPid);
+    await heir.must("context");
+    agent.child.kill("SIGCONT");
+    await expectSpared(host, heir);
+  });
+
+  test("such a process even if the agent never saw the dead one", async () => {
     const host = await testHost();
     const container = await Container.start(host, twoGiB);
     const dead = await host.client();
-    await dead.must(`context ${host.gpu(0).cudaIndex}`, "alloc 30g", "fork hold");
-    await startAgent(host);
-    dead.signal("SIGKILL");
-
+    await dead.must(`context ${host.gpu(0).cudaIndex}`, "alloc 30g", "fork");
+    await dead.kill();
     const heir = await withPid(host, container, dead.hostPid);
-    await heir.must("context");
+    await startAgent(host);
     await expectSpared(host, heir);
   });
 });

@@ -5,7 +5,7 @@ import { docker } from "../../engines/install/docker.js";
 import type { Host, Installer, Plan } from "../../engines/install/installer.js";
 import { chainBelowToolkit } from "../../engines/install/nvidia-toolkit.js";
 import { podman } from "../../engines/install/podman.js";
-import { readWrapping, wrapperPath, type Wrapping } from "../../engines/install/wrapper.js";
+import { readWrapping, wrapperPath } from "../../engines/install/wrapper.js";
 import { attempt, fail, type Finding, ok, warn } from "./finding.js";
 
 const TOOLKIT = "NVIDIA toolkit";
@@ -31,7 +31,7 @@ export function checkEngines(host: Host): Finding[] {
 function checkEngine(host: Host, installer: Installer): Finding {
   const { name } = installer;
   const remedy = installing(installer);
-  const wrapping: (Wrapping & { hook?: string }) | undefined = readWrapping(host, name);
+  const wrapping = readWrapping(host, name);
   const needed = wrapping ? [wrapperPath(host, name), wrapping.hook, wrapping.runtime] : [];
   const missing = needed.find((program) => program !== undefined && !host.hasProgram(program));
   if (missing !== undefined) return fail(name, `${missing} is missing`, remedy);
