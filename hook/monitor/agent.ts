@@ -81,7 +81,10 @@ async function serve(metrics: Metrics, { host, port }: Address): Promise<Server>
     const answer = (status: number, body: string): void => {
       response.writeHead(status, { "Content-Type": CONTENT_TYPE }).end(body);
     };
-    if (request.url?.split("?")[0] !== "/metrics") return answer(404, "see /metrics\n");
+    if (request.url?.split("?")[0] !== "/metrics") {
+      answer(404, "see /metrics\n");
+      return;
+    }
     metrics.scrape().then(
       (text) => answer(200, text),
       (error: unknown) => answer(500, `${inert(messageOf(error))}\n`),

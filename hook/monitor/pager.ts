@@ -39,7 +39,7 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
   try {
     await new Promise<void>((quit, fail) => {
       const onKey = (_: unknown, { name = "", ctrl }: Key): void => {
-        if (name === "q" || (ctrl && name === "c")) return quit();
+        if (name === "q" || (ctrl && name === "c")) quit();
         if (ctrl && name === "z") {
           take(false);
           process.kill(0, "SIGTSTP"); // as the terminal would; this returns on `fg`

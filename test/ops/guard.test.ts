@@ -263,7 +263,7 @@ describeWith([...CONTAINERS, program("python3")], "the guard never kills", () =>
 
   test("the process that got the PID of a dead one, which the driver still lists", async () => {
     const { host, container, agent } = await guarded();
-    const dead = await container.client();
+    const dead = await host.client({}, entering(container));
     await dead.must("context");
     await expectSpared(host, dead);
     agent.child.kill("SIGSTOP");
@@ -287,10 +287,21 @@ describeWith([...CONTAINERS, program("python3")], "the guard never kills", () =>
   });
 });
 
+/** Unlike the runtime's exec, this starts no session, which would keep its leader's PID taken. */
+function entering(container: Container) {
+  return ["nsenter", "--target", String(container.pid), "--mount", "--root"];
+}
+
 /** A client in the container whose host PID is `pid`, once that is free. */
 async function withPid(host: Host, container: Container, pid: number) {
-  const enter = ["nsenter", "--target", String(container.pid), "--mount", "--root"];
-  const child = host.spawn(["python3", "-c", CLONE_WITH_PID, String(pid), ...enter, "gpu-client"]);
+  const child = host.spawn([
+    "python3",
+    "-c",
+    CLONE_WITH_PID,
+    String(pid),
+    ...entering(container),
+    "gpu-client",
+  ]);
   const client = await Client.over(child, () => pid);
   expect(client.pid).toBe(pid);
   return client;
