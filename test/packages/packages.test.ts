@@ -31,6 +31,16 @@ async function expectMainJob(docker, executable = "gpuslice") {
   return { engine, name };
 }
 
+/** A repository of the files as they are now, committed or not. Returns its URL. */
+async function commitWorkingTree(repository) {
+  await run("git", ["init", repository]);
+  const git = ["--git-dir", join(repository, ".git"), "--work-tree", ROOT];
+  const author = ["-c", "user.name=test", "-c", "user.email=test@localhost"];
+  await run("git", [...git, "add", "--all"]);
+  await run("git", [...git, ...author, "commit", "--quiet", "--no-gpg-sign", "--message=test"]);
+  return `git+file://${repository}`;
+}
+
 const needs = [...dockerNeeds(), ...["dpkg", "rpmbuild", "man", "git"].map(program)];
 
 describeWith(needs, "packages", () => {
@@ -86,7 +96,7 @@ describeWith(needs, "packages", () => {
   );
 
   test(
-    "the tarball works, with its man page, completions and config fragment",
+    "the tarball works, with its man page, completions, unit and config fragment",
     async () => {
       const docker = await hostWithoutCheckout();
       const { host } = docker;
@@ -111,6 +121,9 @@ describeWith(needs, "packages", () => {
       COMP_WORDS=(gpuslice install po) COMP_CWORD=2; _gpuslice_yargs_completions; echo $COMPREPLY`;
       expect(await host.must(["bash", "-c", complete])).toBe("podman\n");
 
+      const unit = host.path("/usr/local/lib/systemd/system/gpuslice-agent.service");
+      expect(fs.readFileSync(unit, "utf8")).toContain("ExecStart=/usr/local/bin/gpuslice agent");
+
       // As with Ansible: the fragment alone, and no `gpuslice install`.
       await docker.stop();
       await host.must([
@@ -130,7 +143,7 @@ describeWith(needs, "packages", () => {
       "the packed tarball",
       () => run("npm", ["pack", "--pack-destination", downloads]).then(() => download(".tgz")),
     ],
-    ["a git URL", () => `git+file://${ROOT}`],
+    ["a git URL", () => commitWorkingTree(join(downloads, "repository"))],
   ])(
     "npm install -g from %s works, and Docker outlasts its removal",
     async (_, source) => {
