@@ -6,9 +6,10 @@ const NVML_INSUFFICIENT_SIZE = 7;
 const NOT_AVAILABLE = 2n ** 64n - 1n;
 
 const MEMORY_V2 = { bytes: 40, version: 40 | (2 << 24), free: 24, used: 32 };
-const PROCESS_INFO = { bytes: 24, pid: 0, usedBytes: 8 };
+// The first form of these calls has all that is needed, in a structure that no release changes.
+const PROCESS_INFO = { bytes: 16, pid: 0, usedBytes: 8 };
 const PROCESS_LISTS = ["Compute", "Graphics"].map(
-  (kind) => `int nvmlDeviceGet${kind}RunningProcesses_v3(size_t, void *, void *)`,
+  (kind) => `int nvmlDeviceGet${kind}RunningProcesses(size_t, void *, void *)`,
 );
 
 const COMPUTE_MODES = ["default", "exclusive", "prohibited", "exclusive"] as const;

@@ -1,6 +1,9 @@
 /** A running `gpuslice agent`. */
 import { existsSync, readFileSync } from "node:fs";
-import { GPUSLICE, outcome, until, type Container, type Host } from "../support/index.js";
+import type { Container } from "../support/container.js";
+import type { Host } from "../support/host.js";
+import { GPUSLICE } from "../support/paths.js";
+import { outcome, until } from "../support/processes.js";
 
 export async function startAgent(host: Host, ...args: string[]) {
   const child = host.spawn([GPUSLICE, "agent", ...args]);
@@ -8,7 +11,7 @@ export async function startAgent(host: Host, ...args: string[]) {
   let said = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (said += text));
   await until("the agent to start", () => said.includes("agent started") || child.exitCode);
-  if (child.exitCode) throw new Error(said);
+  if (child.exitCode) throw new Error((await ended).stderr);
   return { child, ended, said: () => said };
 }
 

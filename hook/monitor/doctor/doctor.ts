@@ -4,7 +4,7 @@ import { thisHost } from "../../engines/install/host.js";
 import { selectGpus } from "../../gpu/inventory.js";
 import { Cards } from "../cards.js";
 import { checkContainers } from "./containers.js";
-import { checkEngines } from "./engines.js";
+import { checkEngines, checkScheduler } from "./engines.js";
 import { attempt, type Finding, findingOf, ok } from "./finding.js";
 import { proveLimits } from "./proof.js";
 import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
@@ -32,7 +32,9 @@ export async function* examine(visit: Visit): AsyncGenerator<Finding> {
   yield* [...settings, ...checkKernel(), ...driver];
   yield* attempt("driver", () => (cards ? checkModes(cards) : []));
   yield* [...checkMps(), ...checkSelinux()];
-  yield* checkEngines(thisHost(visit.prefix, visit.config));
+  const host = thisHost(visit.prefix, visit.config);
+  yield* checkEngines(host);
+  yield* attempt("slurm", () => checkScheduler(host));
   yield* attempt("containers", () => checkContainers(config));
 
   const isSound = [...settings, ...driver].every(({ status }) => status !== "fail");

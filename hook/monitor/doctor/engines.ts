@@ -6,6 +6,7 @@ import type { Host, Installer, Plan } from "../../engines/install/installer.js";
 import { chainBelowToolkit } from "../../engines/install/nvidia-toolkit.js";
 import { podman } from "../../engines/install/podman.js";
 import { readWrapping, wrapperPath } from "../../engines/install/wrapper.js";
+import { checkSlurm } from "../../engines/slurm/findings.js";
 import { attempt, fail, type Finding, ok, warn } from "./finding.js";
 
 const TOOLKIT = "NVIDIA toolkit";
@@ -26,6 +27,13 @@ export function checkEngines(host: Host): Finding[] {
     ),
     ...attempt(TOOLKIT, () => checkToolkit(host, first)),
   ];
+}
+
+export function checkScheduler(host: Host): Finding[] {
+  const problems = checkSlurm(host);
+  if (problems === undefined) return [];
+  if (problems.length === 0) return [ok("slurm", "the plugin is listed, and fits this release")];
+  return problems.map(({ problem, remedy }) => warn("slurm", problem, remedy));
 }
 
 function checkEngine(host: Host, installer: Installer): Finding {

@@ -1,0 +1,29 @@
+# Host "bad" has every trouble that there is a rule for, and host "good" comes near to each.
+rule_files: [../../packaging/monitoring/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="gpuslice",instance="bad"}', values: 0x60 }
+      - { series: 'up{job="gpuslice",instance="good"}', values: 1x58 0 0 }
+      - { series: 'gpuslice_gpu_guard_actions_total{instance="bad"}', values: 0x55 1x5 }
+      - { series: 'gpuslice_gpu_guard_actions_total{instance="good"}', values: 1x60 }
+      - { series: 'gpuslice_unreadable_gpus{instance="bad"}', values: 1x60 }
+      - { series: 'gpuslice_guard_failures_total{instance="good"}', values: 0x57 1x3 }
+      - { series: 'gpuslice_slice_refusals_total{instance="bad"}', values: 0+1x60 }
+      - { series: 'gpuslice_slice_refusals_total{instance="good"}', values: 0x55 9x5 }
+      - { series: 'gpuslice_slice_throttled_seconds_total{instance="bad"}', values: 0+45x60 }
+      - { series: 'gpuslice_slice_throttled_seconds_total{instance="good"}', values: 0+45x60 }
+      - { series: 'gpuslice_gpu_utilization_ratio{instance="bad"}', values: 0.25x60 }
+      - { series: 'gpuslice_gpu_utilization_ratio{instance="good"}', values: 1x60 }
+      - { series: 'gpuslice_slice_faulty{instance="bad"}', values: 1x60 }
+      - { series: 'gpuslice_slice_faulty{instance="good"}', values: 0x60 }
+      - { series: 'gpuslice_gpu_memory_usable_bytes{instance="bad"}', values: 80x60 }
+      - { series: 'gpuslice_gpu_memory_usable_bytes{instance="good"}', values: 80x60 }
+      - { series: 'gpuslice_gpu_memory_reserved_bytes{instance="bad"}', values: 70x60 }
+      - { series: 'gpuslice_gpu_memory_reserved_bytes{instance="good"}', values: 70x60 }
+      - { series: 'gpuslice_gpu_memory_outside_bytes{instance="bad"}', values: 20x60 }
+      - { series: 'gpuslice_gpu_memory_outside_bytes{instance="good"}', values: 10x60 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{ labels: '{instance="bad"}', value: 7 }]
