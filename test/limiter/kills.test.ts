@@ -8,7 +8,10 @@ const DEADLINE_MS = KILLS * 300;
 
 /** Runs the storm, checks that nothing is left of it, and returns the driver's peak. */
 async function storm(command: string): Promise<number> {
-  const { host, container } = await testSlice({ memory: "2g", compute: "50" });
+  // When a parent and its child end together, the kernel may drop their last mapping, and so the
+  // charge, an instant before their last descriptor. That memory is on its way out regardless.
+  const options = { host: { awaitExits: true } };
+  const { host, container } = await testSlice({ memory: "2g", compute: "50" }, options);
   const { granted, refused, failed } = await (await container.client()).must(command);
   expect(failed).toBe(0);
   expect(granted).toBeGreaterThan(KILLS);

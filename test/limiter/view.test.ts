@@ -1,18 +1,17 @@
 // What programs inside are told of the card.
-import { closeSync, openSync, writeSync } from "node:fs";
 import { expect, test } from "vitest";
-import { slicePaths } from "../../hook/state/paths.js";
 import {
   CONTAINERS,
   CONTEXT_BYTES,
   Container,
+  GPUSLICE,
   GiB,
   H100,
   MiB,
   OUT_OF_MEMORY,
   describeWith,
 } from "../support/index.js";
-import { bareClient, clientAfter, gpuStatusOf, statusOf, testSlice } from "./slices.js";
+import { bareClient, clientAfter, gpuStatusOf, testSlice } from "./slices.js";
 
 const SMI_MEMORY = ["nvidia-smi", "--query-gpu=memory.total,memory.used,memory.free"];
 const byPid = (a: { pid: number }, b: { pid: number }) => a.pid - b.pid;
@@ -74,10 +73,7 @@ describeWith(CONTAINERS, "the size of the card", () => {
   test("follows a limit lowered below what is used: only new allocations fail", async () => {
     const { host, container } = await testSlice({ memory: "8g" });
     const client = await bareClient(container, "alloc 3g", "alloc 1g");
-    const { limits } = slicePaths("/run/gpuslice", (await statusOf(container)).key);
-    const fd = openSync(host.path(limits), "r+");
-    writeSync(fd, new BigUint64Array([BigInt(2 * GiB)]), 0, 8, 80); // gpus[0].memory_bytes
-    closeSync(fd);
+    await host.must([GPUSLICE, "update", container.id, "--memory", "2g"]);
 
     expect(await client.must("meminfo")).toMatchObject({ total: 2 * GiB, free: 0 });
     expect(await client.must("nvml-memory 0")).toMatchObject({ total: 2 * GiB, free: 0 });

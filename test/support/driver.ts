@@ -49,6 +49,8 @@ export type Settings = Readonly<{
   hostPids: boolean;
   /** A process's figure includes what it imported, so shared memory is listed twice. */
   countImports: boolean;
+  /** A GPU's peak leaves out what only exiting processes still hold. */
+  awaitExits: boolean;
   /** Accept calls that are longer than today's, as a future release might. */
   longerCalls: boolean;
   /** Shorter time slices are refused. */
@@ -61,6 +63,7 @@ export const DEFAULT_SETTINGS: Settings = {
   version: "580.178.04",
   hostPids: false,
   countImports: false,
+  awaitExits: false,
   longerCalls: false,
   minTimesliceUs: 0,
   trace: false,
@@ -125,6 +128,15 @@ export type GpuTruth = Readonly<{
 
 type Truth = Readonly<{ stalledCalls: number; gpus: readonly GpuTruth[] }>;
 
+/** In the order that the driver reads them. */
+const NUMERIC = [
+  "hostPids",
+  "countImports",
+  "awaitExits",
+  "longerCalls",
+  "minTimesliceUs",
+  "trace",
+] as const;
 const COMPUTE_RULES = { default: 0, prohibited: 2, exclusive: 3 } as const;
 const FOR_EVER = 2 ** 32 - 1;
 
@@ -145,9 +157,11 @@ export class Driver {
 
   async set(changes: Partial<Settings>): Promise<void> {
     this.settings = { ...this.settings, ...changes };
-    const { version, hostPids, countImports, longerCalls, minTimesliceUs, trace } = this.settings;
-    const numbers = [hostPids, countImports, longerCalls, minTimesliceUs, trace].map(Number);
-    await this.order("set", version, ...numbers);
+    await this.order(
+      "set",
+      this.settings.version,
+      ...NUMERIC.map((key) => Number(this.settings[key])),
+    );
   }
 
   async setMode(

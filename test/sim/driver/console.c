@@ -3,7 +3,7 @@
  *
  *   gpu UUID GPU_ID DEVICE_ID MINOR BUS PROBE_ORDER TOTAL_BYTES USABLE_BYTES NAME...
  *   mode GPU MIG COMPUTE_RULES
- *   set VERSION HOST_PIDS COUNT_IMPORTS LONGER_CALLS MIN_TIMESLICE_US TRACE
+ *   set VERSION HOST_PIDS COUNT_IMPORTS AWAIT_EXITS LONGER_CALLS MIN_TIMESLICE_US TRACE
  *   fault ESCAPE SELECTOR SKIP TIMES EFFECT VALUE
  *   heal      forget the faults, and let stalled calls go on
  *   truth
@@ -66,6 +66,7 @@ static bool set_settings(char *line)
     snprintf(settings.version, sizeof settings.version, "%s", word(&line));
     settings.host_pids = number(&line);
     settings.count_imports = number(&line);
+    settings.await_exits = number(&line);
     settings.longer_calls = number(&line);
     settings.min_timeslice_us = number(&line);
     settings.trace = number(&line);

@@ -95,7 +95,7 @@ struct call {
 
 struct settings {
     char version[64];
-    uint32_t host_pids, count_imports, longer_calls, min_timeslice_us, trace;
+    uint32_t host_pids, count_imports, await_exits, longer_calls, min_timeslice_us, trace;
 };
 
 extern struct settings settings;
@@ -116,6 +116,7 @@ unsigned stalled_calls(void);
 void mark_descendants(void);
 void join_host(pid_t driver);
 void end_descendants(void);
+void await_exits_beside(pid_t thread);
 
 /* callers.c */
 LIST_HEAD(process_list, process);
@@ -153,6 +154,7 @@ uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class
 uint32_t name_memory(struct object *parent, uint32_t *handle, struct memory *memory);
 void unname_memory(struct object *object);
 void release_memory(struct memory *memory);
+void note_peaks(const struct call *call);
 
 /* escapes.c */
 uint32_t selector_of(uint32_t escape, const void *arguments);

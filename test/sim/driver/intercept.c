@@ -132,6 +132,7 @@ static void answer(struct call *call, bool may_fail)
     uint32_t status = fault.effect == EFFECT_STATUS ? fault.value : ST_OK;
     int error =
         device == DEVICE_UVM ? run_uvm(call, status) : run_on_control(call, &argument, status);
+    note_peaks(call);
     if (fault.effect == EFFECT_STALL_AFTER)
         return stall(call, true, error);
     reply(call, error, 0);

@@ -15,13 +15,6 @@ static uint64_t page_bytes(uint32_t attr, uint64_t bytes)
     return pages[attr >> ATTR_PAGE_SHIFT & 3];
 }
 
-static void grow(uint64_t *used, uint64_t *peak, uint64_t bytes)
-{
-    *used += bytes;
-    if (*used > *peak)
-        *peak = *used;
-}
-
 /* Rounds `bytes` up to whole pages, and tells the caller so. */
 uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class_id, uint32_t attr,
                          uint64_t *bytes)
@@ -42,8 +35,11 @@ uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class
     object->memory = zeroed(sizeof *object->memory);
     *object->memory = (struct memory){gpu, object->process, rounded, 1};
     if (gpu) {
-        grow(&gpu->used_bytes, &gpu->peak_bytes, rounded);
-        grow(&use_of(object)->used_bytes, &use_of(object)->peak_bytes, rounded);
+        struct process_use *use = use_of(object);
+        gpu->used_bytes += rounded;
+        use->used_bytes += rounded;
+        if (use->used_bytes > use->peak_bytes)
+            use->peak_bytes = use->used_bytes;
     }
     return ST_OK;
 }
@@ -89,4 +85,17 @@ void release_memory(struct memory *memory)
         memory->allocator->on[memory->gpu - gpus].used_bytes -= memory->bytes;
     }
     free(memory);
+}
+
+/* After each call, before the caller goes on. */
+void note_peaks(const struct call *call)
+{
+    for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
+        if (gpu->used_bytes > gpu->peak_bytes && settings.await_exits) {
+            await_exits_beside(call->thread);
+            sweep_closed_files();
+        }
+        if (gpu->used_bytes > gpu->peak_bytes)
+            gpu->peak_bytes = gpu->used_bytes;
+    }
 }

@@ -20,11 +20,13 @@
 #define NAMES 16
 #define LARGEST_BLOCK (256U << 20)
 #define CALLS_BETWEEN_KILLS 24
+#define CALLS_IN_A_CHILDHOOD 100
 
 /* Shared by all the processes. */
 static struct {
     uint64_t granted, refused, failed;
     uint64_t names[NAMES]; /* a client and a handle, for others to import */
+    bool over;
 } * common;
 
 static bool sharing;
@@ -48,6 +50,13 @@ static uint64_t calls_so_far(void)
     return __atomic_load_n(&common->granted, __ATOMIC_RELAXED) +
            __atomic_load_n(&common->refused, __ATOMIC_RELAXED) +
            __atomic_load_n(&common->failed, __ATOMIC_RELAXED);
+}
+
+static void await_calls(unsigned count)
+{
+    uint64_t due = calls_so_far() + count;
+    while (calls_so_far() < due && !__atomic_load_n(&common->over, __ATOMIC_RELAXED))
+        usleep(200);
 }
 
 static void acquire(unsigned *seed, struct block **block)
@@ -105,7 +114,7 @@ static _Noreturn void be_child(unsigned seed)
         start_gpu(&seed);
         churn(seed, below(&seed, 8));
     }
-    usleep(below(&seed, 10000));
+    await_calls(below(&seed, CALLS_IN_A_CHILDHOOD));
     _exit(0);
 }
 
@@ -143,9 +152,7 @@ static int chaos(char **rest)
         if ((workers[i] = start_worker((unsigned)rand_r(&seed))) < 0)
             return errno;
     while (kills--) {
-        for (uint64_t due = calls_so_far() + below(&seed, CALLS_BETWEEN_KILLS);
-             calls_so_far() < due;)
-            usleep(100);
+        await_calls(below(&seed, CALLS_BETWEEN_KILLS));
         pid_t *victim = &workers[below(&seed, WORKERS)];
         kill(*victim, SIGKILL);
         if ((*victim = start_worker((unsigned)rand_r(&seed))) < 0)
@@ -156,6 +163,7 @@ static int chaos(char **rest)
     }
     for (int i = 0; i < WORKERS; i++)
         kill(workers[i], SIGKILL);
+    __atomic_store_n(&common->over, true, __ATOMIC_RELAXED);
     while (wait(NULL) > 0)
         continue;
     tell(",\"granted\":%" PRIu64 ",\"refused\":%" PRIu64 ",\"failed\":%" PRIu64, common->granted,
