@@ -7,9 +7,16 @@
 #define SEATS 4096U
 #define LOOKS_FOR_A_GAP 4
 
-/* A mark's offset: 1, 24 bits of the GPU's UUID, 8 of level, 24 of the slice's key. */
+/* A mark's offset is a 1, then the GPU's key, 8 bits of level, and the slice's key. */
+#define GPU_KEYS (1ULL << 20)
 #define KEYS (1ULL << 24)
-#define PRESENT (GS_MOST_STRETCH + 1) /* the level that only says "busy" */
+#define LEVEL_OF(standing) (GS_MOST_STRETCH + (standing)) /* above those for the stretch */
+
+/* A claim's offset is the GPU's key, the slice's key, the slot, and then 7 bits of percent. */
+#define CLAIMS (1ULL << 62)
+#define PERCENTS 128ULL
+#define SLICE_CLAIMS (GS_MAX_SLOTS * PERCENTS)
+#define MOST_CLAIMS 100
 
 static struct {
     bool opened;
@@ -17,7 +24,9 @@ static struct {
     uint64_t inode, device;
     uint32_t cursor;
     uint16_t seats[GS_ROWS][GS_MAX_GPUS]; /* plus 1 */
-    uint8_t levels[GS_MAX_GPUS];          /* plus 1 */
+    uint8_t standings[GS_MAX_GPUS];
+    uint8_t stretches[GS_MAX_GPUS];
+    uint8_t claims[GS_MAX_GPUS];
 } census;
 
 static bool is_open(void)
@@ -103,39 +112,103 @@ bool gs_census_more_than(enum gs_row row, uint32_t count)
     return others_hold(seat_at(row, count), SEATS - count);
 }
 
-static uint64_t level_at(int gpu, uint32_t level)
+uint32_t gs_census_at_most(enum gs_row row)
+{
+    uint32_t count = 1;
+    while (gs_census_more_than(row, count))
+        count *= 2;
+    return count;
+}
+
+static uint64_t gpu_key(int gpu)
 {
     uint32_t mixed = 0;
     for (int i = 0; i < GS_UUID_BYTES; i++)
         mixed = mixed * 16777619U + gs_slice.limits->gpus[gpu].uuid[i];
-    return ((KEYS + mixed % KEYS) << 8 | level) * KEYS;
+    return mixed % GPU_KEYS;
 }
 
-void gs_census_contest(int gpu, bool busy, struct gs_contest *contest)
+static uint64_t level_at(int gpu, uint32_t level)
 {
-    contest->stretch = gs_turns_stretch(contest->turn_us, contest->contexts);
-    if (descriptor() < 0)
+    return ((GPU_KEYS + gpu_key(gpu)) << 8 | level) * KEYS;
+}
+
+/* Moves one of this process's locks to `first` + (wanted - 1) * `step`. 0 is no lock. */
+static void move_mark(uint8_t *marked, uint32_t wanted, uint64_t first, uint64_t step)
+{
+    if (wanted == *marked)
         return;
+    if (wanted)
+        gs_lock_byte(census.fd, F_RDLCK, first + (wanted - 1) * step);
+    if (*marked)
+        gs_lock_byte(census.fd, F_UNLCK, first + (*marked - 1U) * step);
+    *marked = (uint8_t)wanted;
+}
 
-    uint64_t key = gs_slice.limits->slice_key % KEYS;
-    uint8_t *marked = &census.levels[gpu];
-    uint8_t wanted = busy ? (uint8_t)(contest->stretch + 1) : 0;
-    if (wanted != *marked) {
-        gs_lock_byte(census.fd, wanted ? F_RDLCK : F_UNLCK, level_at(gpu, PRESENT) + key);
-        if (wanted)
-            gs_lock_byte(census.fd, F_RDLCK, level_at(gpu, wanted - 1U) + key);
-        if (*marked)
-            gs_lock_byte(census.fd, F_UNLCK, level_at(gpu, *marked - 1U) + key);
-        *marked = wanted;
-    }
+static uint64_t slice_key(void)
+{
+    return gs_slice.limits->slice_key % KEYS;
+}
 
-    uint64_t present = level_at(gpu, PRESENT);
-    contest->rivals = others_hold(present, key) || others_hold(present + key + 1, KEYS - key - 1);
-    for (uint32_t level = contest->stretch + 1; level <= GS_MOST_STRETCH; level++) {
-        if (!others_hold(level_at(gpu, level), present - level_at(gpu, level)))
-            break;
-        contest->stretch = level;
+uint32_t gs_census_mark(int gpu, enum gs_standing standing, uint32_t stretch)
+{
+    if (descriptor() < 0)
+        return stretch;
+    bool busy = standing != GS_IDLE;
+    uint64_t first = level_at(gpu, 0) + slice_key();
+    move_mark(&census.standings[gpu], busy ? LEVEL_OF(standing) + 1 : 0, first, KEYS);
+    move_mark(&census.stretches[gpu], busy ? stretch + 1 : 0, first, KEYS);
+    while (others_hold(level_at(gpu, stretch + 1), (GS_MOST_STRETCH - stretch) * KEYS))
+        stretch++;
+    return stretch;
+}
+
+bool gs_census_has_rival(int gpu, enum gs_standing standing)
+{
+    uint64_t key = slice_key();
+    uint64_t first = level_at(gpu, LEVEL_OF(standing));
+    return descriptor() >= 0 &&
+           (others_hold(first, key) || others_hold(first + key + 1, KEYS - key - 1));
+}
+
+static uint64_t claims_at(int gpu, uint64_t key)
+{
+    return CLAIMS + (gpu_key(gpu) * KEYS + key) * SLICE_CLAIMS;
+}
+
+void gs_census_claim(int gpu, double busy)
+{
+    uint64_t own = claims_at(gpu, slice_key()) + gs_region_own_index(&gs_slice) * PERCENTS;
+    if (descriptor() >= 0)
+        move_mark(&census.claims[gpu], (uint32_t)(busy * 100 + 0.5), own + 1, 1);
+}
+
+/* The kernel names any one lock of a range, so the rest are looked for on both sides of it. */
+double gs_census_rival_claims(int gpu)
+{
+    struct {
+        uint64_t from, to;
+    } unsearched[MOST_CLAIMS + 2] = {
+        {claims_at(gpu, 0), claims_at(gpu, slice_key())},
+        {claims_at(gpu, slice_key() + 1), claims_at(gpu, KEYS)},
+    };
+    uint64_t percent = 0;
+    for (int count = descriptor() < 0 ? 0 : 2, found = 0; count > 0 && found < MOST_CLAIMS;) {
+        uint64_t from = unsearched[count - 1].from;
+        uint64_t to = unsearched[--count].to;
+        struct flock lock = {
+            .l_type = F_WRLCK, .l_start = (off_t)from, .l_len = (off_t)(to - from)};
+        if (from >= to || gs_syscall(SYS_fcntl, census.fd, F_OFD_GETLK, (long)&lock, 0) != 0 ||
+            lock.l_type == F_UNLCK)
+            continue;
+        uint64_t claim = (uint64_t)lock.l_start / PERCENTS * PERCENTS;
+        percent += (uint64_t)lock.l_start - claim;
+        found++;
+        unsearched[count++].to = claim;
+        unsearched[count].from = claim + PERCENTS;
+        unsearched[count++].to = to;
     }
+    return (double)gs_min(percent, 100) / 100;
 }
 
 void gs_census_forget(void)

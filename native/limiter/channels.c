@@ -85,7 +85,7 @@ static struct gs_group *group_for(struct gs_target engine)
     struct gs_object *object = gs_objects_find(engine.client, engine.object);
     struct gs_object *channel = object ? gs_objects_parent(object) : NULL;
     struct gs_object *device = gs_objects_above(channel, NV_CLASS_DEVICE);
-    if (!device)
+    if (!channel || !device)
         return NULL;
     struct gs_object *above = gs_objects_above(channel, NV_CLASS_CHANNEL_GROUP);
     struct gs_object *top = above ? above : channel;

@@ -11,10 +11,6 @@
 /* A living pacer publishes every 50 ms, so a process that was killed soon stops counting. */
 #define SIBLING_SILENCE_NS (500 * GS_MS)
 
-/* From this much on, a process counts as wanting the GPU. */
-#define BUSY_UTILIZATION 0.01
-#define BUSY_TURNS_PER_S 2
-
 /* What a process publishes for its siblings in gs_slot_gpu.pace. */
 enum figure {
     OCCUPANCY_PPM,
@@ -50,9 +46,7 @@ static struct gs_scene scene_of(const struct gs_lane *lane, int gpu)
         .cap = gs_clamp(from_ppm(GS_LOAD(limits->cap_ppm)), 0.001, 1),
         .window_start = from_ppm(GS_LOAD(limits->window_start_ppm)),
         .frame_ns = frame_ns(lane->frame_doublings),
-        .host_meters = lane->host_meters,
-        .others_occupancy = lane->others_occupancy,
-        .others_demand = lane->others_demand,
+        .company = lane->company,
     };
     GS_EACH_GROUP (group, gpu) {
         scene.groups++;
@@ -84,16 +78,16 @@ static uint32_t read_siblings(struct gs_lane *lane, int gpu)
 {
     double turns = lane->pace.meter.turns_per_s;
     double top_turns = lane->pace.meter.top_turns_per_s;
-    lane->others_occupancy = 0;
-    lane->others_demand = 0;
+    lane->company.others_occupancy = 0;
+    lane->company.others_demand = 0;
     for (uint32_t i = 0; i < gs_region_slots(&gs_slice); i++) {
         struct gs_slot *slot = &gs_slice.usage->slots[i];
         struct gs_slot_gpu *part = &slot->gpus[gpu];
         if (slot == gs_slice.slot ||
             gs_excess(lane->looked_at, GS_LOAD(part->measured_ns)) > SIBLING_SILENCE_NS)
             continue;
-        lane->others_occupancy += from_ppm(GS_LOAD(part->pace[OCCUPANCY_PPM]));
-        lane->others_demand += from_ppm(GS_LOAD(part->pace[DEMAND_PPM]));
+        lane->company.others_occupancy += from_ppm(GS_LOAD(part->pace[OCCUPANCY_PPM]));
+        lane->company.others_demand += from_ppm(GS_LOAD(part->pace[DEMAND_PPM]));
         turns += GS_LOAD(part->pace[TURNS_PER_KS]) / 1e3;
         double top = GS_LOAD(part->pace[TOP_TURNS_PER_KS]) / 1e3;
         top_turns = top > top_turns ? top : top_turns;
@@ -106,10 +100,14 @@ static void take_census(struct gs_lane *lane, int gpu)
     lane->seated_as_paced = lane->pace.phase != GS_FREE;
     gs_census_sit(GS_ROW_METERED, gpu, lane->running);
     gs_census_sit(GS_ROW_PACED, gpu, lane->seated_as_paced);
+    gs_census_sit(GS_ROW_READING, gpu, gs_pace_reads_card(&lane->pace));
 
-    lane->host_meters = 1;
-    while (gs_census_more_than(GS_ROW_METERED, lane->host_meters))
-        lane->host_meters *= 2;
+    lane->company.host_meters = gs_census_at_most(GS_ROW_METERED);
+    lane->company.host_readers = gs_census_at_most(GS_ROW_READING);
+    gs_census_claim(gpu, lane->pace.surely_busy);
+    lane->company.rivals_busy = gs_pace_reads_card(&lane->pace) ? gs_census_rival_claims(gpu) : 0;
+    lane->company.free_rivals = gs_census_has_rival(gpu, GS_BUSY_FREE);
+    lane->company.paced_rivals = gs_census_has_rival(gpu, GS_BUSY_PACED);
     lane->frame_doublings = 0;
     while (lane->seated_as_paced && frame_ns(lane->frame_doublings) < LONGEST_FRAME_NS &&
            gs_census_more_than(GS_ROW_PACED, gs_pace_capacity(frame_ns(lane->frame_doublings))))
@@ -123,10 +121,13 @@ static void look_around(struct gs_lane *lane, int gpu)
     take_census(lane, gpu);
 
     uint32_t turn_us = GS_LOAD(gs_slice.limits->gpus[gpu].turn_us);
-    bool busy = pace->utilization > BUSY_UTILIZATION || pace->meter.turns_per_s > BUSY_TURNS_PER_S;
+    bool busy = gs_pace_is_busy(pace);
     struct gs_contest contest = {.turn_us = turn_us, .contexts = read_siblings(lane, gpu)};
-    contest.strangers = pace->occupancy + lane->others_occupancy < GS_ALONE;
-    gs_census_contest(gpu, busy, &contest);
+    contest.strangers = pace->occupancy + lane->company.others_occupancy < GS_ALONE;
+    contest.rivals = lane->company.free_rivals || lane->company.paced_rivals;
+    enum gs_standing standing = lane->seated_as_paced ? GS_BUSY_PACED : GS_BUSY_FREE;
+    contest.stretch =
+        gs_census_mark(gpu, busy ? standing : GS_IDLE, gs_turns_stretch(turn_us, contest.contexts));
     if (turn_us && (busy || turn_us != lane->turn_us))
         gs_scheduling_set_time_slice(gpu, gs_turns_time_slice_us(&contest));
     lane->turn_us = turn_us;

@@ -16,10 +16,8 @@ struct gs_lane {
     uint64_t looked_at;
     bool seated_as_paced;
     uint32_t frame_doublings;
-    uint32_t host_meters;
     uint32_t turn_us;
-    double others_occupancy;
-    double others_demand;
+    struct gs_company company;
 };
 
 /* Does one thing, if one is due. Returns when to call again; UINT64_MAX if there is no group. */

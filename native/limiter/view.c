@@ -155,8 +155,7 @@ long gs_view_processes(const struct gs_call *call, struct nv_control *request)
     return 0;
 }
 
-__attribute__((visibility("default"))) bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES],
-                                                          struct gs_slice_view *view)
+bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view)
 {
     if (!gs_process_attach())
         return false;

@@ -22,6 +22,7 @@ struct gs_slice_view {
 };
 
 /* Describes the slice on one GPU. Returns false if the GPU is not part of it. */
-bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view);
+__attribute__((visibility("default"))) bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES],
+                                                          struct gs_slice_view *view);
 
 #endif

@@ -18,7 +18,7 @@ __asm__(".symver dlsym, dlsym@GLIBC_2.17");
 #endif
 
 /* In a process without the limiter there is no slice to show, and the real answers stand. */
-__attribute__((weak, visibility("default"))) __typeof__(gpuslice_view) gpuslice_view;
+#pragma weak gpuslice_view
 
 #define CALL_REAL(function, ...)                                                                   \
     ({                                                                                             \

@@ -26,7 +26,7 @@ void gs_budget_charge(struct gs_budget *budget, uint64_t from, uint64_t now, dou
     uint64_t after = 0;
     do {
         before = paid_at(budget, now);
-        after = gs_max(before, gs_excess(from, SLACK_NS)) + (uint64_t)(busy_ns / cap);
+        after = gs_max(before, gs_excess(gs_min(from, now), SLACK_NS)) + (uint64_t)(busy_ns / cap);
     } while (!GS_CAS(budget->paid_at, before, gs_min(after, now + GS_LONGEST_DEBT_NS)));
 }
 

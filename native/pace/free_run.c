@@ -17,12 +17,18 @@
 
 /* Below this residency, reading the card could not change the charge by much. */
 #define NEGLIGIBLE 0.02
+#define MOST_EXPLAINED 0.95
 
 void gs_free_start(struct gs_pace *pace, const struct gs_scene *scene)
 {
     pace->phase = GS_FREE;
     pace->demand = 0;
     pace->free = (struct gs_free_run){.counted_at = scene->now, .since = scene->now};
+}
+
+bool gs_pace_reads_card(const struct gs_pace *pace)
+{
+    return pace->phase == GS_FREE && pace->meter.residency > NEGLIGIBLE;
 }
 
 /*
@@ -37,8 +43,8 @@ static bool card_is_due(const struct gs_pace *pace, const struct gs_scene *scene
         return false;
     if (elapsed >= (run->card_known ? CARD_LONGEST_NS : CARD_PERIOD_NS))
         return true;
-    double sparing =
-        GS_READ_CARD_NS / CARD_LOCK_SHARE * (double)gs_min(scene->host_meters, USUAL_MOST_GPUS);
+    double sparing = GS_READ_CARD_NS / CARD_LOCK_SHARE *
+                     (double)gs_min(scene->company.host_readers, USUAL_MOST_GPUS);
     return run->resident_ns >= sparing &&
            run->resident_ns >= (gs_is_capped(scene) ? 0.75 * CARD_PERIOD_NS : CARD_UNCAPPED_NS);
 }
@@ -51,18 +57,47 @@ enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
     return scene->now >= count_at ? GS_READ_COUNTS : gs_wait_until(pace, count_at);
 }
 
-/* A slice's processes share the card's busy time. In doubt all of it is theirs: the cap wins. */
+/*
+ * What the card did, less what other slices are sure that they did, is the most that this slice can
+ * have done. In doubt it pays for all of that: the cap wins.
+ */
 static void charge(struct gs_pace *pace, const struct gs_scene *scene, double card_busy)
 {
     struct gs_free_run *run = &pace->free;
-    double all = pace->occupancy + scene->others_occupancy;
-    double part = pace->occupancy > 0 ? pace->occupancy / all : 1;
-    double busy_ns = card_busy * part * (double)gs_excess(run->counted_at, run->since);
-    if (gs_is_capped(scene) && run->resident_ns > 0)
-        gs_budget_charge(scene->budget, run->since, scene->now,
-                         gs_clamp(busy_ns, 0, run->resident_ns), scene->cap);
+    double elapsed = (double)gs_excess(run->counted_at, run->since);
+    double unexplained_ns = card_busy * elapsed - run->rivals_busy_ns;
+    if (gs_is_capped(scene) && run->resident_ns > 0) {
+        double busy_ns = run->resident_ns * gs_clamp(unexplained_ns / run->slice_resident_ns, 0, 1);
+        gs_budget_charge(scene->budget, run->since, scene->now, busy_ns, scene->cap);
+    }
     run->since = run->counted_at;
     run->resident_ns = 0;
+    run->slice_resident_ns = 0;
+    run->rivals_busy_ns = 0;
+}
+
+static void pass_time(struct gs_pace *pace, const struct gs_scene *scene)
+{
+    struct gs_free_run *run = &pace->free;
+    double elapsed = (double)gs_excess(scene->now, run->counted_at);
+    double share = gs_clamp(pace->meter.residency, gs_meter_share(&pace->meter), 1);
+    run->resident_ns += share * elapsed;
+    run->slice_resident_ns += gs_clamp(share + scene->company.others_occupancy, 0, 1) * elapsed;
+    run->rivals_busy_ns += scene->company.rivals_busy * elapsed;
+    run->counted_at = scene->now;
+}
+
+/* The card's busy time that nobody is sure of is spread over the residency that nobody is. */
+static void estimate_use(struct gs_pace *pace, const struct gs_scene *scene, double elapsed)
+{
+    double share = gs_pace_share(pace, scene);
+    double sure = gs_clamp(gs_meter_surely_busy(&pace->meter), 0, share);
+    double explained = gs_clamp(sure + scene->company.rivals_busy, 0, MOST_EXPLAINED);
+    double rest = gs_clamp((pace->free.card_busy - explained) / (1 - explained), 0, 1);
+    double busy = sure + (share - sure) * rest;
+    pace->surely_busy = gs_clamp(sure, 0, pace->free.card_busy);
+    pace->busy_ns += (uint64_t)(busy * elapsed);
+    gs_smooth(&pace->utilization, busy, elapsed, GS_DISPLAY_MEMORY_NS);
 }
 
 void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
@@ -81,19 +116,13 @@ void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
     gs_meter_observe(&pace->meter, &seen);
     pace->occupancy = gs_meter_occupancy(&pace->meter);
 
-    double share = gs_pace_share(pace, scene);
-    run->counted_at = scene->now;
-    run->resident_ns += share * elapsed;
+    pass_time(pace, scene);
     double uncharged = (double)gs_excess(scene->now, run->since);
     if (run->resident_ns == 0 ||
         (uncharged >= GS_SECOND && run->resident_ns <= NEGLIGIBLE * uncharged))
         charge(pace, scene, 1);
 
-    /* Turns that were cut off were busy for certain; the rest, as much as the card was. */
-    double certain = gs_clamp(pace->meter.in_cut_turns, 0, share);
-    double busy = certain + (share - certain) * run->card_busy;
-    pace->busy_ns += (uint64_t)(busy * elapsed);
-    gs_smooth(&pace->utilization, busy, elapsed, GS_DISPLAY_MEMORY_NS);
+    estimate_use(pace, scene, elapsed);
 
     double interval = pace->meter.samples   ? COUNT_WHILE_SWITCHING_NS
                       : gs_is_capped(scene) ? COUNT_WHILE_CAPPED_NS
@@ -115,10 +144,14 @@ void gs_pace_read_card(struct gs_pace *pace, const struct gs_scene *scene, doubl
     pace->free.card_known = true;
 }
 
+/* The card's samples lag by half their period on average, and there will be no next reading. */
 void gs_free_finish(struct gs_pace *pace, const struct gs_scene *scene, double card_busy)
 {
     struct gs_free_run *run = &pace->free;
-    run->resident_ns += gs_pace_share(pace, scene) * (double)gs_excess(scene->now, run->counted_at);
-    run->counted_at = scene->now;
+    uint64_t lag_ns = run->card_known ? CARD_PERIOD_NS / 2 : 0;
+    struct gs_scene later = *scene;
+    later.now += lag_ns;
+    pass_time(pace, &later);
     charge(pace, scene, card_busy);
+    run->since = run->counted_at = scene->now;
 }

@@ -3,10 +3,11 @@
 #define QUIET_NS (150.0 * GS_MS)
 #define SAMPLE_MEMORY_NS (1500.0 * GS_MS)
 #define COUNT_MEMORY_NS (300.0 * GS_MS)
-#define HEAVIEST_SAMPLE 0.125
+#define HEAVIEST_SAMPLE (1.0 / 24)
 
-/* About two standard deviations of the sampled residency. */
-#define SAMPLING_ERROR 0.12
+/* Squares of a number of standard deviations. */
+#define BY_CHANCE (2.5 * 2.5)
+#define CERTAINLY (4.5 * 4.5)
 
 /* Measured on an H200, from the throughput of two hogs at several time slices. */
 #define SWITCH_S 230e-6
@@ -43,25 +44,40 @@ void gs_meter_observe(struct gs_meter *meter, const struct gs_observation *seen)
     }
     /* A plain mean at first, with the last exact value as one sample; then a moving one. */
     meter->samples += meter->samples < UINT16_MAX;
-    double weight = gs_clamp(seen->elapsed_ns / SAMPLE_MEMORY_NS, 0, HEAVIEST_SAMPLE);
-    meter->residency +=
-        (sample - meter->residency) * gs_clamp(1.0 / (meter->samples + 1), weight, 1);
+    double lightest = gs_clamp(seen->elapsed_ns / SAMPLE_MEMORY_NS, 0, HEAVIEST_SAMPLE);
+    meter->weight = gs_clamp(1.0 / (meter->samples + 1), lightest, 1);
+    meter->residency += (sample - meter->residency) * meter->weight;
 }
 
-/* Whether its turns explain its residency. They do not where it stays on after its time slice. */
-static bool takes_turns(const struct gs_meter *meter)
+/*
+ * Its turns bound its residency, unless it stays on after its time slice because nobody is waiting.
+ * The samples take over as they come to exceed the turns by more than chance would.
+ */
+static double most_resident(const struct gs_meter *meter)
 {
-    return meter->residency <= meter->in_turns + gs_clamp(meter->in_turns, 0, SAMPLING_ERROR);
+    double expected = gs_clamp(meter->in_turns, 0.01, 0.5);
+    /* Where hits are rare, the few that there are weigh more than a bell curve has it. */
+    double variance = (expected * (1 - expected) + meter->weight) * meter->weight / 2;
+    double excess = gs_clamp(meter->residency - meter->in_turns, 0, 1);
+    double surprise = variance > 0 ? excess * excess / variance : CERTAINLY;
+    double trust = gs_clamp((surprise - BY_CHANCE) / (CERTAINLY - BY_CHANCE), 0, 1);
+    return gs_clamp(meter->in_turns + trust * excess, 0, 1);
 }
 
 double gs_meter_share(const struct gs_meter *meter)
 {
-    double most = takes_turns(meter) ? gs_clamp(meter->in_turns, 0, 1) : 1;
+    double most = most_resident(meter);
     return gs_clamp(meter->residency, gs_clamp(meter->in_cut_turns, 0, most), most);
+}
+
+/* Each time that another context wanted the GPU is a sample of whether this one was working. */
+double gs_meter_surely_busy(const struct gs_meter *meter)
+{
+    double cut = meter->in_turns > 0 ? gs_clamp(meter->in_cut_turns / meter->in_turns, 0, 1) : 0;
+    return gs_meter_share(meter) * cut;
 }
 
 double gs_meter_occupancy(const struct gs_meter *meter)
 {
-    double resident = takes_turns(meter) ? meter->in_turns : meter->residency;
-    return gs_clamp(resident + meter->turns_per_s * SWITCH_S, 0, 1);
+    return gs_clamp(most_resident(meter) + meter->turns_per_s * SWITCH_S, 0, 1);
 }

@@ -34,6 +34,7 @@ struct gs_meter {
     double in_cut_turns; /* counting only those that did */
     double turns_per_s;
     double top_turns_per_s;
+    double weight; /* of the last sample */
     double quiet_ns;
     uint32_t samples; /* since it was last quiet */
 };
@@ -42,6 +43,9 @@ void gs_meter_observe(struct gs_meter *meter, const struct gs_observation *seen)
 
 /* The best estimate of its residency. */
 double gs_meter_share(const struct gs_meter *meter);
+
+/* The part of that in which it was not just resident, but working. It may be too low. */
+double gs_meter_surely_busy(const struct gs_meter *meter);
 
 /* The most that it keeps others off the GPU, with the cost of switching to it. */
 double gs_meter_occupancy(const struct gs_meter *meter);

@@ -3,8 +3,14 @@
 /* Less than this backwards is not worth starting over for. */
 #define CLOCK_STEP_NS (10 * GS_MS)
 
+/* After a longer gap between steps, the process was stopped or the clock was set. */
+#define LONGEST_GAP_NS (2 * GS_SECOND)
+
 /* The driver's figure lags, so the end of a run is guessed at. */
 #define LEAST_PARTING_GUESS 0.5
+
+#define BUSY_UTILIZATION 0.01
+#define BUSY_TURNS_PER_S 2
 
 static void start_over(struct gs_pace *pace, const struct gs_scene *scene)
 {
@@ -21,11 +27,12 @@ static void start_over(struct gs_pace *pace, const struct gs_scene *scene)
 
 enum gs_action gs_pace_next(struct gs_pace *pace, const struct gs_scene *scene)
 {
-    if (pace->last_step == 0 || scene->now + CLOCK_STEP_NS < pace->last_step)
+    bool slept = pace->phase == GS_FREE && scene->now > pace->last_step + LONGEST_GAP_NS;
+    if (slept || scene->now + CLOCK_STEP_NS < pace->last_step)
         start_over(pace, scene);
     pace->last_step = scene->now;
 
-    if (pace->phase == GS_FREE && gs_paced_wanted(scene)) {
+    if (pace->phase == GS_FREE && gs_paced_wanted(pace, scene)) {
         gs_free_finish(pace, scene, pace->free.card_known ? pace->free.card_busy : 0);
         gs_paced_start(pace, scene);
     }
@@ -47,6 +54,12 @@ void gs_pace_leave(struct gs_pace *pace, const struct gs_scene *scene)
         gs_free_finish(pace, scene, gs_clamp(pace->free.card_busy, LEAST_PARTING_GUESS, 1));
     else
         gs_paced_finish(pace, scene);
+}
+
+bool gs_pace_is_busy(const struct gs_pace *pace)
+{
+    return pace->utilization > BUSY_UTILIZATION || pace->demand > BUSY_UTILIZATION ||
+           pace->meter.turns_per_s > BUSY_TURNS_PER_S;
 }
 
 uint32_t gs_pace_capacity(uint64_t frame_ns)

@@ -27,6 +27,17 @@
 /* A slice that occupies less of the GPU than this, while it wants more, has company. */
 #define GS_ALONE 0.85
 
+/* The other processes, in the slice and on the host. */
+struct gs_company {
+    uint32_t host_meters;    /* at least the number of metered processes on the host */
+    uint32_t host_readers;   /* at least the number of those that read a card's busy time */
+    bool free_rivals;        /* another slice is busy on this GPU, and is not paced */
+    bool paced_rivals;       /* another is, and is paced */
+    double rivals_busy;      /* gs_pace.surely_busy, summed over the other slices' processes */
+    double others_occupancy; /* gs_pace.occupancy, summed over the slice's other processes */
+    double others_demand;    /* the same, of gs_pace.demand */
+};
+
 /* The world at one moment. */
 struct gs_scene {
     uint64_t now;
@@ -35,10 +46,8 @@ struct gs_scene {
     double window_start; /* as a fraction of the frame */
     uint64_t frame_ns;
     double time_slice_ns;
-    uint32_t groups;         /* of this process */
-    uint32_t host_meters;    /* at least the number of metered processes on the host */
-    double others_occupancy; /* gs_pace.occupancy, summed over the slice's other processes */
-    double others_demand;    /* the same, of gs_pace.demand */
+    uint32_t groups; /* of this process */
+    struct gs_company company;
 };
 
 enum gs_action {
@@ -66,6 +75,7 @@ struct gs_pace {
     /* Results. */
     struct gs_meter meter;
     double utilization;
+    double surely_busy; /* the part of that which neighbours need not suspect of being theirs */
     double occupancy;
     double demand;    /* while paced: the share of the card that it would take if free */
     uint64_t busy_ns; /* the caller takes these two and sets them to 0 */
@@ -78,8 +88,10 @@ struct gs_pace {
     struct gs_free_run {
         uint64_t counted_at;
         uint64_t count_at;
-        uint64_t since;     /* start of the time that is not charged yet */
-        double resident_ns; /* within that time */
+        uint64_t since;           /* start of the time that is not charged yet */
+        double resident_ns;       /* within that time */
+        double slice_resident_ns; /* the same, of the whole slice */
+        double rivals_busy_ns;
         double card_busy;
         bool card_known;
     } free;
@@ -94,8 +106,9 @@ struct gs_pace {
         struct gs_observation window;
         uint32_t hungry; /* a bit a frame, newest lowest: work was waiting at the close */
         uint32_t idle_frames;
-        bool failed;  /* the last pause did */
-        bool release; /* at the next resume */
+        uint32_t late; /* the same: it closed late */
+        bool failed;   /* the last pause did */
+        bool release;  /* at the next resume */
     } paced;
 };
 
@@ -118,6 +131,12 @@ void gs_pace_read_card(struct gs_pace *pace, const struct gs_scene *scene, doubl
 
 /* The process's last context is gone: charges what it has not paid for. */
 void gs_pace_leave(struct gs_pace *pace, const struct gs_scene *scene);
+
+/* Whether it wants the GPU, as far as its neighbours are concerned. */
+bool gs_pace_is_busy(const struct gs_pace *pace);
+
+/* Whether it is resident enough to be reading the card's busy time. */
+bool gs_pace_reads_card(const struct gs_pace *pace);
 
 /* How many processes can be paced with a frame of this length. */
 uint32_t gs_pace_capacity(uint64_t frame_ns);

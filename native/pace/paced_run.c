@@ -8,6 +8,12 @@
 /* However deep the debt, a process keeps this much of its window. */
 #define SHORTEST_WINDOW 0.125
 
+/* A window that stood open for longer belonged to a stopped process, whose work soon ran dry. */
+#define LONGEST_OVERRUN_NS (250 * GS_MS)
+#define LONGEST_HOLD_NS (900 * GS_MS)
+
+#define RECENT_WINDOWS 0xfU
+
 #define RETRY_NS (5 * GS_MS)
 #define VOTE_FRAMES 3
 #define IDLE_FRAMES 3
@@ -15,6 +21,8 @@
 
 /* Pacing ends when demand is below this much of the cap, so that it does not come and go. */
 #define RELEASE_BELOW 0.85
+#define PRESSING 0.93
+#define SAMPLES_TO_TRUST 6
 
 static bool has_vote(const struct gs_scene *scene)
 {
@@ -27,10 +35,21 @@ static void vote(const struct gs_scene *scene)
     GS_STORE(scene->budget->paced_until, scene->now + VOTE_FRAMES * scene->frame_ns);
 }
 
-bool gs_paced_wanted(const struct gs_scene *scene)
+/*
+ * Hogs that take turns lose a tenth of the card to switching, so four with caps of 25 would never
+ * overdraw, and never get their 25. In separate windows they do.
+ */
+static bool presses_on_cap(const struct gs_pace *pace, const struct gs_scene *scene)
 {
-    return gs_is_capped(scene) &&
-           (has_vote(scene) || gs_budget_overdrawn(scene->budget, scene->now, scene->cap));
+    const struct gs_meter *meter = &pace->meter;
+    return meter->samples >= SAMPLES_TO_TRUST && meter->in_cut_turns > meter->in_turns / 2 &&
+           meter->in_turns > pace->occupancy / 2 && pace->occupancy >= PRESSING * scene->cap;
+}
+
+bool gs_paced_wanted(const struct gs_pace *pace, const struct gs_scene *scene)
+{
+    return gs_is_capped(scene) && (has_vote(scene) || presses_on_cap(pace, scene) ||
+                                   gs_budget_overdrawn(scene->budget, scene->now, scene->cap));
 }
 
 void gs_paced_start(struct gs_pace *pace, const struct gs_scene *scene)
@@ -50,11 +69,16 @@ static uint64_t next_window(const struct gs_scene *scene, uint64_t after)
     return after + scene->frame_ns - (after - offset) % scene->frame_ns;
 }
 
-/* The part of an open window that the slice gets. Beside a busy neighbour it needs a longer one. */
+/*
+ * The part of an open window that the slice gets. Beside a busy neighbour it needs a longer one,
+ * unless all neighbours are paced: then longer windows would only run into each other.
+ */
 static double yield(const struct gs_pace *pace, const struct gs_scene *scene)
 {
-    double occupancy = pace->occupancy + scene->others_occupancy;
-    return occupancy >= GS_ALONE || !pace->meter.samples ? 1 : gs_clamp(occupancy, scene->cap, 1);
+    double occupancy = pace->occupancy + scene->company.others_occupancy;
+    bool to_itself = occupancy >= GS_ALONE || !pace->meter.samples ||
+                     (scene->company.paced_rivals && !scene->company.free_rivals);
+    return to_itself ? 1 : gs_clamp(occupancy, scene->cap, 1);
 }
 
 enum gs_action gs_paced_next(struct gs_pace *pace, const struct gs_scene *scene)
@@ -78,6 +102,8 @@ enum gs_action gs_paced_next(struct gs_pace *pace, const struct gs_scene *scene)
     }
 
     run->release |= !gs_is_capped(scene);
+    run->retry_at =
+        gs_is_capped(scene) ? run->retry_at : gs_min(run->retry_at, scene->now + RETRY_NS);
     uint64_t open_at = run->release || run->failed ? 0 : next_window(scene, run->opened_at);
     open_at = gs_max(open_at, run->retry_at);
     return scene->now >= open_at ? GS_RESUME : gs_wait_until(pace, open_at);
@@ -103,7 +129,9 @@ void gs_pace_resumed(struct gs_pace *pace, const struct gs_scene *scene, bool su
         run->retry_at = scene->now + RETRY_NS;
         return;
     }
-    run->opened_at = began(pace, scene, GS_RESUME_NS);
+    /* Unless the thread was held up after it, with the channels already running. */
+    run->opened_at =
+        gs_min(began(pace, scene, GS_RESUME_NS), pace->last_step + scene->frame_ns / 4);
     if (run->idle_frames == 0)
         pace->throttled_ns +=
             gs_budget_first_report(&scene->budget->throttled_until, run->closed_at, run->opened_at);
@@ -133,14 +161,27 @@ static void charge_window(struct gs_pace *pace, const struct gs_scene *scene, ui
                          (double)open_ns * yield(pace, scene), scene->cap);
 }
 
-/* Settles a window that has closed, and decides whether there is to be another. */
-static void review(struct gs_pace *pace, const struct gs_scene *scene, bool hungry)
+/* A thread that is starved of CPU cannot close a window on time. It opens fewer instead. */
+static void hold_back_if_starved(struct gs_pace *pace, const struct gs_scene *scene,
+                                 uint64_t overrun)
 {
     struct gs_paced_run *run = &pace->paced;
-    /* After a stop, work that has run dry did not use all the time that the window stood open. */
-    uint64_t plausible = run->close_at + 2 * scene->frame_ns;
+    bool late = overrun > scene->frame_ns / 4;
+    if (late && (run->late & RECENT_WINDOWS) && !run->failed)
+        run->retry_at =
+            scene->now +
+            (uint64_t)gs_clamp(gs_budget_debt_ns(scene->budget, scene->now), 0, LONGEST_HOLD_NS);
+    run->late = run->late << 1 | late;
+}
+
+/* Settles a window that has closed, and decides whether there is to be another. */
+static void review(struct gs_pace *pace, const struct gs_scene *scene)
+{
+    struct gs_paced_run *run = &pace->paced;
+    uint64_t overrun = gs_min(gs_excess(run->closed_at, run->close_at), LONGEST_OVERRUN_NS);
     if (run->idle_frames == 0)
-        charge_window(pace, scene, hungry ? run->closed_at : gs_min(run->closed_at, plausible));
+        charge_window(pace, scene, run->close_at + overrun);
+    hold_back_if_starved(pace, scene, overrun);
 
     double appetite = (double)__builtin_popcount(run->hungry) / HISTORY_FRAMES;
     pace->demand = gs_pace_share(pace, scene) * appetite;
@@ -150,10 +191,12 @@ static void review(struct gs_pace *pace, const struct gs_scene *scene, bool hung
         gs_smooth(&pace->utilization, gs_clamp(busy_ns / run->window.elapsed_ns, 0, 1),
                   run->window.elapsed_ns, GS_DISPLAY_MEMORY_NS);
 
+    pace->surely_busy = pace->utilization;
+
     bool in_debt =
         gs_budget_debt_ns(scene->budget, scene->now) > 2.0 * (double)scene->frame_ns ||
         (run->idle_frames > 0 && gs_budget_overdrawn(scene->budget, scene->now, scene->cap));
-    if (in_debt || pace->demand + scene->others_demand >= RELEASE_BELOW * scene->cap)
+    if (in_debt || pace->demand + scene->company.others_demand >= RELEASE_BELOW * scene->cap)
         vote(scene);
     run->release = !has_vote(scene);
     pace->phase = GS_CLOSED;
@@ -163,7 +206,7 @@ static void remember(struct gs_pace *pace, const struct gs_scene *scene, bool hu
 {
     struct gs_paced_run *run = &pace->paced;
     run->hungry = run->idle_frames >= IDLE_FRAMES ? 0 : run->hungry << 1 | hungry;
-    review(pace, scene, hungry);
+    review(pace, scene);
 }
 
 static void observe_window(struct gs_pace *pace, const struct gs_scene *scene)
@@ -176,8 +219,9 @@ static void observe_window(struct gs_pace *pace, const struct gs_scene *scene)
     window->time_slice_ns = scene->time_slice_ns;
     run->reviewed_at = run->closed_at;
 
-    /* One restore is the window's own. With no more than that, it had the GPU to itself. */
-    window->switched = window->counts.turns > 1;
+    /* One restore is the window's own. With no more than that, it may have had the GPU to itself.
+     */
+    window->switched = window->counts.turns > (scene->company.free_rivals ? 0 : 1);
     if (!window->switched) {
         window->counts.resident = window->counts.turns > 0;
         window->sampled = true;
@@ -215,7 +259,7 @@ void gs_paced_counted(struct gs_pace *pace, const struct gs_scene *scene,
     else if (scene->now >= pace->polls_paid_at)
         pace->phase = GS_IN_DOUBT;
     else
-        review(pace, scene, true);
+        review(pace, scene);
 }
 
 /* The frame's length allows for asking one channel: the one that had work last time. */

@@ -14,7 +14,7 @@ void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
 /* Charges the time since the last reading of the card, as if the card was this busy. */
 void gs_free_finish(struct gs_pace *pace, const struct gs_scene *scene, double card_busy);
 
-bool gs_paced_wanted(const struct gs_scene *scene);
+bool gs_paced_wanted(const struct gs_pace *pace, const struct gs_scene *scene);
 void gs_paced_start(struct gs_pace *pace, const struct gs_scene *scene);
 enum gs_action gs_paced_next(struct gs_pace *pace, const struct gs_scene *scene);
 void gs_paced_counted(struct gs_pace *pace, const struct gs_scene *scene,
@@ -43,13 +43,13 @@ static inline double gs_pace_random(struct gs_pace *pace)
 static inline void gs_pace_spend(struct gs_pace *pace, const struct gs_scene *scene, double cost_ns)
 {
     pace->polls_paid_at = gs_max(pace->polls_paid_at, scene->now) +
-                          (uint64_t)(cost_ns * scene->host_meters / GS_LOCK_FOR_COUNTING);
+                          (uint64_t)(cost_ns * scene->company.host_meters / GS_LOCK_FOR_COUNTING);
 }
 
 /* The process's share of the GPU, scaled down if the slice's estimates add up to more than all. */
 static inline double gs_pace_share(const struct gs_pace *pace, const struct gs_scene *scene)
 {
-    double total = pace->occupancy + scene->others_occupancy;
+    double total = pace->occupancy + scene->company.others_occupancy;
     return gs_meter_share(&pace->meter) / (total > 1 ? total : 1);
 }
 
