@@ -1,0 +1,49 @@
+# `make check` runs the C tests under ASan and UBSan, the region's under TSan too, and the fuzzers.
+# For a longer run: GPUSLICE_SEEDS=1000 make check FUZZ_RUNS=10000000
+OUT ?= ../../build/native-tests
+FUZZ_RUNS ?= 30000
+NATIVE := ../../native
+CLANG := $(shell command -v clang)
+COMPILE = $(or $(CLANG),$(CC)) -std=gnu11 -D_GNU_SOURCE -O1 -g -Wall -Wextra -I$(NATIVE) -pthread \
+	-o $@ $(filter %.c,$^)
+ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+HEADERS := $(wildcard *.h $(NATIVE)/*/*.h)
+REGION := fixture.c $(wildcard $(NATIVE)/region/*.c)
+PACE := $(wildcard $(NATIVE)/pace/*.c)
+# The fuzzer supplies the driver and the loader.
+LIMITER := $(filter-out %/entry.c %/device.c %/loader.c,$(wildcard $(NATIVE)/limiter/*.c))
+
+.PHONY: check fuzz
+check: $(OUT)/asan $(OUT)/tsan fuzz
+	$(OUT)/asan
+	setarch --addr-no-randomize $(OUT)/tsan
+
+ifneq ($(CLANG)$(CI),)
+fuzz: $(OUT)/fuzz_ioctl $(OUT)/fuzz_region
+	for fuzzer in $^; do \
+		$$fuzzer -seed=1 -runs=$(FUZZ_RUNS) -timeout=20 -len_control=0 -max_len=1024 \
+			-artifact_prefix=$(OUT)/ 2>$$fuzzer.log \
+			|| { tail -n 40 $$fuzzer.log; exit 1; }; \
+		echo "$${fuzzer##*/}: $$(tail -n 1 $$fuzzer.log)"; \
+	done
+else
+fuzz:
+	echo "The fuzzers need clang, so they did not run."
+endif
+
+$(OUT)/asan: check.c $(wildcard *_test.c model*.c) $(REGION) $(PACE) \
+		$(NATIVE)/limiter/objects.c $(NATIVE)/limiter/ranges.c $(HEADERS) | $(OUT)
+	$(COMPILE) $(ASAN)
+
+$(OUT)/tsan: check.c region_test.c $(REGION) $(HEADERS) | $(OUT)
+	$(COMPILE) -fsanitize=thread
+
+$(OUT)/fuzz_ioctl: fuzz_ioctl.c $(REGION) $(PACE) $(LIMITER) $(HEADERS) | $(OUT)
+	$(COMPILE) $(ASAN) -fsanitize=fuzzer
+
+$(OUT)/fuzz_region: fuzz_region.c $(REGION) $(PACE) $(HEADERS) | $(OUT)
+	$(COMPILE) $(ASAN) -fsanitize=fuzzer
+
+$(OUT):
+	mkdir -p $@
