@@ -1,0 +1,19 @@
+# The programs that the GPU tests and the benchmark run in containers.
+OUT ?= ../../../build/gpu
+NVCC ?= $(or $(shell command -v nvcc),/usr/local/cuda/bin/nvcc)
+CUDA := routes load calls
+PROGRAMS := $(CUDA) direct $(if $(wildcard /usr/include/vulkan/vulkan.h),vulkan)
+
+all: $(PROGRAMS:%=$(OUT)/%)
+
+$(CUDA:%=$(OUT)/%): $(OUT)/%: %.cu common.cuh | $(OUT)
+	$(NVCC) -O2 -arch=compute_75 -code=compute_75,sm_80,sm_90 -o $@ $< -ldl
+
+$(OUT)/direct: direct.c ../../../native/limiter/nvidia.h | $(OUT)
+	$(CC) -O2 -Wall -I../../../native -o $@ $<
+
+$(OUT)/vulkan: vulkan.c | $(OUT)
+	$(CC) -O2 -Wall -o $@ $< -lvulkan
+
+$(OUT):
+	mkdir -p $@

@@ -1,0 +1,80 @@
+/*
+ * direct libc|raw MIB PROCESSES: each process takes video memory straight from the driver, with no
+ * CUDA context, through libc's ioctl or round it by a system call. All hold it until stdin closes.
+ */
+#include "limiter/nvidia.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define REGISTER_FD 0xc9
+#define DEVICE 0xd0000001
+#define MEMORY 0xd0000002
+
+static bool raw;
+
+static uint32_t create(int fd, struct nv_alloc_head *head, void *params)
+{
+    struct nv_alloc call = {.head = *head, .params = params};
+    unsigned long request = _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_ALLOC, struct nv_alloc);
+    long result = raw ? syscall(SYS_ioctl, fd, request, &call) : ioctl(fd, request, &call);
+    *head = call.head;
+    return result == 0 ? call.status : NV_CALL_FAILED;
+}
+
+static uint32_t take(uint64_t bytes)
+{
+    glob_t nodes;
+    int control = open("/dev/nvidiactl", O_RDWR);
+    if (glob("/dev/nvidia[0-9]*", 0, NULL, &nodes) != 0)
+        return NV_CALL_FAILED;
+    ioctl(open(nodes.gl_pathv[0], O_RDWR), _IOWR(NV_IOCTL_TYPE, REGISTER_FD, int), &control);
+
+    struct nv_alloc_head client = {.class_id = NV_CLASS_CLIENT};
+    uint32_t status = create(control, &client, NULL);
+    if (status != NV_OK)
+        return status;
+    /* Only the container's own GPU can be opened, whatever its instance is. */
+    struct nv_alloc_head device = {client.object, client.object, DEVICE, NV_CLASS_DEVICE};
+    for (uint32_t params[16] = {0}; params[0] < NV_MAX_ATTACHED; params[0]++)
+        if (create(control, &device, params) == NV_OK)
+            break;
+
+    /* With the flags and attributes that cudaMalloc uses. */
+    struct nv_memory_params params[2] = {{.owner = client.object,
+                                          .flags = 0x1c101,
+                                          .attr = 0x11800000,
+                                          .attr2 = 0x100005,
+                                          .size = bytes}};
+    struct nv_alloc_head memory = {client.object, DEVICE, MEMORY, NV_CLASS_VIDEO_MEMORY};
+    return create(control, &memory, params);
+}
+
+int main(int count, char **arguments)
+{
+    if (count != 4)
+        return 2;
+    raw = strcmp(arguments[1], "raw") == 0;
+    uint64_t bytes = strtoull(arguments[2], NULL, 10) << 20;
+
+    /* Each starts the next, so the last one's answer means that all are there. */
+    uint32_t status = NV_OK;
+    long left = strtol(arguments[3], NULL, 10);
+    while (left > 0 && status == NV_OK) {
+        status = take(bytes);
+        if (--left > 0 && status == NV_OK && fork() != 0)
+            break;
+    }
+    if (left == 0 || status != NV_OK)
+        printf("{\"status\":%u,\"pid\":%d}\n", status, getpid());
+    fflush(stdout);
+    while (getchar() != EOF)
+        continue;
+    return 0;
+}

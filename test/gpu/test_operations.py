@@ -1,0 +1,80 @@
+"""Live resize, the guard and the doctor."""
+
+import json
+import subprocess
+import time
+
+import pytest
+from harness import GIB, GPUSLICE, MODELS, rate, run_load
+
+pytestmark = pytest.mark.alone
+
+
+def test_a_running_pytorch_job_is_resized(host):
+    container = host.start(memory="8g")
+    job = container.spawn(*MODELS)
+    assert job.ask("info")["total"] == 8 * GIB
+    assert not job.ask("take", 8192)["taken"]
+    alone = rate(run_load([job], "train", 1.5)[0])
+
+    host.gpuslice("update", container.name, "--memory=16g")
+    assert job.ask("info")["total"] == 16 * GIB
+    assert job.ask("take", 8192)["taken"]
+    host.gpuslice("update", container.name, "--memory=4g")
+    assert job.ask("info") == {"free": 0, "total": 4 * GIB}
+    assert not job.ask("take", 4096)["taken"]
+    host.gpuslice("update", container.name, "--memory=16g")
+
+    for cap, wanted in (("50", 50), ("25", 25), ("75", 75), ("max", 100)):
+        host.gpuslice("update", container.name, f"--compute={cap}")
+        share = 100 * rate(run_load([job], "train", 3 if cap == "50" else 2)[0]) / alone
+        print(f"cap {cap}: {share:.1f}")
+        assert abs(share - wanted) < 6
+
+
+def test_the_guard_stops_raw_system_calls_while_a_neighbour_trains(host):
+    neighbour = host.start(memory="8g").spawn(*MODELS)
+    neighbour.ask("info")
+    container = host.start(memory="2g")
+    bystander = container.program("routes")
+    bystander.ask("info")
+    command = [*host.command, "agent", "--listen=none"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as agent:
+        try:
+            agent.stdout.readline()
+            neighbour.send("run", "train", time.time(), 3.5)
+            offender = container.program("direct", "raw", 6144, 1)
+            assert offender.read()["status"] == 0
+            began = time.monotonic()
+            assert offender.process.wait(10) == 137
+            elapsed = time.monotonic() - began
+            print(host.gpuslice("top", "--once"), host.gpuslice("gpus"), sep="\n")
+        finally:
+            agent.terminate()
+        print(f"killed after {elapsed:.2f} s:", agent.stderr.read())
+    assert elapsed < 2
+    assert rate(neighbour.read(), 2.5) > 0
+    assert bystander.ask("take", "block", 1024)["status"] == 0
+
+
+def doctor(host, executable):
+    command = [executable, "--config", host.config, "doctor", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    print(result.stdout, result.stderr)
+    verdicts = {finding["check"]: finding["status"] for finding in json.loads(result.stdout)}
+    return result.returncode, [
+        verdicts[name] for name in ("memory limit", "memory shown", "compute cap")
+    ]
+
+
+def test_the_doctor_passes(host):
+    assert doctor(host, GPUSLICE) == (0, ["ok"] * 3)
+
+
+def test_the_doctor_fails_with_a_limiter_that_does_not_know_the_driver(host):
+    broken = host.directory / "broken"
+    broken.write_bytes(GPUSLICE.read_bytes().replace(b"/dev/nvidiactl\0", b"/dev/nvidiaXXX\0"))
+    broken.chmod(0o755)
+    assert doctor(host, broken) == (1, ["fail"] * 3)
