@@ -36,6 +36,7 @@ export async function bundle(workDir: string): Promise<void> {
       __filename: '"/gpuslice"',
     },
     minifyWhitespace: true,
+    minifySyntax: true,
     legalComments: "eof",
     logLevel: "warning",
     plugins: [generatedModules],

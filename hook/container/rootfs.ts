@@ -1,7 +1,18 @@
 // The only way into a container's files. The image is hostile, and until the runtime pivots, its
 // symlinks point into the host. So paths are walked here one name at a time, from descriptor to
 // descriptor, and the kernel never follows a link or a "..". That needs no openat2.
-import * as fs from "node:fs";
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  type Stats,
+  writeFileSync,
+} from "node:fs";
 import { basename } from "node:path";
 import { SliceError, tolerate } from "../errors.js";
 import { O_PATH, readAt, withFile, withoutUmask } from "../linux/files.js";
@@ -13,7 +24,7 @@ const MAX_LISTED = 100_000;
 const ABSENT = ["ENOENT", "ENOTDIR", "ENAMETOOLONG", "EACCES", "EINVAL", "ESTALE"];
 
 /** A file held open. `path` reaches this very file, however the image changes meanwhile. */
-export type Entry = Readonly<{ fd: number; path: string; stats: fs.Stats }>;
+export type Entry = Readonly<{ fd: number; path: string; stats: Stats }>;
 
 /** `path` is where the process's namespace has the root file system: "/" if it has no other. */
 export function withRootfs<T>(pid: number, path: string, use: (rootfs: Rootfs) => T): T {
@@ -33,7 +44,7 @@ export class Rootfs {
   #mountTable: string | undefined;
 
   constructor(path: string) {
-    const root = this.hold(path, fs.constants.O_DIRECTORY);
+    const root = this.hold(path, constants.O_DIRECTORY);
     if (!root) {
       const problem = `the container's mount namespace has no root file system at ${path}`;
       throw new SliceError("HOST_FAULT", problem, "use runc or crun, not a sandboxing runtime");
@@ -42,7 +53,7 @@ export class Rootfs {
   }
 
   close(keep = 0): void {
-    this.#opened.splice(keep).forEach((fd) => fs.closeSync(fd));
+    this.#opened.splice(keep).forEach((fd) => closeSync(fd));
   }
 
   /** Closes the entries that `action` opens, as soon as it ends. */
@@ -57,16 +68,16 @@ export class Rootfs {
 
   /** Opens a path that the host vouches for. */
   hold(path: string, flags = 0): Entry | undefined {
-    const fd = tolerate(ABSENT, () => fs.openSync(path, O_PATH | flags));
+    const fd = tolerate(ABSENT, () => openSync(path, O_PATH | flags));
     if (fd === undefined) return undefined;
     this.#opened.push(fd);
-    return { fd, path: String(fd), stats: fs.fstatSync(fd) };
+    return { fd, path: String(fd), stats: fstatSync(fd) };
   }
 
   /** One name in a directory. A symlink is given as itself. */
   child(directory: Entry, name: string): Entry | undefined {
     if (name.includes("\0")) return undefined;
-    return this.hold(`${directory.path}/${name}`, fs.constants.O_NOFOLLOW);
+    return this.hold(`${directory.path}/${name}`, constants.O_NOFOLLOW);
   }
 
   /** What the container would find at `path`. */
@@ -95,35 +106,35 @@ export class Rootfs {
   }
 
   readLink(directory: Entry, name: string): string | undefined {
-    return tolerate(ABSENT, () => fs.readlinkSync(`${directory.path}/${name}`));
+    return tolerate(ABSENT, () => readlinkSync(`${directory.path}/${name}`));
   }
 
   /** The last part of an entry's real path. */
   nameOf(entry: Entry): string {
-    return fs.readlinkSync(entry.path).split("/").at(-1) ?? "";
+    return readlinkSync(entry.path).split("/").at(-1) ?? "";
   }
 
   list(directory: Entry | undefined): string[] {
     if (!directory?.stats.isDirectory()) return [];
-    return tolerate(ABSENT, () => fs.readdirSync(directory.path).slice(0, MAX_LISTED)) ?? [];
+    return tolerate(ABSENT, () => readdirSync(directory.path).slice(0, MAX_LISTED)) ?? [];
   }
 
   /** Only regular files are opened, and only for their stated size: no device, FIFO or /proc. */
   read(file: Entry | undefined, position: number, maxBytes: number): Buffer {
     const length = file?.stats.isFile() ? Math.min(maxBytes, file.stats.size - position) : 0;
     if (!file || !(length > 0)) return Buffer.alloc(0);
-    const flags = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
+    const flags = constants.O_RDONLY | constants.O_NONBLOCK;
     const read = (): Buffer => withFile(file.path, flags, (fd) => readAt(fd, position, length));
     return tolerate(ABSENT, read) ?? Buffer.alloc(0);
   }
 
   /** Neither of these follows a link: each fails if the name is taken. */
   makeDirectory(parent: Entry, name: string): void {
-    fs.mkdirSync(`${parent.path}/${name}`, { mode: 0o755 });
+    mkdirSync(`${parent.path}/${name}`, { mode: 0o755 });
   }
 
   makeFile(parent: Entry, name: string, content: string | Buffer = "", mode = 0o644): void {
-    fs.writeFileSync(`${parent.path}/${name}`, content, { flag: "wx", mode });
+    writeFileSync(`${parent.path}/${name}`, content, { flag: "wx", mode });
   }
 
   /** For a name that was just made or mounted on. */
@@ -136,7 +147,7 @@ export class Rootfs {
 
   /** Where files with names like this are mounted, as paths inside. */
   mountPointsNamed(prefix: string): string[] {
-    const top = fs.readlinkSync(this.root.path).replace(/\/$/, "");
+    const top = readlinkSync(this.root.path).replace(/\/$/, "");
     return this.#mounts()
       .split("\n")
       .filter((line) => line.includes(prefix))
@@ -146,7 +157,7 @@ export class Rootfs {
   }
 
   mountIdOf(entry: Entry): number {
-    return Number(/^mnt_id:\s*(\d+)/m.exec(fs.readFileSync(`../fdinfo/${entry.fd}`, "utf8"))?.[1]);
+    return Number(/^mnt_id:\s*(\d+)/m.exec(readFileSync(`../fdinfo/${entry.fd}`, "utf8"))?.[1]);
   }
 
   /** A mount made on top of such an entry would appear in other namespaces too. */
@@ -166,7 +177,7 @@ export class Rootfs {
 
   /** Until it pivots, a container has all the host's mounts too. So this is read only once. */
   #mounts(): string {
-    this.#mountTable ??= `\n${fs.readFileSync("../mountinfo", "utf8")}`;
+    this.#mountTable ??= `\n${readFileSync("../mountinfo", "utf8")}`;
     return this.#mountTable;
   }
 

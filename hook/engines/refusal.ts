@@ -1,5 +1,5 @@
 // Gets the reason for a refusal past the runtime. crun drops a hook's output, and runc buries it.
-import * as fs from "node:fs";
+import { lstatSync, readlinkSync, renameSync, writeFileSync, writeSync } from "node:fs";
 import { openStandardErrorOf } from "../linux/descriptors.js";
 import { commandLineOf } from "../linux/processes.js";
 
@@ -7,14 +7,14 @@ export function tellRuntimeCaller(containerId: string, message: string): void {
   try {
     const args = commandLineOf(process.ppid);
     // crun runs from a copy of itself in memory, "/memfd:crun_cloned:/proc/self/exe".
-    const names = [fs.readlinkSync(`/proc/${process.ppid}/exe`), args[0] ?? ""];
+    const names = [readlinkSync(`/proc/${process.ppid}/exe`), args[0] ?? ""];
     const runtime = /(?:^|\/|memfd:)(runc|crun)(?:_cloned|[^/\n]*$)/m.exec(names.join("\n"))?.[1];
     if (runtime === undefined) return;
     const log = optionValue(args, "--log");
     const isJson = optionValue(args, "--log-format") === "json";
     if (isJson && log?.startsWith("/") && log.includes(containerId)) replaceLog(log, message);
     else if (runtime === "crun") {
-      fs.writeSync(openStandardErrorOf(process.ppid), `${message}\n`);
+      writeSync(openStandardErrorOf(process.ppid), `${message}\n`);
     }
   } catch {
     // The message still goes to standard error and to the host's log.
@@ -31,9 +31,9 @@ function optionValue(args: readonly string[], option: string): string | undefine
  * document. Once the file is replaced, the runtime's own vaguer line goes to the old one.
  */
 function replaceLog(path: string, message: string): void {
-  if (fs.lstatSync(path, { throwIfNoEntry: false })?.isFile() === false) return;
+  if (lstatSync(path, { throwIfNoEntry: false })?.isFile() === false) return;
   const line = JSON.stringify({ level: "error", msg: message, time: new Date().toISOString() });
   const draft = `${path}.gpuslice-${process.pid}`;
-  fs.writeFileSync(draft, `${line}\n`, { flag: "wx", mode: 0o644 });
-  fs.renameSync(draft, path);
+  writeFileSync(draft, `${line}\n`, { flag: "wx", mode: 0o644 });
+  renameSync(draft, path);
 }

@@ -1,4 +1,4 @@
-import * as fs from "node:fs";
+import { closeSync, openSync, readSync, type Stats } from "node:fs";
 import { hasErrno } from "../errors.js";
 import { formatBytes } from "../units.js";
 
@@ -8,11 +8,11 @@ const CHUNK_BYTES = 64 * 1024;
 const INPUT_WAIT_MS = 10_000;
 
 export function withFile<T>(path: string, flags: number | string, use: (fd: number) => T): T {
-  const fd = fs.openSync(path, flags);
+  const fd = openSync(path, flags);
   try {
     return use(fd);
   } finally {
-    fs.closeSync(fd);
+    closeSync(fd);
   }
 }
 
@@ -24,7 +24,7 @@ export function readBounded(source: string | number, maxBytes: number): Buffer {
   for (let total = 0; total <= maxBytes;) {
     const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
     try {
-      const got = fs.readSync(source, chunk);
+      const got = readSync(source, chunk);
       if (got === 0) return Buffer.concat(chunks);
       chunks.push(chunk.subarray(0, got));
       total += got;
@@ -39,11 +39,11 @@ export function readBounded(source: string | number, maxBytes: number): Buffer {
 /** Exactly `length` bytes, which are zero past the end of the file. */
 export function readAt(fd: number, position: number, length: number): Buffer {
   const bytes = Buffer.alloc(length);
-  if (length > 0) fs.readSync(fd, bytes, 0, length, position);
+  if (length > 0) readSync(fd, bytes, 0, length, position);
   return bytes;
 }
 
-export function isSameFile(one: fs.Stats | undefined, other: fs.Stats | undefined): boolean {
+export function isSameFile(one: Stats | undefined, other: Stats | undefined): boolean {
   return one !== undefined && one.dev === other?.dev && one.ino === other.ino;
 }
 

@@ -1,4 +1,12 @@
-import * as fs from "node:fs";
+import {
+  chmodSync,
+  closeSync,
+  constants,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  statSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { hasErrno, messageOf, SliceError, tolerate } from "../errors.js";
 import { sleep, withFile, withoutUmask } from "../linux/files.js";
@@ -28,8 +36,8 @@ export function withStateLock<T>(stateDir: string, action: () => T): T {
 
 /** Makes a directory, or checks that nobody else could have put anything in the one there. */
 export function ensureOwnDirectory(path: string, mode: number): void {
-  tolerate(["EEXIST"], () => fs.mkdirSync(path, { mode }));
-  const stats = fs.statSync(path);
+  tolerate(["EEXIST"], () => mkdirSync(path, { mode }));
+  const stats = statSync(path);
   const user = process.geteuid?.();
   if (stats.uid !== user && !isHostRoot()) {
     throw Object.assign(new Error(`${path} belongs to another user`), { code: "EACCES" });
@@ -38,25 +46,25 @@ export function ensureOwnDirectory(path: string, mode: number): void {
     const remedy = `run \`chown ${user} ${path}; chmod ${mode.toString(8)} ${path}\``;
     throw new SliceError("HOST_FAULT", `other users can write to ${path}`, remedy);
   }
-  if ((stats.mode & 0o077 & ~mode) !== 0) fs.chmodSync(path, mode);
+  if ((stats.mode & 0o077 & ~mode) !== 0) chmodSync(path, mode);
 }
 
 /** The root of a rootless engine's user namespace is not. */
 export function isHostRoot(): boolean {
   if (process.geteuid?.() !== 0) return false;
-  const map = tolerate(["ENOENT"], () => fs.readFileSync("/proc/self/uid_map", "utf8"));
+  const map = tolerate(["ENOENT"], () => readFileSync("/proc/self/uid_map", "utf8"));
   return map === undefined || /^\s*0\s+0\s/.test(map);
 }
 
 function prepare(stateDir: string): void {
   const paths = hostPaths(stateDir);
-  fs.mkdirSync(dirname(stateDir), { recursive: true, mode: 0o755 });
+  mkdirSync(dirname(stateDir), { recursive: true, mode: 0o755 });
   ensureOwnDirectory(stateDir, 0o755);
   ensureOwnDirectory(paths.slices, 0o755);
   ensureOwnDirectory(paths.private, 0o700);
-  const create = fs.constants.O_RDONLY | fs.constants.O_CREAT;
-  fs.closeSync(fs.openSync(paths.census, create, 0o444));
-  fs.closeSync(fs.openSync(paths.lock, create, 0o600));
+  const create = constants.O_RDONLY | constants.O_CREAT;
+  closeSync(openSync(paths.census, create, 0o444));
+  closeSync(openSync(paths.lock, create, 0o600));
 }
 
 function acquire(fd: number, stateDir: string): void {

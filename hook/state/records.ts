@@ -1,5 +1,5 @@
 // The stored record of a slice (oci-config/slice.schema.json), and whether its owner still lives.
-import * as fs from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import validate from "schema:slice";
 import { SliceError, tolerate } from "../errors.js";
 import * as proc from "../linux/processes.js";
@@ -57,7 +57,7 @@ export type Survey = Readonly<{
 export function surveySlices(stateDir: string): Survey {
   const survey: Survey = { living: [], stale: [] };
   const boot = proc.bootId();
-  const names = tolerate(["ENOENT"], () => fs.readdirSync(hostPaths(stateDir).slices)) ?? [];
+  const names = tolerate(["ENOENT"], () => readdirSync(hostPaths(stateDir).slices)) ?? [];
   for (const key of names.filter((name) => /^[0-9a-f]{8}$/.test(name))) {
     const slice = readRecord(stateDir, key);
     if (slice?.bootId === boot && isHeld(slice)) survey.living.push(slice);
@@ -92,13 +92,13 @@ export function findSlice(slices: readonly Slice[], reference: string): Slice {
 
 export function writeRecord(stateDir: string, slice: Slice): void {
   const { record } = slicePaths(stateDir, slice.key);
-  fs.writeFileSync(`${record}.new`, `${JSON.stringify(slice)}\n`, { mode: 0o644 });
-  fs.renameSync(`${record}.new`, record);
+  writeFileSync(`${record}.new`, `${JSON.stringify(slice)}\n`, { mode: 0o644 });
+  renameSync(`${record}.new`, record);
 }
 
 function readRecord(stateDir: string, key: string): Slice | undefined {
   const { record } = slicePaths(stateDir, key);
-  const text = tolerate(["ENOENT", "ENOTDIR"], () => fs.readFileSync(record, "utf8")) ?? "";
+  const text = tolerate(["ENOENT", "ENOTDIR"], () => readFileSync(record, "utf8")) ?? "";
   try {
     const parsed: unknown = JSON.parse(text);
     return validate(parsed) && (parsed as Slice).key === key ? (parsed as Slice) : undefined;
@@ -109,7 +109,7 @@ function readRecord(stateDir: string, key: string): Slice | undefined {
 
 function isHeld({ key, holders, heldByPath, heldByMountNamespace }: Slice): boolean {
   if (holders.some(proc.isRunning)) return true;
-  if (heldByPath !== undefined && fs.existsSync(heldByPath)) return true;
+  if (heldByPath !== undefined && existsSync(heldByPath)) return true;
   if (heldByMountNamespace === undefined) return false;
   // A namespace's number is used again, so its mounts must show that it is the same one. They
   // alone tell a reader who may not see the number.

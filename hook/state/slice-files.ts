@@ -1,5 +1,5 @@
 // Makes and removes the files and mounts of one slice. The caller holds the state lock.
-import * as fs from "node:fs";
+import { mkdirSync, realpathSync, rmSync, statSync, unlinkSync, writeFileSync } from "node:fs";
 import { tolerate } from "../errors.js";
 import { isSameFile } from "../linux/files.js";
 import * as mounts from "../linux/mounts.js";
@@ -12,10 +12,10 @@ import { createUsageFile } from "./usage-file.js";
 
 export function createSliceFiles(stateDir: string, slice: Slice, timings: readonly Timing[]): void {
   const paths = slicePaths(stateDir, slice.key);
-  fs.mkdirSync(paths.directory, { mode: 0o755 });
-  fs.mkdirSync(paths.view, { mode: 0o755 });
-  fs.mkdirSync(paths.private, { mode: 0o755 });
-  fs.writeFileSync(paths.limits, encodeLimits(slice, timings), { mode: 0o644 });
+  mkdirSync(paths.directory, { mode: 0o755 });
+  mkdirSync(paths.view, { mode: 0o755 });
+  mkdirSync(paths.private, { mode: 0o755 });
+  writeFileSync(paths.limits, encodeLimits(slice, timings), { mode: 0o644 });
   mounts.setLabel(paths.limits, slice.selinuxLabel);
   // Without its categories, the label admits every container.
   mounts.setLabel(hostPaths(stateDir).census, slice.selinuxLabel?.split(":", 4).join(":"));
@@ -41,8 +41,8 @@ function mountUsageDirectory(paths: SlicePaths, slice: Slice): void {
   const options = `size=${USAGE.size},nr_inodes=4,mode=755`;
   mounts.mountTmpfs(paths.private, mounts.MS_DATA, options, slice.selinuxLabel);
   const isSeenBy = ({ pid }: { pid: number }): boolean => {
-    const theirs = `/proc/${pid}/root${fs.realpathSync.native(paths.private)}`;
-    return isSameFile(fs.statSync(paths.private), fs.statSync(theirs, { throwIfNoEntry: false }));
+    const theirs = `/proc/${pid}/root${realpathSync.native(paths.private)}`;
+    return isSameFile(statSync(paths.private), statSync(theirs, { throwIfNoEntry: false }));
   };
   if (mounts.canCloneMount(paths.private) || slice.holders.every(isSeenBy)) return;
   mounts.unmountIfMounted(paths.private);
@@ -52,9 +52,9 @@ function mountUsageDirectory(paths: SlicePaths, slice: Slice): void {
 /** Works on whatever part of the slice exists, so it can be run again after a crash. */
 export function removeSliceFiles(stateDir: string, key: string): void {
   const paths = slicePaths(stateDir, key);
-  tolerate(["ENOENT", "ENOTDIR"], () => fs.unlinkSync(paths.record));
+  tolerate(["ENOENT", "ENOTDIR"], () => unlinkSync(paths.record));
   mounts.unmountIfMounted(paths.view);
   mounts.unmountIfMounted(paths.private);
-  fs.rmSync(paths.private, { recursive: true, force: true });
-  fs.rmSync(paths.directory, { recursive: true, force: true });
+  rmSync(paths.private, { recursive: true, force: true });
+  rmSync(paths.directory, { recursive: true, force: true });
 }
