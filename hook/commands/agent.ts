@@ -19,7 +19,7 @@ const command: Command<{ listen: string }> = {
   command: "agent",
   describe: "Serve Prometheus metrics, and stop programs that go round the limiter",
   builder: (yargs) =>
-    yargs.option("listen", {
+    yargs.parserConfiguration({ "duplicate-arguments-array": false }).option("listen", {
       type: "string",
       requiresArg: true,
       default: DEFAULT_ADDRESS,

@@ -23,6 +23,7 @@ const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
   describe: "Check this host, and prove on a GPU that the limits hold",
   builder: (yargs) =>
     yargs
+      .parserConfiguration({ "duplicate-arguments-array": false })
       .option("gpu", {
         type: "string",
         requiresArg: true,

@@ -24,6 +24,7 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
   describe: "Watch the GPUs and their slices",
   builder: (yargs) =>
     yargs
+      .parserConfiguration({ "duplicate-arguments-array": false })
       .option("interval", { type: "string", requiresArg: true, default: "1", describe: "Seconds" })
       .option("once", { type: "boolean", default: false, describe: "Print it once, as to a pipe" })
       .option("json", { type: "boolean", default: false, describe: "Print it once, as JSON" }),

@@ -62,7 +62,7 @@ const SLICE_FAMILIES: readonly Family<Tenancy>[] = [
 export class Metrics {
   readonly #config: Config;
   readonly #cards: Cards;
-  /** By the GPU's UUID or the slice's key and the UUID, then the action. */
+  /** By "UUID ACTION" for a GPU, and by "KEY UUID ACTION" for a slice. */
   readonly #actions = new Map<string, number>();
   #failures = 0;
 

@@ -30,18 +30,18 @@ export function drawPicture(picture: Picture, canvas: Canvas): string[] {
   const bar = within(BAR, Math.floor((spare - label) / 2));
   const line = (cells: readonly Cell[]): string => join(cells, canvas);
 
-  const drawRow = (row: Row): string => {
-    const meter = (one: Meter | undefined, width: number): Cell[] => [
-      ...drawBar(one, bar, canvas),
-      [` ${(one?.text ?? "").padStart(width)}  `],
-    ];
-    return line([
-      [`${fit(row.label, label)}  `, row.colour],
-      ...meter(row.memory, MEMORY_TEXT),
-      ...meter(row.compute, COMPUTE_TEXT),
-      [row.note ?? "", row.colour === "bold" ? undefined : "yellow"],
+  const meter = (one: Meter, width: number): Cell[] => [
+    ...drawBar(one, bar, canvas),
+    [` ${one.text.padStart(width)}`],
+    ["  "],
+  ];
+  const drawRow = ({ label: name, colour, memory, compute, note = "" }: Row): string =>
+    line([
+      [`${fit(name, label)}  `, colour],
+      ...meter(memory, MEMORY_TEXT),
+      ...(compute ? meter(compute, COMPUTE_TEXT) : []),
+      [note, colour === "bold" ? undefined : "yellow"],
     ]);
-  };
   const headings = `${"".padEnd(label + 2)}${"MEMORY".padEnd(bar + MEMORY_TEXT + 3)}COMPUTE`;
   return [
     line([[headings, "dim"]]),
@@ -101,8 +101,8 @@ function computeMeter(used: number | null, cap: number | null): Meter {
 
 type Cell = readonly [text: string, colour?: Colour | undefined];
 
-function drawBar(meter: Meter | undefined, width: number, { isUnicode }: Canvas): Cell[] {
-  if (!meter || meter.used === null) return [[" ".repeat(width)]];
+function drawBar(meter: Meter, width: number, { isUnicode }: Canvas): Cell[] {
+  if (meter.used === null) return [[" ".repeat(width)]];
   const share = Math.min(1, meter.used / meter.whole);
   const filled = Math.max(share >= 0.005 ? 1 : 0, Math.round(share * width));
   const [full, empty] = isUnicode ? ["█", "░"] : ["#", "."];
@@ -116,7 +116,7 @@ function drawBar(meter: Meter | undefined, width: number, { isUnicode }: Canvas)
 function join(cells: readonly Cell[], { columns, paint }: Canvas): string {
   let left = columns;
   const parts = cells.map(([text, colour]) => {
-    const shown = cut(inert(text), left);
+    const shown = shorten(text, left);
     left -= widthOf(shown);
     return colour ? paint(colour, shown) : shown;
   });
@@ -124,8 +124,7 @@ function join(cells: readonly Cell[], { columns, paint }: Canvas): string {
 }
 
 function fit(text: string, width: number): string {
-  const safe = inert(text);
-  const shown = widthOf(safe) > width ? `${cut(safe, width - 1)}~` : safe;
+  const shown = shorten(text, width);
   return shown + " ".repeat(width - widthOf(shown));
 }
 
@@ -141,9 +140,12 @@ function widthOf(text: string): number {
   return Array.from(text).reduce((width, char) => width + (WIDE.test(char) ? 2 : 1), 0);
 }
 
-function cut(text: string, width: number): string {
-  let left = width;
-  return Array.from(text)
-    .filter((char) => (left -= widthOf(char)) >= 0)
-    .join("");
+/** Makes text inert, and marks a cut, so that the start of a number is not taken for all of it. */
+function shorten(text: string, width: number): string {
+  const safe = inert(text);
+  if (widthOf(safe) <= width) return safe;
+  if (width < 1 || safe.trim() === "") return " ".repeat(width);
+  let left = width - 1;
+  const kept = Array.from(safe).filter((char) => (left -= widthOf(char)) >= 0);
+  return `${kept.join("")}~`;
 }

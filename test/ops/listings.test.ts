@@ -56,7 +56,7 @@ describeWith(CONTAINERS, "the listings, without root", () => {
   test("top prints one picture to a pipe", async () => {
     const shown = await text("top");
     expect(shown).toMatch(/^ {2}trainer +#+\.+ +30\.5 \/ 40\.0 GiB .* \/ 50% +1 refused$/m);
-    expect(shown).toMatch(/^ {2}\(no slice\) .* 5\.5 GiB +gpu-client:/m);
+    expect(shown).toContain(`5.5 GiB  gpu-client:${clients.outsider.pid}\n`);
     expect((await json("top")).slices.map(({ name }) => name)).toEqual(["trainer", HOSTILE_NAME]);
     expect((await run("top", "--interval", "soon")).code).toBe(2);
   });

@@ -11,7 +11,7 @@ const ROUNDS = 2_000_000;
 const KERNELS_PER_BATCH = 40;
 
 /** Each round needs the last one's result, so only time on the GPU can finish it. */
-export const SPIN_PTX = `
+const SPIN_PTX = `
 .version 6.0
 .target sm_50
 .address_size 64

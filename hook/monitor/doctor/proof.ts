@@ -28,6 +28,9 @@ const BARE = { fillBytes: 0, warmUpMs: 300, loadMs: 1000 };
 /** Timed from its start: a slice runs flat out until pacing begins, and then pays that back. */
 const SLICED = { fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
 
+const SLICE_REMEDY = "mend what it names; if that is a CUDA call, report it with this output";
+const DRIVER_REMEDY = "install the driver's libcuda and PTX compiler, and load nvidia-uvm";
+
 export type Bench = Readonly<{ config: Config; configPath: string | undefined; cards: Cards }>;
 
 type Outcome = Readonly<{ memory: MemoryReport; bookedBytes: number | undefined }> & LoadReport;
@@ -42,7 +45,7 @@ export async function proveLimits(bench: Bench, gpus: readonly HostGpu[]): Promi
   if (!ranked[0]) return [skip("proof", "no GPU here can have a slice", "see the findings above")];
   const { gpu, obstacle } = ranked[0];
   if (obstacle) {
-    const remedy = `run it again when ${formatBytes(LIMIT_BYTES)} and ${CAP_PERCENT}% are free`;
+    const remedy = `run it again when ${formatBytes(LIMIT_BYTES)} and ${CAP_PERCENT}% are free, and within the host's maximum`;
     return [skip("proof", `no room for a trial slice: ${obstacle}`, remedy)];
   }
 
@@ -136,6 +139,3 @@ async function probe(
     ? new SliceError("HOST_FAULT", `the probe failed in a slice: ${ending}`, SLICE_REMEDY)
     : new SliceError("HOST_FAULT", `CUDA fails even without a slice: ${ending}`, DRIVER_REMEDY);
 }
-
-const SLICE_REMEDY = "mend what it names; if that is a CUDA call, report it with this output";
-const DRIVER_REMEDY = "install the driver's libcuda and PTX compiler, and load nvidia-uvm";

@@ -14,7 +14,13 @@ export function checkKernel(version = release()): Finding[] {
   if (version.localeCompare(OLDEST_KERNEL, "en", { numeric: true }) >= 0) {
     return [ok("kernel", `Linux ${version}`)];
   }
-  return [fail("kernel", `Linux ${version} is too old`, `upgrade to ${OLDEST_KERNEL} or later`)];
+  return [
+    warn(
+      "kernel",
+      `Linux ${version} is older than gpuslice allows for`,
+      `upgrade to ${OLDEST_KERNEL} or later`,
+    ),
+  ];
 }
 
 export function checkDriver({ inventory }: Cards): Finding[] {

@@ -1,0 +1,29 @@
+import { expect, test } from "vitest";
+import { Cluster, needs } from "../slurm/cluster.js";
+import { describeWith, GiB, GPUSLICE } from "../support/index.js";
+import { guardLog, killOf, startAgent } from "./agent.js";
+
+for (const cgroups of [false, true]) {
+  describeWith(needs("bookworm"), `a Slurm job (cgroups: ${cgroups})`, () => {
+    const cluster = Cluster.forSuite("bookworm", { cgroups });
+
+    test("is resized by its id, and guarded across its steps", async () => {
+      const { host, nodes } = cluster();
+      await startAgent(host);
+      const id = await cluster().allocate(`-w ${nodes[0]} --gres=shard:2`);
+      const step = () => cluster().client(`--jobid ${id} --overlap`);
+      const [honest, offender] = [await step(), await step()];
+      await host.must([GPUSLICE, "update", id, "--memory", "30g"]);
+      expect(await honest.must("context", "alloc 25g", "meminfo")).toMatchObject({
+        total: 30 * GiB,
+      });
+
+      await offender.must("context", "alloc 10g raw");
+      expect(await killOf(host, offender.hostPid)).toMatchObject({ engine: "slurm", id });
+      await honest.must("pid");
+      expect(guardLog(host)).toHaveLength(1);
+      const findings = JSON.parse((await host.gpuslice("doctor", "--no-proof", "--json")).stdout);
+      expect(findings.filter(({ check }) => check === "slurm")).toMatchObject([{ status: "ok" }]);
+    });
+  });
+}
