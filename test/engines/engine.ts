@@ -2,9 +2,16 @@
 import { execFileSync } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import * as fs from "node:fs";
-import { homedir } from "node:os";
 import { basename, join } from "node:path";
-import { Client, type Host, makeRootfs, outcome, type Result, until } from "../support/index.js";
+import {
+  CACHE,
+  Client,
+  type Host,
+  makeRootfs,
+  outcome,
+  type Result,
+  until,
+} from "../support/index.js";
 
 export const IMAGE = "localhost/gpu-client:latest";
 /** Plain files on the simulated host, so they are mounted rather than passed as devices. */
@@ -29,8 +36,7 @@ export const deviceOf = (host: Host) => `/dev/nvidia${host.gpu(0).minor}`;
 
 /** Where setup.sh put a release. */
 export function unpacked(name: string): string {
-  const cache = process.env.GPUSLICE_TEST_CACHE ?? join(homedir(), ".cache/gpuslice-tests");
-  return join(cache, "engines", name);
+  return join(CACHE, "engines", name);
 }
 
 /** Links a release's programs into the host's /usr/local/bin. */

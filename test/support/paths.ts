@@ -1,13 +1,15 @@
 /** Where the tests find what was built. */
 import { execFileSync } from "node:child_process";
 import { mkdirSync } from "node:fs";
-import { machine } from "node:os";
+import { homedir, machine } from "node:os";
 import { join } from "node:path";
 
 export const ROOT = join(import.meta.dirname, "..", "..");
 export const GPUSLICE = join(ROOT, "dist", "gpuslice");
 export const NATIVE = join(ROOT, "build", "native");
 export const SIM = join(ROOT, "build", "sim");
+/** Where each setup.sh keeps its downloads. */
+export const CACHE = process.env.GPUSLICE_TEST_CACHE ?? join(homedir(), ".cache/gpuslice-tests");
 export const LIBRARIES = `/usr/lib/${machine()}-linux-gnu`;
 
 let built = false;
