@@ -8,7 +8,14 @@ import { hostPaths, slicePaths } from "../state/paths.js";
 import type { Slice } from "../state/records.js";
 import { formatBytes, KIB } from "../units.js";
 import { type HostFile, placeFile, withHostFiles } from "./host-files.js";
-import { PRELOAD_FILES, preloadList, SLICE_DIR, SLICE_DIR_NAME, writeLimiter } from "./layout.js";
+import {
+  NESTED_PRELOAD_NAME,
+  PRELOAD_FILES,
+  preloadList,
+  SLICE_DIR,
+  SLICE_DIR_NAME,
+  writeLimiter,
+} from "./layout.js";
 import { prepareEtc } from "./mount-points.js";
 import { type Entry, type Rootfs, withRootfs } from "./rootfs.js";
 import { coverNvml, type NvmlSearch, prepareNvml } from "./virtual-nvml.js";
@@ -86,6 +93,7 @@ function furnish(rootfs: Rootfs, etc: Entry, { region, lists, search, label }: F
   placeFile(rootfs, region.census, directory, "census", mounts.MS_DATA | mounts.MS_RDONLY);
   placeFile(rootfs, region.usage, directory, "usage", mounts.MS_DATA);
   PRELOAD_FILES.forEach((name, index) => rootfs.makeFile(directory, name, lists[index]));
+  rootfs.makeFile(directory, NESTED_PRELOAD_NAME, preloadList(""));
   const lib = rootfs.reopen(directory, "lib");
   const nvmlCopies = prepareNvml(rootfs, lib, search);
   mounts.setMountFlags(directory.path, guarded | mounts.MS_RDONLY);

@@ -8,6 +8,9 @@ export const SLICE_DIR = `/etc/${SLICE_DIR_NAME}`;
 /** In /etc. The second is read by the glibc of Nix. */
 export const PRELOAD_FILES = ["ld.so.preload", "ld-nix.so.preload"] as const;
 
+/** In the slice's directory: the limiter alone, for a container that is started inside the slice. */
+export const NESTED_PRELOAD_NAME = "nested.preload";
+
 export const REAL_NVML_NAME = "libnvidia-ml-real.so";
 
 const LIMITER_NAME = "libgpuslice.so";
@@ -39,11 +42,15 @@ export function writeLimiter(sliceDir: string): void {
   }
 }
 
-/** A preload file with the image's own entries, and the limiter last. */
-export function preloadList(imageList: string): string {
-  const kept = imageList
+/** What a preload file lists, besides the limiter. */
+export function preloadEntries(list: string): string[] {
+  return list
     .replace(/#.*/g, "")
     .split(/[\s:\0]+/)
     .filter((entry) => entry !== "" && !entry.startsWith(`${SLICE_DIR}/`));
-  return [...kept, limiterEntry(SLICE_DIR), ""].join("\n");
+}
+
+/** A preload file with the image's own entries, and the limiter last. */
+export function preloadList(imageList: string): string {
+  return [...preloadEntries(imageList), limiterEntry(SLICE_DIR), ""].join("\n");
 }

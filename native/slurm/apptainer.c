@@ -8,8 +8,9 @@
 #define NEW_NAME "APPTAINER_MOUNT"
 #define OLD_NAME "SINGULARITY_MOUNT"
 
-#define BIND(path) "type=bind,src=" path ",dst=" path
-static const char OURS[] = BIND(SLICE_DIR) "\n" BIND("/etc/ld.so.preload");
+#define BIND(source, target) "type=bind,src=" source ",dst=" target
+static const char OURS[] =
+    BIND(SLICE_DIR, SLICE_DIR) "\n" BIND(SLICE_DIR "/nested.preload", "/etc/ld.so.preload");
 
 static const char *inherited(spank_t spank, const char *name)
 {

@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,6 +32,13 @@ struct helper read_helper(int count, char **words)
     return helper;
 }
 
+/* slurmstepd at times runs with the job's groups and mask, which must not mark the host's state. */
+static bool shed_job_identity(void)
+{
+    umask(022);
+    return geteuid() != 0 || (setgroups(0, NULL) == 0 && setresgid(0, 0, 0) == 0);
+}
+
 /* slurmstepd has threads, so nothing here may allocate or lock. */
 static _Noreturn void become(char **words, int mounts, int output)
 {
@@ -39,7 +48,7 @@ static _Noreturn void become(char **words, int mounts, int output)
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGALRM, SIG_DFL);
     alarm(DEADLINE_SECONDS);
-    if ((mounts < 0 || setns(mounts, CLONE_NEWNS) == 0) && chdir("/") == 0 &&
+    if ((mounts < 0 || setns(mounts, CLONE_NEWNS) == 0) && chdir("/") == 0 && shed_job_identity() &&
         dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0)
         execve(words[0], words, ENVIRONMENT);
     _exit(NOT_RUN);

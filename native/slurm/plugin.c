@@ -9,16 +9,15 @@
 #include "allocation.h"
 #include "apptainer.h"
 #include "helper.h"
+#include "namespace.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <slurm/slurm.h>
 #include <slurm/spank.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 SPANK_PLUGIN(gpuslice, 1)
@@ -144,9 +143,12 @@ static void begin_step(spank_t spank, uint32_t job_id)
     if (step.is_refused)
         return;
     step.ticket = take_field(&step.reply, "ticket");
+    if (!step.ticket)
+        return;
+    prepare_namespaces();
+
     /* Slurm numbers GPUs by bus, and CUDA by speed unless it is told. */
-    if (step.ticket)
-        spank_setenv(spank, "CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
+    spank_setenv(spank, "CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
     char *visible = take_field(&step.reply, "visible");
     if (visible)
         spank_setenv(spank, "CUDA_VISIBLE_DEVICES", visible, 1);
@@ -189,12 +191,12 @@ int slurm_spank_task_init_privileged(spank_t spank, int count, char **words)
     if (!step.ticket)
         return 0;
 
-    char text[64];
-    snprintf(text, sizeof text, "/proc/%s/ns/mnt", step.daemon);
-    int host_mounts = open(text, O_RDONLY | O_CLOEXEC);
-    if (host_mounts < 0 || unshare(CLONE_NEWNS) < 0 ||
-        mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0) {
-        refuse("cannot give the task a mount namespace", errno);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%s/ns/mnt", step.daemon);
+    int host_mounts = open(path, O_RDONLY | O_CLOEXEC);
+    int error = host_mounts < 0 ? errno : enter_own_namespace();
+    if (error) {
+        refuse("cannot give the task a mount namespace", error);
         return 0;
     }
 

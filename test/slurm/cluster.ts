@@ -29,6 +29,11 @@ const HOME = "/run/user/1000";
 const AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--init-groups", "env", "-C", HOME];
 const CGROUPS = "/sys/fs/cgroup";
 
+export async function becomeDebian(host: Host, suite: string) {
+  const script = join(import.meta.dirname, "become-debian.sh");
+  await host.must([script, cached(suite), join(host.dir, ".debian")]);
+}
+
 type Options = Readonly<{ cgroups?: boolean; files?: Record<string, string> }>;
 
 export class Cluster {
@@ -63,8 +68,7 @@ export class Cluster {
 
   private async start(suite: string, { cgroups = false, files = {} }: Options) {
     const { host } = this;
-    const script = join(import.meta.dirname, "become-debian.sh");
-    await host.must([script, cached(suite), join(host.dir, ".debian")]);
+    await becomeDebian(host, suite);
     const confs = { ...this.confs(suite, cgroups), ...files };
     for (const [name, text] of Object.entries(confs)) host.write(`/etc/slurm/${name}`, text);
     outputOf(await host.gpuslice("install", "slurm"), "gpuslice install slurm");
@@ -90,7 +94,12 @@ export class Cluster {
         return `NodeName=${node} Name=gpu File=/dev/nvidia${minor}`;
       });
     const tracking = cgroups
-      ? ["ProctrackType=proctrack/cgroup", "TaskPlugin=task/cgroup", "PrologFlags=Contain"]
+      ? [
+          "ProctrackType=proctrack/cgroup",
+          "TaskPlugin=task/cgroup",
+          "PrologFlags=Contain",
+          "JobContainerType=job_container/tmpfs",
+        ]
       : ["ProctrackType=proctrack/linuxproc", "TaskPlugin=task/none"];
     const limits = ["ConstrainDevices=yes", "ConstrainRAMSpace=yes"];
     const none = suite === "bookworm" ? [] : ["CgroupPlugin=disabled"];
@@ -112,6 +121,10 @@ export class Cluster {
         "PartitionName=all Nodes=ALL Default=YES",
       ),
       "gres.conf": lines(...this.nodes.flatMap(gpuLines), "Name=shard Count=16"),
+      "job_container.conf": lines(
+        "AutoBasePath=true",
+        ...this.nodes.map((node) => `NodeName=${node} BasePath=/run/tmp-${node}`),
+      ),
       "cgroup.conf": lines(...(cgroups ? ["CgroupPlugin=cgroup/v1", ...limits] : none)),
     };
   }
@@ -157,8 +170,8 @@ export class Cluster {
   }
 
   /** Returns the job's id. */
-  async submit(options: string, script: string) {
-    this.host.write(`${HOME}/job.sh`, `#!/bin/bash\n${script}\n`);
+  async submit(options: string, script: string, shell = "/bin/bash") {
+    this.host.write(`${HOME}/job.sh`, `#!${shell}\n${script}\n`);
     return (await this.must(`sbatch --parsable ${options} job.sh`)).trim();
   }
 

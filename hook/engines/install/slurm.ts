@@ -27,6 +27,14 @@ export const slurm: Installer = {
 
   install(host, choices) {
     const { plugstack, ociConf } = locate(host, choices);
+    if (plugstack === undefined) {
+      throw new SliceError(
+        "NOT_FOUND",
+        "this host has no slurm.conf of its own",
+        "name it with --slurm-conf; on a configless node, give any path with --file, and run " +
+          "this command on the controller last",
+      );
+    }
     const executable = host.executable();
     const fragment = (name: string): string =>
       host
@@ -59,14 +67,14 @@ export const slurm: Installer = {
 
   uninstall(host, choices) {
     const { plugstack, ociConf } = locate(host, choices);
+    const listings = plugstack === undefined ? [] : stack.findListings(host, plugstack);
     const changes = [
-      ...stack
-        .findListings(host, plugstack)
-        .flatMap(({ path }) => edit(host, path, (text) => stack.withLine(text, ""))),
+      ...listings.flatMap(({ path }) => edit(host, path, (text) => stack.withLine(text, ""))),
       ...edit(host, ociConf, (text) => withPreamble(text, "")),
       { path: pluginPath(host), content: undefined, mode: 0o755, backup: false },
     ];
-    return { changes, notes: ["Steps that are running keep their limits until they end."] };
+    const notes = ["Steps that are running keep their limits until they end."];
+    return { changes, notes: listings.length > 0 ? notes : [] };
   },
 };
 
@@ -74,19 +82,18 @@ function pluginPath(host: Host): string {
   return join(host.prefix, "slurm", stack.PLUGIN_NAME);
 }
 
-function locate(host: Host, choices: Choices): { plugstack: string; ociConf?: string } {
+function locate(host: Host, choices: Choices): { plugstack?: string; ociConf?: string } {
   const named = (choices["slurm-conf"] as string | undefined) ?? process.env.SLURM_CONF;
   const found = stack.findSlurmConf(host, named);
+  if (named !== undefined && found === undefined) {
+    throw new SliceError("NOT_FOUND", `${named} does not exist`, "name Slurm's with --slurm-conf");
+  }
   const slurmConf = found?.startsWith(CONFIGLESS_CACHE) ? undefined : found;
-  const ociConf = slurmConf && join(dirname(slurmConf), "oci.conf");
-  if (choices.file !== undefined) return { plugstack: resolve(choices.file), ociConf };
-  if (slurmConf !== undefined) return { plugstack: stack.plugstackOf(host, slurmConf), ociConf };
-  throw new SliceError(
-    "NOT_FOUND",
-    named === undefined ? "this host has no slurm.conf of its own" : `${named} does not exist`,
-    "name it with --slurm-conf; on a configless node, give any path with --file, and run this " +
-      "command on the controller last",
-  );
+  const usual = slurmConf && stack.plugstackOf(host, slurmConf);
+  return {
+    plugstack: choices.file === undefined ? usual : resolve(choices.file),
+    ociConf: slurmConf && join(dirname(slurmConf), "oci.conf"),
+  };
 }
 
 function edit(

@@ -1,9 +1,14 @@
 // `srun --container`. Slurm runs the OCI runtime as the job's user, inside the task's slice, so no
 // hook could mount anything. The runtime itself is asked to pass the slice on.
-import { writeFileSync } from "node:fs";
+import { renameSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { readPreloadFile } from "../../container/attach.js";
-import { PRELOAD_FILES, preloadList, SLICE_DIR } from "../../container/layout.js";
+import {
+  NESTED_PRELOAD_NAME,
+  PRELOAD_FILES,
+  preloadEntries,
+  SLICE_DIR,
+} from "../../container/layout.js";
 import { checkLoader } from "../../container/loader.js";
 import { Rootfs } from "../../container/rootfs.js";
 import { parsePairs } from "../../request/sources.js";
@@ -16,18 +21,34 @@ export function addSliceToBundle(directory: string): void {
   const config = readOciConfig(bundle);
   process.chdir("/proc/self/fd"); // a Rootfs names its files by descriptor
   const rootfs = new Rootfs(resolve(bundle, config.root.path));
-  checkLoader(rootfs, programOf({ config, environment: parsePairs(config.process?.env ?? []) }));
+  const environment = parsePairs(config.process?.env ?? []);
+  checkLoader(rootfs, programOf({ config, environment }));
 
-  const lists = PRELOAD_FILES.map((name) => {
-    const source = join(bundle, name);
-    writeFileSync(source, preloadList(readPreloadFile(rootfs, name)));
-    return { source, destination: `/etc/${name}` };
-  });
-  const added = [{ source: SLICE_DIR, destination: SLICE_DIR }, ...lists].map((mount) => ({
-    ...mount,
-    type: "bind",
-    options: ["rbind"],
-  }));
-  const mounts = [...(config.mounts ?? []), ...added];
-  writeFileSync(join(bundle, "config.json"), JSON.stringify({ ...config, mounts }));
+  const binds = [
+    [SLICE_DIR, SLICE_DIR],
+    ...PRELOAD_FILES.map((name) => [`${SLICE_DIR}/${NESTED_PRELOAD_NAME}`, `/etc/${name}`]),
+  ];
+  const mounts = [
+    ...(config.mounts ?? []),
+    ...binds.map(([source, destination]) => ({
+      source,
+      destination,
+      type: "bind",
+      options: ["rbind"],
+    })),
+  ];
+  // The image's own list is now hidden. A merged file would keep Slurm from removing the bundle.
+  const hidden = PRELOAD_FILES.flatMap((name) => preloadEntries(readPreloadFile(rootfs, name)));
+  const preload = [environment.LD_PRELOAD ?? [], hidden].flat().join(":");
+  const env = Object.entries({ ...environment, ...(preload && { LD_PRELOAD: preload }) }).map(
+    (pair) => pair.join("="),
+  );
+
+  // By rename, since under Slurm 22.05 the directory is the user's but the file is not.
+  const path = join(bundle, "config.json");
+  writeFileSync(
+    `${path}.new`,
+    JSON.stringify({ ...config, mounts, process: { ...config.process, env } }),
+  );
+  renameSync(`${path}.new`, path);
 }

@@ -11,9 +11,14 @@ const START_COMMAND = /^([ \t]*RunTime(?:Run|Create)[ \t]*=[ \t]*)(?:"([^"]*)"|(
 export function withPreamble(text: string, preamble: string): string {
   return text.replace(START_COMMAND, (whole, key: string, quoted?: string, bare?: string) => {
     const command = quoted ?? bare ?? "";
-    const wanted = preamble + command.replace(PREAMBLE, "");
+    const own = command.replace(PREAMBLE, "");
+    const wanted = takesBundle(own) ? preamble + own : own;
     return wanted === command ? whole : `${key}"${wanted}"`;
   });
+}
+
+function takesBundle(command: string): boolean {
+  return /%b(?!\/)/.test(command);
 }
 
 /** "foreign" is a runtime that takes no OCI bundle, such as Enroot or Charliecloud. */
@@ -23,6 +28,7 @@ export function readOciSetup(readText: ReadText, path: string): OciSetup {
   const lines = readConf(readText, path);
   const command = valueOf(lines, "runtimerun") ?? valueOf(lines, "runtimecreate");
   if (command === undefined) return "absent";
+  if (!takesBundle(command)) return "foreign";
   if (/^(true|yes|up|1)$/i.test(valueOf(lines, "ignorefileconfigjson") ?? "")) return "foreign";
   return PREAMBLE.test(command) ? "ready" : "unprepared";
 }

@@ -6,8 +6,9 @@ import { delimiter, dirname, join, resolve } from "node:path";
 import { SliceError } from "../../errors.js";
 import type { Host } from "../install/installer.js";
 
-const SOURCES = ["plugin.c", "allocation.c", "apptainer.c", "helper.c"];
-const HEADERS = ["allocation.h", "apptainer.h", "helper.h"];
+const MODULES = ["allocation", "apptainer", "helper", "namespace"];
+const SOURCES = ["plugin", ...MODULES].map((name) => `${name}.c`);
+const HEADERS = MODULES.map((name) => `${name}.h`);
 /** -Bsymbolic keeps our functions from being mistaken for Slurm's of the same name. */
 const FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-shared", "-Wl,-Bsymbolic"];
 const DEADLINE_MS = 120_000;

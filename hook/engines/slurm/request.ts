@@ -40,13 +40,12 @@ function settingsFor(share: GpuShare, asked: Settings, config: Config): Settings
     const wanted = formatPercent(asked.compute.percent);
     throw tooMuch("compute", wanted, formatPercent(heldPercent), share);
   }
+  const wholeWeight = Math.min(outOf * DEFAULT_WEIGHT, config.maximum.weight ?? MAX_WEIGHT);
   const isCapped = config.slurm?.compute === "cap";
   return {
     memory: { bytes },
     compute: asked.compute ?? (isCapped ? { percent: heldPercent } : undefined),
-    weight: Math.ceil(
-      shards * Math.min(DEFAULT_WEIGHT, (config.maximum.weight ?? MAX_WEIGHT) / outOf),
-    ),
+    weight: Math.ceil((shards * wholeWeight) / outOf),
   };
 }
 
