@@ -11,6 +11,7 @@ import {
   STATUS,
   testHost,
 } from "../support/index.js";
+import { Docker, dockerNeeds } from "../engines/docker.js";
 import { asNobody } from "./nobody.js";
 
 async function doctor(host: Host, args: string[] = [], command = [GPUSLICE]) {
@@ -160,13 +161,17 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     expect((await survey(host)).of("docker")).toMatchObject({ status: "fail" });
   });
 
-  test("a container whose request never reached the hook", async () => {
+  test.each(["runc", "crun"])("a request that never reached the hook (%s)", async (runtime) => {
     const host = await testHost();
-    await Container.start(host, { request: { memory: "2g" } });
-    await Container.start(host, { hooks: false, gpus: [] });
+    await Container.start(host, { runtime, request: { memory: "2g" } });
+    await Container.start(host, { runtime, hooks: false, gpus: [] });
     expect((await survey(host)).of("containers").detail).toMatch(/^2 running, and none/);
 
-    const missed = await Container.start(host, { request: { memory: "2g" }, hooks: false });
+    const missed = await Container.start(host, {
+      runtime,
+      request: { memory: "2g" },
+      hooks: false,
+    });
     const { code, of } = await survey(host);
     expect(code).toBe(1);
     expect(of("containers").detail).toContain(`"${missed.id}" asks for a slice`);
@@ -180,6 +185,22 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     const { findings } = await survey(host);
     expect(findings.filter(({ check }) => check === "containers")).toMatchObject([
       { status: "warn", detail: expect.stringContaining(missed.id) },
+    ]);
+  });
+});
+
+describeWith(dockerNeeds(), "the doctor, beside a real Docker,", () => {
+  test("names a container that was made before the install", async () => {
+    const host = await testHost();
+    const docker = await Docker.start(host);
+    const job = { request: { memory: "2g" } };
+    await docker.engine().start("early", job);
+    await docker.install();
+    await docker.engine().start("late", job);
+    const { of, findings } = await survey(host);
+    expect(of("docker").status).toBe("ok");
+    expect(findings.filter(({ check }) => check === "containers")).toMatchObject([
+      { status: "fail", detail: expect.stringContaining('"early" asks for a slice') },
     ]);
   });
 });

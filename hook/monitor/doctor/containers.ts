@@ -14,6 +14,7 @@ import { type Pairs, parsePairs, readRequest } from "../../request/sources.js";
 import { isHostRoot } from "../../state/lock.js";
 import { listSlices } from "../../state/records.js";
 import { quote } from "../../text.js";
+import { sliceOf } from "../membership.js";
 import { fail, type Finding, ok, skip, warn } from "./finding.js";
 
 const CHECK = "containers";
@@ -28,9 +29,9 @@ export function checkContainers(config: Config): Finding[] {
   const running = STATE_ROOTS.flatMap((pattern) => expand("/run", pattern.split("/"))).flatMap(
     (directory) => readRunning(directory) ?? [],
   );
-  const sliced = new Set(listSlices(config.stateDir).map(({ id }) => id));
+  const slices = listSlices(config.stateDir);
   const findings = running
-    .filter(({ id }) => !sliced.has(id))
+    .filter(({ pid }) => !sliceOf(pid, slices))
     .flatMap((container) => checkUnsliced(container, config) ?? []);
   const summary = `${running.length} running, and none lacks a slice that it is due`;
   return findings.length > 0 ? findings : [ok(CHECK, summary)];
