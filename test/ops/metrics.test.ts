@@ -1,9 +1,9 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import {
+  CACHE,
   Container,
   CONTAINERS,
   CONTEXT_BYTES,
@@ -20,7 +20,6 @@ import { killOf, scrape, startAgent } from "./agent.js";
 import { populate } from "./busy-host.js";
 import { asNobody } from "./nobody.js";
 
-const CACHE = process.env.GPUSLICE_TEST_CACHE ?? join(homedir(), ".cache/gpuslice-tests");
 const PROMTOOL = join(CACHE, "promtool");
 const [RULES, DASHBOARD] = ["alerts.yml", "dashboard.json"].map((name) =>
   join(ROOT, "packaging/monitoring", name),
