@@ -82,6 +82,18 @@ export class Rootfs {
 
   /** What the container would find at `path`. */
   resolve(path: string): Entry | undefined {
+    // Keeping only the result matters: past 64 descriptors the kernel has to grow its table, and
+    // in a process with threads that takes it several milliseconds.
+    const before = this.#opened.length;
+    const found = this.#walk(path);
+    for (const fd of this.#opened.splice(before)) {
+      if (fd === found?.fd) this.#opened.push(fd);
+      else closeSync(fd);
+    }
+    return found;
+  }
+
+  #walk(path: string): Entry | undefined {
     const trail: Entry[] = [];
     const names = path.split("/");
     for (let steps = 0, links = 0; names.length > 0; steps++) {
