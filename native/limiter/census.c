@@ -10,7 +10,7 @@
 /* A mark's offset is a 1, then the GPU's key, 8 bits of level, and the slice's key. */
 #define GPU_KEYS (1ULL << 20)
 #define KEYS (1ULL << 24)
-#define LEVEL_OF(standing) (GS_MOST_STRETCH + (standing)) /* above those for the stretch */
+#define LEVELS_EACH 16 /* for the standings, and then for each opinion */
 
 /* A claim's offset is the GPU's key, the slice's key, the slot, and then 7 bits of percent. */
 #define CLAIMS (1ULL << 62)
@@ -25,7 +25,7 @@ static struct {
     uint32_t cursor;
     uint16_t seats[GS_ROWS][GS_MAX_GPUS]; /* plus 1 */
     uint8_t standings[GS_MAX_GPUS];
-    uint8_t stretches[GS_MAX_GPUS];
+    uint8_t opinions[GS_MAX_GPUS][GS_OPINIONS];
     uint8_t claims[GS_MAX_GPUS];
 } census;
 
@@ -150,23 +150,26 @@ static uint64_t slice_key(void)
     return gs_slice.limits->slice_key % KEYS;
 }
 
-uint32_t gs_census_mark(int gpu, enum gs_standing standing, uint32_t stretch)
+void gs_census_mark(int gpu, enum gs_standing standing, uint32_t stretch[GS_OPINIONS])
 {
     if (descriptor() < 0)
-        return stretch;
+        return;
     bool busy = standing != GS_IDLE;
-    uint64_t first = level_at(gpu, 0) + slice_key();
-    move_mark(&census.standings[gpu], busy ? LEVEL_OF(standing) + 1 : 0, first, KEYS);
-    move_mark(&census.stretches[gpu], busy ? stretch + 1 : 0, first, KEYS);
-    while (others_hold(level_at(gpu, stretch + 1), (GS_MOST_STRETCH - stretch) * KEYS))
-        stretch++;
-    return stretch;
+    move_mark(&census.standings[gpu], busy ? standing + 1 : 0, level_at(gpu, 0) + slice_key(),
+              KEYS);
+    for (uint32_t opinion = 0; opinion < GS_OPINIONS; opinion++) {
+        uint32_t *value = &stretch[opinion];
+        uint64_t first = level_at(gpu, (opinion + 1) * LEVELS_EACH);
+        move_mark(&census.opinions[gpu][opinion], busy && *value ? *value + 1 : 0, first, KEYS);
+        while (others_hold(first + (*value + 1) * KEYS, (GS_MOST_STRETCH - *value) * KEYS))
+            ++*value;
+    }
 }
 
 bool gs_census_has_rival(int gpu, enum gs_standing standing)
 {
     uint64_t key = slice_key();
-    uint64_t first = level_at(gpu, LEVEL_OF(standing));
+    uint64_t first = level_at(gpu, standing);
     return descriptor() >= 0 &&
            (others_hold(first, key) || others_hold(first + key + 1, KEYS - key - 1));
 }

@@ -3,9 +3,10 @@
  * They hold read locks on the empty, read-only census file, and the kernel drops a dead one's.
  *
  * A paced or metered process sits on the lowest free byte of a row, so the highest byte taken is
- * their number. A busy one marks its GPU and slice, whether it is paced, and the stretch that it
- * needs (pace/turns.h). Only the pacer thread calls these. Without the file, a process seems to be
- * alone.
+ * their number. A busy one marks its GPU and slice, whether it is paced, how much of the card is
+ * surely its own, and its opinions on turns (pace/turns.h).
+ *
+ * Only the pacer thread calls these. Without the file, a process seems to be alone.
  */
 #ifndef GPUSLICE_CENSUS_H
 #define GPUSLICE_CENSUS_H
@@ -33,8 +34,8 @@ enum gs_standing {
     GS_BUSY_PACED,
 };
 
-/* Says how this process stands on a GPU. Returns the most stretch that any busy one there needs. */
-uint32_t gs_census_mark(int gpu, enum gs_standing standing, uint32_t stretch);
+/* Says how this process stands on a GPU. Its opinions come back raised to the highest there. */
+void gs_census_mark(int gpu, enum gs_standing standing, uint32_t stretch[GS_OPINIONS]);
 
 /* Whether a process of another slice stands so. */
 bool gs_census_has_rival(int gpu, enum gs_standing standing);

@@ -13,23 +13,29 @@
 
 /* What a process publishes for its siblings in gs_slot_gpu.pace. */
 enum figure {
-    OCCUPANCY_PPM,
-    DEMAND_PPM,
-    TURNS_PER_KS,
-    TOP_TURNS_PER_KS,
+    OCCUPANCY,
+    SHARE,
+    DEMAND,
+    TURNS_PER_S,
+    TOP_TURNS_PER_S,
 };
 
+static const double steps_per_unit[] = {
+    [OCCUPANCY] = UINT16_MAX, [SHARE] = UINT16_MAX,   [DEMAND] = UINT16_MAX,
+    [TURNS_PER_S] = 16,       [TOP_TURNS_PER_S] = 16,
+};
+
+static void put(struct gs_slot_gpu *part, enum figure figure, double value)
+{
+    GS_STORE(part->pace[figure], (uint16_t)gs_clamp(value * steps_per_unit[figure], 0, UINT16_MAX));
+}
+
+static double get(struct gs_slot_gpu *part, enum figure figure)
+{
+    return GS_LOAD(part->pace[figure]) / steps_per_unit[figure];
+}
+
 _Static_assert(sizeof(struct gs_budget) <= sizeof((struct gs_gpu_usage *)0)->pace, "it must fit");
-
-static uint32_t to_ppm(double fraction)
-{
-    return (uint32_t)(gs_clamp(fraction, 0, 1) * GS_WHOLE_PPM);
-}
-
-static double from_ppm(uint32_t ppm)
-{
-    return gs_clamp((double)ppm / GS_WHOLE_PPM, 0, 1);
-}
 
 static uint64_t frame_ns(uint32_t doublings)
 {
@@ -43,8 +49,8 @@ static struct gs_scene scene_of(const struct gs_lane *lane, int gpu)
     struct gs_scene scene = {
         .now = gs_now(),
         .budget = (struct gs_budget *)gs_slice.usage->gpus[gpu].pace,
-        .cap = gs_clamp(from_ppm(GS_LOAD(limits->cap_ppm)), 0.001, 1),
-        .window_start = from_ppm(GS_LOAD(limits->window_start_ppm)),
+        .cap = gs_clamp(gs_from_ppm(GS_LOAD(limits->cap_ppm)), 0.001, 1),
+        .window_start = gs_from_ppm(GS_LOAD(limits->window_start_ppm)),
         .frame_ns = frame_ns(lane->frame_doublings),
         .company = lane->company,
     };
@@ -59,12 +65,12 @@ static void publish(struct gs_lane *lane, int gpu)
 {
     struct gs_pace *pace = &lane->pace;
     struct gs_slot_gpu *own = &gs_slice.slot->gpus[gpu];
-    GS_STORE(own->utilization_ppm, to_ppm(pace->utilization));
-    GS_STORE(own->pace[OCCUPANCY_PPM], to_ppm(pace->occupancy));
-    GS_STORE(own->pace[DEMAND_PPM], to_ppm(pace->demand));
-    GS_STORE(own->pace[TURNS_PER_KS], (uint32_t)gs_clamp(pace->meter.turns_per_s * 1e3, 0, 1e9));
-    GS_STORE(own->pace[TOP_TURNS_PER_KS],
-             (uint32_t)gs_clamp(pace->meter.top_turns_per_s * 1e3, 0, 1e9));
+    GS_STORE(own->utilization_ppm, gs_to_ppm(pace->utilization));
+    put(own, OCCUPANCY, pace->occupancy);
+    put(own, SHARE, gs_meter_share(&pace->meter));
+    put(own, DEMAND, pace->demand);
+    put(own, TURNS_PER_S, pace->meter.turns_per_s);
+    put(own, TOP_TURNS_PER_S, pace->meter.top_turns_per_s);
     GS_STORE(own->measured_ns, gs_now());
 
     GS_ADD(gs_slice.usage->gpus[gpu].busy_ns, pace->busy_ns);
@@ -73,12 +79,12 @@ static void publish(struct gs_lane *lane, int gpu)
     pace->throttled_ns = 0;
 }
 
-/* Returns how many contexts of the slice compete. */
-static uint32_t read_siblings(struct gs_lane *lane, int gpu)
+static struct gs_contest read_siblings(struct gs_lane *lane, int gpu)
 {
     double turns = lane->pace.meter.turns_per_s;
     double top_turns = lane->pace.meter.top_turns_per_s;
     lane->company.others_occupancy = 0;
+    lane->company.others_share = 0;
     lane->company.others_demand = 0;
     for (uint32_t i = 0; i < gs_region_slots(&gs_slice); i++) {
         struct gs_slot *slot = &gs_slice.usage->slots[i];
@@ -86,13 +92,14 @@ static uint32_t read_siblings(struct gs_lane *lane, int gpu)
         if (slot == gs_slice.slot ||
             gs_excess(lane->looked_at, GS_LOAD(part->measured_ns)) > SIBLING_SILENCE_NS)
             continue;
-        lane->company.others_occupancy += from_ppm(GS_LOAD(part->pace[OCCUPANCY_PPM]));
-        lane->company.others_demand += from_ppm(GS_LOAD(part->pace[DEMAND_PPM]));
-        turns += GS_LOAD(part->pace[TURNS_PER_KS]) / 1e3;
-        double top = GS_LOAD(part->pace[TOP_TURNS_PER_KS]) / 1e3;
+        lane->company.others_occupancy += get(part, OCCUPANCY);
+        lane->company.others_share += get(part, SHARE);
+        lane->company.others_demand += get(part, DEMAND);
+        turns += get(part, TURNS_PER_S);
+        double top = get(part, TOP_TURNS_PER_S);
         top_turns = top > top_turns ? top : top_turns;
     }
-    return gs_turns_contexts(turns, top_turns);
+    return gs_turns_enter(GS_LOAD(gs_slice.limits->gpus[gpu].turn_us), turns, top_turns);
 }
 
 static void take_census(struct gs_lane *lane, int gpu)
@@ -105,7 +112,7 @@ static void take_census(struct gs_lane *lane, int gpu)
     lane->company.host_meters = gs_census_at_most(GS_ROW_METERED);
     lane->company.host_readers = gs_census_at_most(GS_ROW_READING);
     gs_census_claim(gpu, lane->pace.surely_busy);
-    lane->company.rivals_busy = gs_pace_reads_card(&lane->pace) ? gs_census_rival_claims(gpu) : 0;
+    lane->company.rivals_busy = gs_pace_is_resident(&lane->pace) ? gs_census_rival_claims(gpu) : 0;
     lane->company.free_rivals = gs_census_has_rival(gpu, GS_BUSY_FREE);
     lane->company.paced_rivals = gs_census_has_rival(gpu, GS_BUSY_PACED);
     lane->frame_doublings = 0;
@@ -120,17 +127,16 @@ static void look_around(struct gs_lane *lane, int gpu)
     lane->looked_at = gs_now();
     take_census(lane, gpu);
 
-    uint32_t turn_us = GS_LOAD(gs_slice.limits->gpus[gpu].turn_us);
     bool busy = gs_pace_is_busy(pace);
-    struct gs_contest contest = {.turn_us = turn_us, .contexts = read_siblings(lane, gpu)};
-    contest.strangers = pace->occupancy + lane->company.others_occupancy < GS_ALONE;
-    contest.rivals = lane->company.free_rivals || lane->company.paced_rivals;
     enum gs_standing standing = lane->seated_as_paced ? GS_BUSY_PACED : GS_BUSY_FREE;
-    contest.stretch =
-        gs_census_mark(gpu, busy ? standing : GS_IDLE, gs_turns_stretch(turn_us, contest.contexts));
-    if (turn_us && (busy || turn_us != lane->turn_us))
-        gs_scheduling_set_time_slice(gpu, gs_turns_time_slice_us(&contest));
-    lane->turn_us = turn_us;
+    struct gs_contest contest = read_siblings(lane, gpu);
+    gs_census_mark(gpu, busy ? standing : GS_IDLE, contest.stretch);
+    if (contest.turn_us && (busy || contest.turn_us != lane->turn_us)) {
+        struct gs_scene scene = scene_of(lane, gpu);
+        gs_scheduling_set_time_slice(gpu,
+                                     gs_turns_time_slice_us(&lane->turns, &contest, pace, &scene));
+    }
+    lane->turn_us = contest.turn_us;
 }
 
 static bool look_is_due(const struct gs_lane *lane, int gpu)

@@ -5,12 +5,13 @@
 #ifndef GPUSLICE_LANE_H
 #define GPUSLICE_LANE_H
 
-#include "pace/pace.h"
+#include "pace/turns.h"
 
 /* All zero while the process has no ready group on the GPU. */
 struct gs_lane {
     bool running;
     struct gs_pace pace;
+    struct gs_turns turns;
 
     /* From the last look around. */
     uint64_t looked_at;

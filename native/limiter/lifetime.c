@@ -31,6 +31,9 @@ static void forget(struct gs_target target)
 struct gs_object *gs_lifetime_record(struct gs_target made, uint32_t parent, uint32_t class_id)
 {
     forget(made);
+    struct gs_object *client = gs_objects_find(made.client, made.client);
+    if (client && (class_id == NV_CLASS_VIDEO_MEMORY || gs_engines_kind(class_id)))
+        client->stake.matters = true;
     return gs_objects_add(made.client, parent, made.object, class_id);
 }
 
@@ -50,7 +53,7 @@ void gs_lifetime_reap(uint32_t busy)
     struct gs_object *next = NULL;
     for (struct gs_object *client = gs_objects_first_child(NULL); client; client = next) {
         next = gs_objects_next_sibling(client);
-        if (gs_client_of(client) == busy || !client->marked || !gs_objects_first_child(client))
+        if (gs_client_of(client) == busy || !client->marked || !client->stake.matters)
             continue;
         if (probe < 0)
             probe = gs_device_open(GS_DEVICE_CONTROL);

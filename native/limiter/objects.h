@@ -22,6 +22,7 @@ struct gs_object {
         uint64_t bytes;
         struct gs_share *share;
         uint32_t kind; /* GS_KIND_*, of an engine object */
+        bool matters;  /* of a client: there is a stake somewhere below it */
         bool listed;   /* of a client: it is in the slot's list */
     } stake;
 

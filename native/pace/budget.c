@@ -41,6 +41,17 @@ bool gs_budget_overdrawn(struct gs_budget *budget, uint64_t now, double cap)
     return debt > SOON_NS || debt > BURST_NS * (1 - cap) / cap;
 }
 
+double gs_budget_possible(struct gs_budget *budget, uint64_t from, uint64_t now, double busy_ns)
+{
+    for (;;) {
+        uint64_t seen = GS_LOAD(budget->estimated_until);
+        uint64_t start = gs_excess(seen, now) > MARK_AHEAD_NS ? from : gs_max(seen, from);
+        uint64_t possible = gs_min((uint64_t)busy_ns, gs_excess(now, start));
+        if (GS_CAS(budget->estimated_until, seen, start + possible))
+            return (double)possible;
+    }
+}
+
 uint64_t gs_budget_first_report(uint64_t *mark, uint64_t from, uint64_t now)
 {
     for (;;) {

@@ -12,9 +12,12 @@
 
 struct gs_budget {
     uint64_t paid_at;
-    uint64_t paced_until;     /* somebody wants the slice paced until then */
-    uint64_t open_until;      /* windows are charged up to here */
-    uint64_t throttled_until; /* pauses are counted up to here */
+    uint64_t paced_until;      /* somebody wants the slice paced until then */
+    uint64_t open_until;       /* windows are charged up to here */
+    uint64_t throttled_until;  /* pauses are counted up to here */
+    uint64_t estimated_until;  /* if all estimates so far were laid end to end */
+    uint64_t card_read_at;     /* one process reads the card's busy time for all */
+    uint32_t card_busy_ppm[2]; /* since the reading before, and of late */
 };
 
 #define GS_LONGEST_DEBT_NS (30 * GS_SECOND)
@@ -22,6 +25,10 @@ struct gs_budget {
 /* Charges GPU time that was used from the moment `from` on. `cap` is a fraction of the card. */
 void gs_budget_charge(struct gs_budget *budget, uint64_t from, uint64_t now, double busy_ns,
                       double cap);
+
+/* Returns as much of one process's estimate as fits, with its siblings', in the time since `from`.
+ */
+double gs_budget_possible(struct gs_budget *budget, uint64_t from, uint64_t now, double busy_ns);
 
 /* How long the slice would have to stay idle to be even. Slightly negative when it is ahead. */
 double gs_budget_debt_ns(struct gs_budget *budget, uint64_t now);

@@ -12,6 +12,7 @@
 #define CARD_PERIOD_NS (200 * GS_MS)
 #define CARD_UNCAPPED_NS (500 * GS_MS)
 #define CARD_LONGEST_NS (10 * GS_SECOND)
+#define CARD_RISE 0.2
 #define CARD_LOCK_SHARE 0.01
 #define USUAL_MOST_GPUS 8
 
@@ -23,17 +24,26 @@ void gs_free_start(struct gs_pace *pace, const struct gs_scene *scene)
 {
     pace->phase = GS_FREE;
     pace->demand = 0;
-    pace->free = (struct gs_free_run){.counted_at = scene->now, .since = scene->now};
+    pace->free = (struct gs_free_run){
+        .counted_at = scene->now,
+        .since = scene->now,
+        .card_seen = GS_LOAD(scene->budget->card_read_at),
+    };
 }
 
-bool gs_pace_reads_card(const struct gs_pace *pace)
+bool gs_pace_is_resident(const struct gs_pace *pace)
 {
     return pace->phase == GS_FREE && pace->meter.residency > NEGLIGIBLE;
 }
 
+bool gs_pace_reads_card(const struct gs_pace *pace)
+{
+    return gs_pace_is_resident(pace) && pace->free.is_reader;
+}
+
 /*
- * The card is read after so much residency, not after so much time. One context is resident on a
- * GPU at once, so this bounds the host's readings however many processes there are.
+ * The card is read after so much residency of the slice, not after so much time. One context is
+ * resident on a GPU at once, so this bounds the host's readings however many slices there are.
  */
 static bool card_is_due(const struct gs_pace *pace, const struct gs_scene *scene)
 {
@@ -41,20 +51,12 @@ static bool card_is_due(const struct gs_pace *pace, const struct gs_scene *scene
     double elapsed = (double)gs_excess(run->counted_at, run->since);
     if (run->resident_ns <= NEGLIGIBLE * elapsed)
         return false;
-    if (elapsed >= (run->card_known ? CARD_LONGEST_NS : CARD_PERIOD_NS))
+    if (elapsed >= (run->card_settled ? CARD_LONGEST_NS : CARD_PERIOD_NS))
         return true;
     double sparing = GS_READ_CARD_NS / CARD_LOCK_SHARE *
                      (double)gs_min(scene->company.host_readers, USUAL_MOST_GPUS);
-    return run->resident_ns >= sparing &&
-           run->resident_ns >= (gs_is_capped(scene) ? 0.75 * CARD_PERIOD_NS : CARD_UNCAPPED_NS);
-}
-
-enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
-{
-    if (card_is_due(pace, scene))
-        return GS_READ_CARD;
-    uint64_t count_at = gs_max(pace->free.count_at, pace->polls_paid_at);
-    return scene->now >= count_at ? GS_READ_COUNTS : gs_wait_until(pace, count_at);
+    double usual = gs_is_capped(scene) ? 0.75 * CARD_PERIOD_NS : CARD_UNCAPPED_NS;
+    return run->slice_resident_ns >= sparing && run->slice_resident_ns >= usual;
 }
 
 /*
@@ -68,6 +70,8 @@ static void charge(struct gs_pace *pace, const struct gs_scene *scene, double ca
     double unexplained_ns = card_busy * elapsed - run->rivals_busy_ns;
     if (gs_is_capped(scene) && run->resident_ns > 0) {
         double busy_ns = run->resident_ns * gs_clamp(unexplained_ns / run->slice_resident_ns, 0, 1);
+        busy_ns =
+            gs_budget_possible(scene->budget, run->since - CARD_PERIOD_NS, scene->now, busy_ns);
         gs_budget_charge(scene->budget, run->since, scene->now, busy_ns, scene->cap);
     }
     run->since = run->counted_at;
@@ -82,7 +86,7 @@ static void pass_time(struct gs_pace *pace, const struct gs_scene *scene)
     double elapsed = (double)gs_excess(scene->now, run->counted_at);
     double share = gs_clamp(pace->meter.residency, gs_meter_share(&pace->meter), 1);
     run->resident_ns += share * elapsed;
-    run->slice_resident_ns += gs_clamp(share + scene->company.others_occupancy, 0, 1) * elapsed;
+    run->slice_resident_ns += gs_clamp(share + scene->company.others_share, 0, 1) * elapsed;
     run->rivals_busy_ns += scene->company.rivals_busy * elapsed;
     run->counted_at = scene->now;
 }
@@ -98,6 +102,32 @@ static void estimate_use(struct gs_pace *pace, const struct gs_scene *scene, dou
     pace->surely_busy = gs_clamp(sure, 0, pace->free.card_busy);
     pace->busy_ns += (uint64_t)(busy * elapsed);
     gs_smooth(&pace->utilization, busy, elapsed, GS_DISPLAY_MEMORY_NS);
+}
+
+static void apply_card(struct gs_pace *pace, const struct gs_scene *scene, double over_span,
+                       double lately)
+{
+    struct gs_free_run *run = &pace->free;
+    charge(pace, scene, over_span);
+    /* A card that has just become busy is read again soon, since its samples lag. */
+    run->card_settled = run->card_known && lately < run->card_busy + CARD_RISE;
+    run->card_known = true;
+    run->card_busy = lately;
+    run->card_seen = GS_LOAD(scene->budget->card_read_at);
+}
+
+enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
+{
+    struct gs_budget *shared = scene->budget;
+    if (GS_LOAD(shared->card_read_at) != pace->free.card_seen) {
+        apply_card(pace, scene, gs_from_ppm(GS_LOAD(shared->card_busy_ppm[0])),
+                   gs_from_ppm(GS_LOAD(shared->card_busy_ppm[1])));
+        pace->free.is_reader = false;
+    }
+    if (card_is_due(pace, scene))
+        return GS_READ_CARD;
+    uint64_t count_at = gs_max(pace->free.count_at, pace->polls_paid_at);
+    return scene->now >= count_at ? GS_READ_COUNTS : gs_wait_until(pace, count_at);
 }
 
 void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
@@ -139,9 +169,11 @@ uint64_t gs_pace_card_span(const struct gs_pace *pace, const struct gs_scene *sc
 void gs_pace_read_card(struct gs_pace *pace, const struct gs_scene *scene, double over_span,
                        double lately)
 {
-    charge(pace, scene, over_span);
-    pace->free.card_busy = lately;
-    pace->free.card_known = true;
+    GS_STORE(scene->budget->card_busy_ppm[0], gs_to_ppm(over_span));
+    GS_STORE(scene->budget->card_busy_ppm[1], gs_to_ppm(lately));
+    GS_STORE(scene->budget->card_read_at, scene->now);
+    apply_card(pace, scene, over_span, lately);
+    pace->free.is_reader = true;
 }
 
 /* The card's samples lag by half their period on average, and there will be no next reading. */

@@ -55,6 +55,16 @@ static inline double gs_clamp(double value, double low, double high)
     return value < low ? low : value > high ? high : value;
 }
 
+static inline uint32_t gs_to_ppm(double fraction)
+{
+    return (uint32_t)(gs_clamp(fraction, 0, 1) * 1e6);
+}
+
+static inline double gs_from_ppm(uint32_t ppm)
+{
+    return gs_clamp(ppm / 1e6, 0, 1);
+}
+
 /* Moves an average towards a value that held for `elapsed_ns`. */
 static inline void gs_smooth(double *average, double value, double elapsed_ns, double memory_ns)
 {

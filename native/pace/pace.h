@@ -18,10 +18,12 @@
 #define GS_RESUME_NS 380000
 #define GS_COUNT_NS 270000
 #define GS_ASK_CHANNEL_NS 180000
+#define GS_SET_TIME_SLICE_NS 225000
 #define GS_READ_CARD_NS 1400000
 
 /* Of that lock's time, host-wide. The readings of the card's busy time take 1% more. */
-#define GS_LOCK_FOR_PACING 0.07
+#define GS_LOCK_FOR_PACING 0.065
+#define GS_LOCK_FOR_WEIGHTS 0.005
 #define GS_LOCK_FOR_COUNTING 0.02
 
 /* A slice that occupies less of the GPU than this, while it wants more, has company. */
@@ -35,6 +37,7 @@ struct gs_company {
     bool paced_rivals;       /* another is, and is paced */
     double rivals_busy;      /* gs_pace.surely_busy, summed over the other slices' processes */
     double others_occupancy; /* gs_pace.occupancy, summed over the slice's other processes */
+    double others_share;     /* the same, of gs_meter_share */
     double others_demand;    /* the same, of gs_pace.demand */
 };
 
@@ -93,7 +96,10 @@ struct gs_pace {
         double slice_resident_ns; /* the same, of the whole slice */
         double rivals_busy_ns;
         double card_busy;
+        uint64_t card_seen; /* gs_budget.card_read_at, when last applied */
         bool card_known;
+        bool card_settled;
+        bool is_reader; /* that reading was its own */
     } free;
 
     struct gs_paced_run {
@@ -135,7 +141,10 @@ void gs_pace_leave(struct gs_pace *pace, const struct gs_scene *scene);
 /* Whether it wants the GPU, as far as its neighbours are concerned. */
 bool gs_pace_is_busy(const struct gs_pace *pace);
 
-/* Whether it is resident enough to be reading the card's busy time. */
+/* Whether it runs free, and is resident enough for the card's busy time to matter to it. */
+bool gs_pace_is_resident(const struct gs_pace *pace);
+
+/* Whether it is also the one that reads that for its slice. */
 bool gs_pace_reads_card(const struct gs_pace *pace);
 
 /* How many processes can be paced with a frame of this length. */

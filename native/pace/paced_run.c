@@ -14,6 +14,10 @@
 
 #define RECENT_WINDOWS 0xfU
 
+/* Measured on an H200: loading the context takes most of what is left of the call that resumes it.
+ */
+#define RESTORED_BEFORE_NS 100000
+
 #define RETRY_NS (5 * GS_MS)
 #define VOTE_FRAMES 3
 #define IDLE_FRAMES 3
@@ -43,7 +47,8 @@ static bool presses_on_cap(const struct gs_pace *pace, const struct gs_scene *sc
 {
     const struct gs_meter *meter = &pace->meter;
     return meter->samples >= SAMPLES_TO_TRUST && meter->in_cut_turns > meter->in_turns / 2 &&
-           meter->in_turns > pace->occupancy / 2 && pace->occupancy >= PRESSING * scene->cap;
+           meter->in_turns > pace->occupancy / 2 &&
+           pace->occupancy + scene->company.others_occupancy >= PRESSING * scene->cap;
 }
 
 bool gs_paced_wanted(const struct gs_pace *pace, const struct gs_scene *scene)
@@ -104,7 +109,9 @@ enum gs_action gs_paced_next(struct gs_pace *pace, const struct gs_scene *scene)
     run->release |= !gs_is_capped(scene);
     run->retry_at =
         gs_is_capped(scene) ? run->retry_at : gs_min(run->retry_at, scene->now + RETRY_NS);
-    uint64_t open_at = run->release || run->failed ? 0 : next_window(scene, run->opened_at);
+    uint64_t open_at = run->release || run->failed
+                           ? 0
+                           : next_window(scene, run->opened_at + GS_RESUME_NS) - GS_RESUME_NS;
     open_at = gs_max(open_at, run->retry_at);
     return scene->now >= open_at ? GS_RESUME : gs_wait_until(pace, open_at);
 }
@@ -131,7 +138,7 @@ void gs_pace_resumed(struct gs_pace *pace, const struct gs_scene *scene, bool su
     }
     /* Unless the thread was held up after it, with the channels already running. */
     run->opened_at =
-        gs_min(began(pace, scene, GS_RESUME_NS), pace->last_step + scene->frame_ns / 4);
+        gs_min(began(pace, scene, RESTORED_BEFORE_NS), pace->last_step + scene->frame_ns / 4);
     if (run->idle_frames == 0)
         pace->throttled_ns +=
             gs_budget_first_report(&scene->budget->throttled_until, run->closed_at, run->opened_at);

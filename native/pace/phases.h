@@ -49,8 +49,9 @@ static inline void gs_pace_spend(struct gs_pace *pace, const struct gs_scene *sc
 /* The process's share of the GPU, scaled down if the slice's estimates add up to more than all. */
 static inline double gs_pace_share(const struct gs_pace *pace, const struct gs_scene *scene)
 {
-    double total = pace->occupancy + scene->company.others_occupancy;
-    return gs_meter_share(&pace->meter) / (total > 1 ? total : 1);
+    double share = gs_meter_share(&pace->meter);
+    double total = share + scene->company.others_share;
+    return total > 1 ? share / total : share;
 }
 
 #endif

@@ -87,7 +87,7 @@ struct gs_slot_gpu {
     uint64_t measured_ns;   /* when utilization_ppm was written; it counts as 0 after GS_STALE_NS */
     uint32_t utilization_ppm;
     uint32_t kinds;
-    uint32_t pace[4]; /* the limiter's own (pace/pace.h); the host ignores it */
+    uint16_t pace[8]; /* the limiter's own (pace/pace.h); the host ignores it */
 };
 
 #define GS_STALE_NS 3000000000ULL

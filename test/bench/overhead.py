@@ -77,6 +77,14 @@ class Overhead:
         with Host() as host:
             self.compare("CUDA start-up", self.containers(host), alone, 11)
 
+    def plain_start(self):
+        with Host() as host:
+            programs = {
+                name: container.spawn("taskset", "-c", "2", "/programs/spawn")
+                for name, container in self.containers(host, 2).items()
+            }
+            self.compare("starting /bin/true", programs, lambda p: p.ask("time")["us"], 21)
+
     def crowd_start_up(self):
         def together(container):
             programs = [
@@ -114,9 +122,7 @@ class Overhead:
                 return figure
 
             self.compare("64 MiB among 30,000 objects", programs, among_objects, 2)
-            crowds = [
-                container.program("direct", "libc", 2, 255) for container in containers.values()
-            ]
+            crowds = [container.program("direct", 2, 255) for container in containers.values()]
             if any(crowd.read()["status"] for crowd in crowds):
                 raise RuntimeError("the crowd of processes got no memory")
             self.compare("64 MiB among 256 processes", programs, allocation, 40)

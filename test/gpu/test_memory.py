@@ -141,7 +141,7 @@ def test_pinned_host_memory_is_not_charged(host):
 
 def test_two_hundred_processes(host):
     container = host.start(memory="2g")
-    program = container.program("direct", "libc", 2, 200)
+    program = container.program("direct", 2, 200)
     assert program.read()["status"] == 0
     status = container.status()
     assert (len(status["processes"]), status["usedBytes"]) == (200, 400 * MIB)

@@ -17,13 +17,16 @@ def test_a_running_pytorch_job_is_resized(host):
     assert not job.ask("take", 8192)["taken"]
     alone = rate(run_load([job], "train", 1.5)[0])
 
+    # libcuda reads the total once, so only a new process sees that change.
+    free = job.ask("info")["free"]
     host.gpuslice("update", container.name, "--memory=16g")
-    assert job.ask("info")["total"] == 16 * GIB
+    assert job.ask("info")["free"] == free + 8 * GIB
     assert job.ask("take", 8192)["taken"]
     host.gpuslice("update", container.name, "--memory=4g")
-    assert job.ask("info") == {"free": 0, "total": 4 * GIB}
+    assert job.ask("info")["free"] == 0
     assert not job.ask("take", 4096)["taken"]
     host.gpuslice("update", container.name, "--memory=16g")
+    assert container.program("routes").ask("info")["total"] == 16 * GIB
 
     for cap, wanted in (("50", 50), ("25", 25), ("75", 75), ("max", 100)):
         host.gpuslice("update", container.name, f"--compute={cap}")
@@ -45,8 +48,8 @@ def test_the_guard_stops_raw_system_calls_while_a_neighbour_trains(host):
         try:
             agent.stdout.readline()
             neighbour.send("run", "train", time.time(), 3.5)
-            offender = container.program("direct", "raw", 6144, 1)
-            assert offender.read()["status"] == 0
+            offender = container.program("evader")
+            offender.ask("hold", 3072)
             began = time.monotonic()
             assert offender.process.wait(10) == 137
             elapsed = time.monotonic() - began

@@ -5,7 +5,7 @@
 #ifndef MODEL_H
 #define MODEL_H
 
-#include "pace/pace.h"
+#include "pace/turns.h"
 
 #define MODEL_MOST 40
 #define MODEL_SECONDS 64
@@ -35,7 +35,9 @@ struct model_process {
     double backlog_ns;
     uint64_t next_work_at, paused_at, wake_at, looked_at;
     bool paused, had_work;
-    uint32_t time_slice_us, stretch;
+    uint32_t time_slice_us;
+    struct gs_contest contest;
+    struct gs_turns turns;
     struct gs_counts counts;
     enum gs_action call;
     struct gs_scene scene;

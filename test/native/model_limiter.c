@@ -17,7 +17,7 @@ static uint32_t power_of_two(uint32_t at_least)
 static void look_around(struct model *model, struct model_process *self)
 {
     struct gs_company company = {0};
-    struct gs_contest contest = {.turn_us = self->slice->turn_us};
+    uint32_t stretch[GS_OPINIONS] = {0};
     uint32_t paced = 0;
     double turns = 0;
     double top_turns = 0;
@@ -28,7 +28,8 @@ static void look_around(struct model *model, struct model_process *self)
         company.host_meters += other->slice != NULL;
         company.host_readers += gs_pace_reads_card(pace);
         paced += pace->phase != GS_FREE;
-        contest.stretch = (uint32_t)gs_max(contest.stretch, busy ? other->stretch : 0);
+        for (int k = 0; busy && k < GS_OPINIONS; k++)
+            stretch[k] = (uint32_t)gs_max(stretch[k], other->contest.stretch[k]);
         if (other->slice != self->slice) {
             *(pace->phase == GS_FREE ? &company.free_rivals : &company.paced_rivals) |= busy;
             company.rivals_busy += pace->surely_busy;
@@ -37,6 +38,7 @@ static void look_around(struct model *model, struct model_process *self)
         turns += pace->meter.turns_per_s;
         top_turns = gs_clamp(pace->meter.top_turns_per_s, top_turns, 1e9);
         company.others_occupancy += other == self ? 0 : pace->occupancy;
+        company.others_share += other == self ? 0 : gs_meter_share(&pace->meter);
         company.others_demand += other == self ? 0 : pace->demand;
     }
     company.host_meters = power_of_two(company.host_meters);
@@ -45,11 +47,11 @@ static void look_around(struct model *model, struct model_process *self)
     for (self->scene.frame_ns = FRAME_NS; gs_pace_capacity(self->scene.frame_ns) < paced;)
         self->scene.frame_ns *= 2;
 
-    contest.contexts = gs_turns_contexts(turns, top_turns);
-    contest.rivals = company.free_rivals || company.paced_rivals;
-    contest.strangers = self->pace.occupancy + company.others_occupancy < GS_ALONE;
-    self->stretch = gs_turns_stretch(contest.turn_us, contest.contexts);
-    self->time_slice_us = gs_turns_time_slice_us(&contest);
+    self->contest = gs_turns_enter(self->slice->turn_us, turns, top_turns);
+    struct gs_contest contest = self->contest;
+    for (int k = 0; k < GS_OPINIONS; k++)
+        contest.stretch[k] = (uint32_t)gs_max(contest.stretch[k], stretch[k]);
+    self->time_slice_us = gs_turns_time_slice_us(&self->turns, &contest, &self->pace, &self->scene);
     self->looked_at = model->elapsed_ns;
 }
 

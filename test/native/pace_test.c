@@ -11,7 +11,7 @@ static struct model_slice *hogs(double cap, uint32_t weight, int count)
 {
     struct model_slice *slice = model_slice(&world, cap, weight);
     for (int i = 0; i < count; i++)
-        model_process(&world, slice, HOG_MS, 0)->short_kernels = false;
+        model_process(&world, slice, HOG_MS, 0);
     return slice;
 }
 
@@ -137,9 +137,16 @@ TEST(many_processes_share_one_cap_and_spare_the_drivers_lock)
     FOR_SEEDS (10) {
         model_start(&world);
         struct model_slice *slice = hogs(40, 100, (int)random_in(2, 33));
+        bool short_kernels = random_in(0, 1) < 0.5;
+        for (int i = 0; i < world.process_count; i++)
+            world.processes[i].short_kernels = short_kernels;
         model_run(&world, 24);
+
         /* Switching between them takes a tenth, as it does without a cap. */
-        CHECK_WITHIN(model_share(slice, 8, 24) / 0.891, 38, 42);
+        CHECK_WITHIN(model_share(slice, 5, 24) / 0.891, 38, 42);
+        /* Dozens of processes are each sampled so seldom that their first second or two may go
+         * unseen. */
+        CHECK_WITHIN(model_share(slice, 0, 8) / 0.891, 34, world.process_count <= 16 ? 46 : 58);
         CHECK_WITHIN(lock_percent(), 0, 10);
     }
 }
@@ -173,6 +180,22 @@ TEST(weights_divide_the_card_however_many_processes_there_are)
     }
 }
 
+TEST(weights_hold_for_programs_that_keep_waiting_for_their_work)
+{
+    FOR_SEEDS (20) {
+        model_start(&world);
+        double batch_ms = random_in(7, 30);
+        struct model_slice *light = one_process(NO_CAP, batch_ms, 0.15);
+        for (int more = random_in(0, 1) < 0.5 ? 2 : 0; more > 0; more--)
+            model_process(&world, light, batch_ms, 0.15);
+        struct model_slice *heavy = model_slice(&world, NO_CAP, 300);
+        model_process(&world, heavy, batch_ms, 0.15);
+        model_run(&world, 12);
+        double light_share = model_share(light, 2, 12);
+        CHECK_WITHIN(100 * light_share / (light_share + model_share(heavy, 2, 12)), 22, 28);
+    }
+}
+
 TEST(processes_alone_on_the_card_keep_their_native_time_slice)
 {
     FOR_SEEDS (10) {
@@ -201,9 +224,8 @@ TEST(nothing_leaves_a_process_paused)
             else if (what < 2)
                 world.clock_offset += (uint64_t)(int64_t)random_in(-1e13, 1e13);
             else
-                slice->budget =
-                    (struct gs_budget){(uint64_t)random_in(0, 1e19), (uint64_t)random_in(0, 1e19),
-                                       (uint64_t)random_in(0, 1e19), (uint64_t)random_in(0, 1e19)};
+                for (size_t at = 0; at < sizeof slice->budget; at++)
+                    ((uint8_t *)&slice->budget)[at] = (uint8_t)random_in(0, 256);
         }
         world.call_failures = 0;
         model_run(&world, 25);

@@ -2,15 +2,18 @@
 OUT ?= ../../../build/gpu
 NVCC ?= $(or $(shell command -v nvcc),/usr/local/cuda/bin/nvcc)
 CUDA := routes load calls
-PROGRAMS := $(CUDA) direct $(if $(wildcard /usr/include/vulkan/vulkan.h),vulkan)
+PROGRAMS := $(CUDA) evader direct spawn $(if $(wildcard /usr/include/vulkan/vulkan.h),vulkan)
 
 all: $(PROGRAMS:%=$(OUT)/%)
 
 $(CUDA:%=$(OUT)/%): $(OUT)/%: %.cu common.cuh | $(OUT)
 	$(NVCC) -O2 -arch=compute_75 -code=compute_75,sm_80,sm_90 -o $@ $< -ldl
 
-$(OUT)/direct: direct.c ../../../native/limiter/nvidia.h | $(OUT)
-	$(CC) -O2 -Wall -I../../../native -o $@ $<
+$(OUT)/evader: calls.cu own_ioctl.c common.cuh | $(OUT)
+	$(NVCC) -O2 -arch=compute_75 -Xlinker --export-dynamic-symbol=ioctl -o $@ calls.cu own_ioctl.c -ldl
+
+$(OUT)/direct $(OUT)/spawn: $(OUT)/%: %.c ../../../native/limiter/nvidia.h | $(OUT)
+	$(CC) -O2 -Wall -D_GNU_SOURCE -I../../../native -o $@ $<
 
 $(OUT)/vulkan: vulkan.c | $(OUT)
 	$(CC) -O2 -Wall -o $@ $< -lvulkan

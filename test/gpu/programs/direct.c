@@ -1,6 +1,6 @@
 /*
- * direct libc|raw MIB PROCESSES: each process takes video memory straight from the driver, with no
- * CUDA context, through libc's ioctl or round it by a system call. All hold it until stdin closes.
+ * direct MIB PROCESSES: each process takes video memory straight from the driver. Without a CUDA
+ * context each, hundreds fit on one card. All hold it until stdin closes.
  */
 #include "limiter/nvidia.h"
 
@@ -8,22 +8,18 @@
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define REGISTER_FD 0xc9
 #define DEVICE 0xd0000001
 #define MEMORY 0xd0000002
 
-static bool raw;
-
 static uint32_t create(int fd, struct nv_alloc_head *head, void *params)
 {
     struct nv_alloc call = {.head = *head, .params = params};
     unsigned long request = _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_ALLOC, struct nv_alloc);
-    long result = raw ? syscall(SYS_ioctl, fd, request, &call) : ioctl(fd, request, &call);
+    long result = ioctl(fd, request, &call);
     *head = call.head;
     return result == 0 ? call.status : NV_CALL_FAILED;
 }
@@ -58,14 +54,13 @@ static uint32_t take(uint64_t bytes)
 
 int main(int count, char **arguments)
 {
-    if (count != 4)
+    if (count != 3)
         return 2;
-    raw = strcmp(arguments[1], "raw") == 0;
-    uint64_t bytes = strtoull(arguments[2], NULL, 10) << 20;
+    uint64_t bytes = strtoull(arguments[1], NULL, 10) << 20;
 
     /* Each starts the next, so the last one's answer means that all are there. */
     uint32_t status = NV_OK;
-    long left = strtol(arguments[3], NULL, 10);
+    long left = strtol(arguments[2], NULL, 10);
     while (left > 0 && status == NV_OK) {
         status = take(bytes);
         if (--left > 0 && status == NV_OK && fork() != 0)

@@ -24,7 +24,7 @@ class Training:
     def __init__(self):
         self.model = transformer(2)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3)
-        self.batch = torch.randn(32, 256, 512, device="cuda")
+        self.batch = torch.randn(64, 256, 512, device="cuda")
         self.steps = 0
 
     def __call__(self):
