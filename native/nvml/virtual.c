@@ -10,13 +10,6 @@
 #include <dlfcn.h>
 #include <string.h>
 
-/* The version that glibc had before dlsym moved from libdl, so that old ones load this. */
-#if defined(__x86_64__)
-__asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
-#else
-__asm__(".symver dlsym, dlsym@GLIBC_2.17");
-#endif
-
 /* In a process without the limiter there is no slice to show, and the real answers stand. */
 #pragma weak gpuslice_view
 
