@@ -16,7 +16,14 @@ export type Inventory = Readonly<{
   failures: readonly string[];
 }>;
 
-const MEMORY_V2 = { bytes: 40, version: 40 | (2 << 24), total: 8, reserved: 16 };
+const MEMORY_V2 = {
+  bytes: 40,
+  version: 40 | (2 << 24),
+  total: 8,
+  reserved: 16,
+  free: 24,
+  used: 32,
+};
 
 export function readInventory(nvmlLibrary: string | undefined): Inventory {
   const nvml = new Nvml(nvmlLibrary);
@@ -53,22 +60,36 @@ function readGpu(nvml: Nvml, index: number): HostGpu {
   const getMigMode = "int nvmlDeviceGetMigMode(size_t, void *, void *)";
   const isMig = nvml.status(getMigMode, device, current, pending) === NVML_SUCCESS && !!current[0];
 
+  const { totalBytes, usableBytes } = readMemory(nvml, device, isMig);
+
+  return {
+    uuid: nvml.text("int nvmlDeviceGetUUID(size_t, void *, unsigned int)", device),
+    index,
+    totalBytes,
+    usableBytes,
+    name: nvml.text("int nvmlDeviceGetName(size_t, void *, unsigned int)", device),
+    minor: Number(nvml.integer("int nvmlDeviceGetMinorNumber(size_t, void *)", device)),
+    isMig,
+  };
+}
+
+export type CardMemory = Readonly<
+  Record<"totalBytes" | "usableBytes" | "usedBytes" | "freeBytes", number>
+>;
+
+export function readMemory(nvml: Nvml, device: bigint, isMig: boolean): CardMemory {
   const memory = Buffer.alloc(MEMORY_V2.bytes);
   memory.writeUInt32LE(MEMORY_V2.version);
   const getMemory = "int nvmlDeviceGetMemoryInfo_v2(size_t, void *)";
   // In MIG mode the driver may keep the whole card's figures to itself.
   if (isMig) nvml.status(getMemory, device, memory);
   else nvml.call(getMemory, device, memory);
-  const totalBytes = Number(memory.readBigUInt64LE(MEMORY_V2.total));
-
+  const at = (offset: number): number => Number(memory.readBigUInt64LE(offset));
   return {
-    uuid: nvml.text("int nvmlDeviceGetUUID(size_t, void *, unsigned int)", device),
-    index,
-    totalBytes,
-    usableBytes: totalBytes - Number(memory.readBigUInt64LE(MEMORY_V2.reserved)),
-    name: nvml.text("int nvmlDeviceGetName(size_t, void *, unsigned int)", device),
-    minor: Number(nvml.integer("int nvmlDeviceGetMinorNumber(size_t, void *)", device)),
-    isMig,
+    totalBytes: at(MEMORY_V2.total),
+    usableBytes: at(MEMORY_V2.total) - at(MEMORY_V2.reserved),
+    usedBytes: at(MEMORY_V2.used),
+    freeBytes: at(MEMORY_V2.free),
   };
 }
 

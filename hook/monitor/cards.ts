@@ -1,11 +1,17 @@
 // The driver's own figures for each GPU, which nothing inside a slice can write to.
-import { deviceHandle, type HostGpu, type Inventory, inventoryOf } from "../gpu/inventory.js";
+import {
+  type CardMemory,
+  deviceHandle,
+  type HostGpu,
+  type Inventory,
+  inventoryOf,
+  readMemory,
+} from "../gpu/inventory.js";
 import { Nvml, NVML_NOT_SUPPORTED, NVML_SUCCESS } from "../gpu/nvml.js";
 
 const NVML_INSUFFICIENT_SIZE = 7;
 const NOT_AVAILABLE = 2n ** 64n - 1n;
 
-const MEMORY_V2 = { bytes: 40, version: 40 | (2 << 24), free: 24, used: 32 };
 // The first form of these calls has all that is needed, in a structure that no release changes.
 const PROCESS_INFO = { bytes: 16, pid: 0, usedBytes: 8 };
 const PROCESS_LISTS = ["Compute", "Graphics"].map(
@@ -37,14 +43,8 @@ export class Cards {
     return this.inventory.gpus.filter(({ isMig }) => !isMig);
   }
 
-  memory(gpu: HostGpu): Readonly<{ usedBytes: number; freeBytes: number }> {
-    const memory = Buffer.alloc(MEMORY_V2.bytes);
-    memory.writeUInt32LE(MEMORY_V2.version);
-    this.#nvml.call("int nvmlDeviceGetMemoryInfo_v2(size_t, void *)", this.#handle(gpu), memory);
-    return {
-      usedBytes: Number(memory.readBigUInt64LE(MEMORY_V2.used)),
-      freeBytes: Number(memory.readBigUInt64LE(MEMORY_V2.free)),
-    };
+  memory(gpu: HostGpu): CardMemory {
+    return readMemory(this.#nvml, this.#handle(gpu), gpu.isMig);
   }
 
   /** Null where the card does not say. */
@@ -95,7 +95,7 @@ export class Cards {
     return count.readUInt32LE();
   }
 
-  #handle({ index }: HostGpu): bigint | undefined {
-    return this.#handles.get(index);
+  #handle({ index }: HostGpu): bigint {
+    return this.#handles.get(index) ?? deviceHandle(this.#nvml, index);
   }
 }
