@@ -11,9 +11,6 @@ for engine in docker containerd podman; do
     continue
   /usr/bin/gpuslice uninstall "$engine" || echo "Take gpuslice out of $engine's config by hand." >&2
 done
-if grep -qs 'gpuslice.so hook=/usr/bin/gpuslice' /etc/slurm/*.conf /etc/slurm/*.d/*.conf; then
-  /usr/bin/gpuslice uninstall slurm || echo "Take gpuslice out of plugstack.conf by hand." >&2
-fi
 
 # Slurm's list of plugins is often one file for the whole cluster, so one node must not edit it.
 for plugin in /usr/local/libexec/gpuslice/slurm/*.so; do

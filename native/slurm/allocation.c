@@ -1,6 +1,8 @@
 /* Through Slurm's API, since a job's name or comment can forge any line of scontrol's output. */
 #include "allocation.h"
 
+#define SLURM_BACKWARD_COMPAT /* Slurm 26.05 otherwise takes no plain job id */
+
 #include <errno.h>
 #include <slurm/slurm.h>
 #include <stdio.h>

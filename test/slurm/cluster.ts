@@ -1,16 +1,21 @@
 /** A real Slurm on a simulated host: a controller, and two nodes with two 8-shard GPUs each. */
 import { randomBytes } from "node:crypto";
 import * as fs from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect } from "vitest";
-import { Client, H100, HOST, Host, MiB, outputOf, program, until } from "../support/index.js";
+import {
+  CACHE,
+  Client,
+  H100,
+  HOST,
+  Host,
+  MiB,
+  outputOf,
+  program,
+  until,
+} from "../support/index.js";
 
-const CACHE = join(
-  process.env.GPUSLICE_TEST_CACHE ?? join(homedir(), ".cache/gpuslice-tests"),
-  "slurm",
-);
-export const cached = (name: string) => join(CACHE, name);
+export const cached = (name: string) => join(CACHE, "slurm", name);
 
 export const RELEASES = [
   { suite: "bookworm", release: "22.05" },
@@ -34,7 +39,11 @@ export async function becomeDebian(host: Host, suite: string) {
   await host.must([script, cached(suite), join(host.dir, ".debian")]);
 }
 
-type Options = Readonly<{ cgroups?: boolean; files?: Record<string, string> }>;
+type Options = Readonly<{
+  cgroups?: boolean;
+  selection?: string[];
+  files?: Record<string, string>;
+}>;
 
 export class Cluster {
   /** Their names are also those of cgroups, which are the real machine's. */
@@ -60,16 +69,16 @@ export class Cluster {
       if (task.result?.state === "fail") console.error(cluster.logs());
       await cluster.cancelAll();
       fs.rmSync(cluster.host.path("/etc/gpuslice"), { recursive: true, force: true });
-      expect(await cluster.nodeStates()).toBe("idle\nidle\n");
+      expect(await cluster.nodeStates()).toMatch(/^((idle|planned)\n){2}$/);
     });
     afterAll(() => cluster?.stop());
     return () => cluster;
   }
 
-  private async start(suite: string, { cgroups = false, files = {} }: Options) {
+  private async start(suite: string, options: Options) {
     const { host } = this;
     await becomeDebian(host, suite);
-    const confs = { ...this.confs(suite, cgroups), ...files };
+    const confs = { ...this.confs(suite, options), ...options.files };
     for (const [name, text] of Object.entries(confs)) host.write(`/etc/slurm/${name}`, text);
     outputOf(await host.gpuslice("install", "slurm"), "gpuslice install slurm");
 
@@ -86,7 +95,7 @@ export class Cluster {
     await until("both nodes", async () => (await this.nodeStates()) === "idle\nidle\n");
   }
 
-  private confs(suite: string, cgroups: boolean) {
+  private confs(suite: string, { cgroups = false, selection = [] }: Options) {
     const lines = (...all: string[]) => `${all.join("\n")}\n`;
     const gpuLines = (node: string, place: number) =>
       [0, 1].map((each) => {
@@ -109,10 +118,11 @@ export class Cluster {
         ...["StateSaveLocation=/run/slurmctld", "SlurmdSpoolDir=/run/spool-%n"],
         ...["SlurmctldLogFile=/run/ctld.log", "SlurmdLogFile=/run/%n.log"],
         ...["SlurmctldPidFile=/run/ctld.pid", "SlurmdPidFile=/run/%n.pid"],
-        ...["SelectType=select/cons_tres", "SelectTypeParameters=CR_CPU_Memory"],
-        ...["GresTypes=gpu,shard", "DefMemPerCPU=500", "MpiDefault=none", "MailProg=/bin/true"],
+        ...["SelectType=select/cons_tres", "DefMemPerCPU=500"],
+        `SelectTypeParameters=${["CR_CPU_Memory", ...selection].join()}`,
+        ...["GresTypes=gpu,shard", "MpiDefault=none", "MailProg=/bin/true"],
         ...["SlurmdParameters=config_overrides", "MessageTimeout=60", "KillWait=5", ...tracking],
-        "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+        "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
         ...this.nodes.map(
           (node, place) =>
             `NodeName=${node} NodeHostname=localhost NodeAddr=127.0.0.1 Port=${7001 + place} ` +

@@ -31,6 +31,16 @@ describeWith(needs("trixie", "bookworm"), "install slurm", () => {
     expect([read(STACK), fs.existsSync(host.path(PLUGIN))]).toEqual([before, false]);
   });
 
+  test("doctor finds a plugin that is missing, or of another release", async () => {
+    const { host } = await slurmHost();
+    const doctor = async () => (await host.gpuslice("doctor", "--no-proof", "--json")).stdout;
+    expect(await doctor()).toContain("does not list the plugin");
+    outputOf(await host.gpuslice("install", "slurm"), "install");
+    expect(await doctor()).toContain("fits this release");
+    await host.must(["sed", "-i", "s/for Slurm 0x180b/for Slurm 0x170b/", PLUGIN]);
+    expect(await doctor()).toContain("built for Slurm 23.11, and this host runs 24.11");
+  });
+
   test.each([
     ["no headers", ["--include", "/var"], {}, /no slurm\/spank.h in \/var; .*libslurm-dev/],
     ["no compiler", [], { CC: "/no/cc" }, /cannot build .* with \/no\/cc/],

@@ -61,6 +61,17 @@ for (const { suite, release } of RELEASES) {
         await expectNothingLeft(cluster().host);
       });
 
+      test("each part of a heterogeneous job has its own", async () => {
+        const [first, second] = cluster().nodes;
+        const parts = `-w ${first} --gres=shard:2 : -w ${second} --gres=shard:3`;
+        const id = await cluster().submit(parts, `${LOOK}; srun --het-group=1 ${LOOK}`);
+        const output = await until("both", () => {
+          const totals = totalsIn(cluster().output(id));
+          return totals.length === 2 && totals;
+        });
+        expect(output).toEqual([QUARTER, shardBytes(3)]);
+      });
+
       test("each task of an array has its own limit", async () => {
         const options = `--array=1-3 -w ${cluster().nodes[0]} --gres=shard:2`;
         const id = await cluster().submit(options, `${LOOK} 'alloc 15g' 'sleep 600000'`);
@@ -165,7 +176,14 @@ for (const { suite, release } of RELEASES) {
         );
       });
 
-      test("has no such line otherwise", async () => {
+      test("says so if a program went to another job's GPU", async () => {
+        const stray = `env CUDA_VISIBLE_DEVICES=${cluster().host.gpu(2).uuid} ${LOOK}`;
+        const result = await cluster().run(`srun -w ${cluster().nodes[0]} --gres=shard:2 ${stray}`);
+        expect(totalsIn(result.stdout)).toEqual([]);
+        expect(result.stderr).toMatch(/^gpuslice: .*a GPU that is not part of the slice/m);
+      });
+
+      test("has no line of ours otherwise", async () => {
         const result = await cluster().run(`srun --gres=shard:2 ${LOOK}`);
         expect(result).toMatchObject({ code: 0, stderr: "" });
       });

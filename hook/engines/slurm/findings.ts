@@ -6,9 +6,11 @@ import { FOREIGN_NOTE, readOciSetup, unprepared } from "./oci-conf.js";
 import { installedRelease, releaseOfPlugin } from "./plugin.js";
 import { findListings, findSlurmConf, plugstackOf } from "./plugstack.js";
 
-export type SlurmFinding = Readonly<{ problem: string; remedy: string }>;
+/** `isBroken` marks what stops Slurm itself from working. */
+export type SlurmFinding = Readonly<{ problem: string; remedy: string; isBroken?: true }>;
 
 const REINSTALL = "run `gpuslice install slurm`";
+const BROKEN = { remedy: REINSTALL, isBroken: true } as const;
 
 /** Empty if all is well, and undefined on a host without Slurm. */
 export function checkSlurm(host: Host): SlurmFinding[] | undefined {
@@ -26,11 +28,11 @@ export function checkSlurm(host: Host): SlurmFinding[] | undefined {
 function checkPlugin(path: string): SlurmFinding[] {
   if (!isAbsolute(path)) return []; // Slurm finds it in its PluginDir
   const plugin = readBytes(path);
-  if (!plugin) return [{ problem: `the Slurm plugin ${path} is missing`, remedy: REINSTALL }];
+  if (!plugin) return [{ problem: `the Slurm plugin ${path} is missing`, ...BROKEN }];
   const [built = "unknown", installed = built] = [releaseOfPlugin(plugin), installedRelease()];
   if (built === installed) return [];
   const problem = `${path} was built for Slurm ${built}, and this host runs ${installed}`;
-  return [{ problem, remedy: REINSTALL }];
+  return [{ problem, ...BROKEN }];
 }
 
 function checkContainers(host: Host, slurmConf: string): SlurmFinding[] {

@@ -4,8 +4,11 @@ import { type HostGpu, type Inventory, selectGpus } from "../../gpu/inventory.js
 import { quote } from "../../text.js";
 import { expandNames, expandRanges, type Line, splitList, valueOf } from "./conf.js";
 
-/** What a job holds of the GPU that Slurm numbers `place`. A whole GPU is 1 shard of 1. */
-export type Share = Readonly<{ place: number; shards: number; outOf: number }>;
+/** What a job holds of the GPU that Slurm numbers `place`. Before 23.11 it does not say of how many. */
+export type Holding = Readonly<{ place: number; shards: number; outOf?: number }>;
+
+/** A whole GPU is 1 shard of 1. */
+export type GpuShare = Required<Holding> & Readonly<{ gpu: HostGpu }>;
 
 /** A node's GPUs, as Slurm was told of them. */
 export type NodeGpus = Readonly<{
@@ -13,8 +16,9 @@ export type NodeGpus = Readonly<{
   /** Slurm then numbers them as NVML does, and otherwise in the order of `files`. */
   isDetected: boolean;
   files: readonly string[];
-  /** For each GPU. */
-  shards: readonly number[];
+  shards: number;
+  /** By device file. Empty if the shards are dealt out evenly. */
+  shardsOn: ReadonlyMap<string, number>;
 }>;
 
 type Entry = Readonly<{ name: string; count: number; detail: string }>;
@@ -45,98 +49,91 @@ export function describeNode(node: string, nodeGres: string, gresConf: readonly 
   const files = named("gpu").flatMap(({ file, multiplefiles }) =>
     file === undefined ? expandNames(multiplefiles ?? "").slice(0, 1) : expandNames(file),
   );
-  const byFile = new Map(
-    named("shard").flatMap(({ file = "", count }) => {
-      const sharers = expandNames(file);
-      return sharers.map((each) => [each, Math.floor(parseCount(count) / sharers.length)] as const);
-    }),
-  );
-  const count = total("gpu");
+  const counts = named("shard").flatMap(({ file = "", count }) => {
+    const sharers = expandNames(file);
+    return sharers.map((each) => [each, Math.floor(parseCount(count) / sharers.length)] as const);
+  });
   const isDetected = detection.toLowerCase() !== "off";
-  if (byFile.size === 0) return { count, isDetected, files, shards: spread(total("shard"), count) };
-
-  // Which detected GPU has which place is not known yet, which matters only if the counts differ.
-  const counts = new Set(byFile.values());
-  const common = counts.size === 1 ? [...counts] : [];
-  const shards = isDetected
-    ? common.flatMap((each) => Array<number>(count).fill(each))
-    : files.map((file) => byFile.get(file) ?? 0);
-  return { count, isDetected, files, shards };
-}
-
-/** As Slurm deals them out: the last GPUs get what does not divide. */
-function spread(shards: number, gpus: number): number[] {
-  return Array.from({ length: gpus }, (_, place) => Math.floor((shards + place) / gpus));
+  // The controller heeds a count for each file only where the GPUs have a type or cores.
+  const isHeeded =
+    isDetected || named("gpu").some(({ type, cores, cpus }) => type ?? cores ?? cpus);
+  const shardsOn = new Map(isHeeded ? counts : []);
+  return { count: total("gpu"), isDetected, files, shards: total("shard"), shardsOn };
 }
 
 /**
  * Shards are "shard:2(0/8,2/8)" from Slurm 23.11, with a pair for each GPU. Before that they are
  * "shard:2(IDX:1)", always on one GPU.
  */
-export function sharesOf(jobGres: string, node: NodeGpus): Share[] {
-  const entries = parseGres(jobGres);
-  const sharded = entries.filter(({ name }) => name === "shard");
-  const whole = entries.filter(({ name }) => name === "gpu");
-  const placesOf = (detail: string): number[] =>
-    expandRanges(/^IDX:([\d,-]+)$/.exec(detail)?.[1] ?? "?").map(Number);
-
-  const parts = sharded.flatMap(({ count, detail }): Share[] => {
-    const pairs = [...detail.matchAll(/(\d+)\/(\d+)/g)];
-    const found =
-      pairs.length > 0
-        ? pairs.map(([, held, all], place) => ({ place, shards: Number(held), outOf: Number(all) }))
-        : placesOf(detail).map((place) => ({
-            place,
-            shards: count,
-            outOf: node.shards[place] ?? 0,
-          }));
-    const isWhole = found.reduce((sum, { shards }) => sum + shards, 0) === count;
-    if (!isWhole || found.some(({ shards, outOf }) => shards > outOf)) throw unclear(jobGres);
-    return found.filter(({ shards }) => shards > 0);
-  });
-  const wholes = whole.flatMap(({ detail }) =>
-    placesOf(detail).map((place) => ({ place, shards: 1, outOf: 1 })),
-  );
-
-  const shares = new Map<number, Share>();
-  for (const share of [...parts, ...wholes]) {
-    const shards = Math.min(share.outOf, share.shards + (shares.get(share.place)?.shards ?? 0));
-    shares.set(share.place, { ...share, shards });
+export function holdingsOf(jobGres: string): Holding[] {
+  const byPlace = new Map<number, Holding>();
+  for (const entry of parseGres(jobGres).filter(({ name }) => name === "shard" || name === "gpu")) {
+    const found = readDetail(entry).filter(({ shards }) => shards > 0);
+    if (found.reduce((sum, { shards }) => sum + shards, 0) !== entry.count) throw unclear(jobGres);
+    for (const holding of found) {
+      const shards = holding.shards + (byPlace.get(holding.place)?.shards ?? 0);
+      byPlace.set(holding.place, { ...holding, shards });
+    }
   }
-  return [...shares.values()].sort((a, b) => a.place - b.place);
+  return [...byPlace.values()].sort((a, b) => a.place - b.place);
 }
 
-function unclear(jobGres: string): SliceError {
+function readDetail({ name, count, detail }: Entry): Holding[] {
+  const places = /^IDX:([\d,-]+)$/.exec(detail)?.[1];
+  if (places !== undefined) {
+    const held = name === "gpu" ? { shards: 1, outOf: 1 } : { shards: count };
+    return expandRanges(places).map((place) => ({ place: Number(place), ...held }));
+  }
+  return [...detail.matchAll(/(\d+)\/(\d+)/g)].map(([, shards, outOf], place) => {
+    return { place, shards: Number(shards), outOf: Number(outOf) };
+  });
+}
+
+function unclear(gres: string): SliceError {
   return new SliceError(
     "BAD_CONFIG",
-    `cannot tell what part of which GPU ${quote(jobGres)} is`,
+    `cannot tell what part of which GPU ${quote(gres)} is`,
     "ask the administrator to give each GPU a File and its shards a Count in gres.conf",
   );
 }
 
-export type GpuShare = Share & Readonly<{ gpu: HostGpu }>;
-
-/** Under ConstrainDevices the inventory may have only the job's own GPUs, numbered from 0. */
 export function locateShares(
-  shares: readonly Share[],
+  holdings: readonly Holding[],
   node: NodeGpus,
   inventory: Inventory,
 ): GpuShare[] {
-  const isListed = ({ minor }: HostGpu): boolean =>
-    node.files.length < node.count || node.files.includes(`/dev/nvidia${minor}`);
-  const detected = inventory.gpus.filter(isListed);
-  const find = ({ place }: Share, order: number): HostGpu | undefined => {
-    if (!node.isDetected) return selectGpus(inventory, node.files.slice(place, place + 1))[0];
-    if (detected.length === node.count) return detected[place];
-    return detected.length === shares.length ? detected[order] : undefined;
-  };
-  return shares.map((share, order) => {
-    const gpu = find(share, order);
-    if (gpu) return { ...share, gpu };
-    throw new SliceError(
-      "BAD_CONFIG",
-      `cannot tell which of the driver's ${inventory.gpus.length} GPUs is Slurm's GPU ${share.place}`,
-      "ask the administrator to give each GPU a File in gres.conf",
-    );
+  return holdings.map((holding) => {
+    const { place, shards } = holding;
+    const gpu = findGpu(holding, holdings, node, inventory);
+    if (!gpu) {
+      throw new SliceError(
+        "BAD_CONFIG",
+        `cannot tell which of the driver's ${inventory.gpus.length} GPUs is Slurm's GPU ${place}`,
+        "ask the administrator to give each GPU a File in gres.conf",
+      );
+    }
+    // Dealt out evenly, the last GPUs get what does not divide.
+    const dealt = Math.floor((node.shards + place) / node.count);
+    const outOf = holding.outOf ?? node.shardsOn.get(fileOf(gpu)) ?? dealt;
+    if (!(shards <= outOf)) throw unclear(`shard:${shards}`);
+    return { place, shards, outOf, gpu };
   });
+}
+
+/** Under ConstrainDevices the inventory may have only the job's own GPUs, numbered from 0. */
+function findGpu(
+  holding: Holding,
+  all: readonly Holding[],
+  { count, isDetected, files }: NodeGpus,
+  inventory: Inventory,
+): HostGpu | undefined {
+  const { place } = holding;
+  if (!isDetected) return selectGpus(inventory, files.slice(place, place + 1))[0];
+  const known = inventory.gpus.filter((gpu) => files.length < count || files.includes(fileOf(gpu)));
+  if (known.length === count) return known[place];
+  return known.length === all.length ? known[all.indexOf(holding)] : undefined;
+}
+
+function fileOf({ minor }: HostGpu): string {
+  return `/dev/nvidia${minor}`;
 }

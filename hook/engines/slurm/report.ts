@@ -3,12 +3,25 @@ import type { Slice } from "../../state/records.js";
 import type { Usage } from "../../state/usage-file.js";
 import { formatBytes } from "../../units.js";
 
-export function countRefusals(usage: Usage | undefined): number {
-  return usage?.gpus.reduce((sum, { refusals }) => sum + refusals, 0) ?? 0;
+/** What has gone wrong in a slice so far. */
+export type Tally = Readonly<{ refusals: number; fault: string | null }>;
+
+export function tallyOf(usage: Usage | undefined): Tally {
+  const refusals = usage?.gpus.reduce((sum, gpu) => sum + gpu.refusals, 0) ?? 0;
+  return { refusals, fault: usage?.fault ?? null };
+}
+
+/** Nothing, unless something has gone wrong since `before`. */
+export function reportSince(before: Tally, slice: Slice, usage: Usage): string[] {
+  const { refusals, fault } = tallyOf(usage);
+  return [
+    ...(fault && fault !== before.fault ? [`job ${slice.name} was refused a call: ${fault}`] : []),
+    ...(refusals > before.refusals ? describePeaks(slice, usage) : []),
+  ];
 }
 
 /** One line for each GPU on which memory was refused. */
-export function describePeaks({ name, scope, gpus }: Slice, usage: Usage): string[] {
+function describePeaks({ name, scope, gpus }: Slice, usage: Usage): string[] {
   return gpus.flatMap(({ index, memoryBytes }, place) => {
     const use = usage.gpus[place];
     if (!use?.refusals || memoryBytes === null) return [];

@@ -10,9 +10,9 @@ import { admitSlice, amendOwner, isOwnedBy, type OwnerId } from "../../state/sli
 import { readUsage } from "../../state/status.js";
 import { readBytes } from "../install/host.js";
 import { readConf, type ReadText } from "./conf.js";
-import { describeNode, type GpuShare, locateShares, sharesOf } from "./gres.js";
+import { describeNode, type GpuShare, holdingsOf, locateShares } from "./gres.js";
 import { checkOciConf } from "./oci-conf.js";
-import { countRefusals, describePeaks } from "./report.js";
+import { reportSince, type Tally, tallyOf } from "./report.js";
 import { type JobOptions, parseOptions, requestFor } from "./request.js";
 
 /** `daemon` is the PID of the step's slurmstepd. */
@@ -33,7 +33,7 @@ export type Step = Job &
   }>;
 
 /** What a step's later calls need from its first. The plugin keeps it meanwhile. */
-export type Ticket = Readonly<{ key: string; refusals: number; libraryDirs: readonly string[] }>;
+export type Ticket = Readonly<{ key: string; tally: Tally; libraryDirs: readonly string[] }>;
 
 export type Beginning = Readonly<{ ticket?: Ticket; visible?: string; notes: readonly string[] }>;
 
@@ -45,7 +45,7 @@ export function beginStep(config: Config, step: Step): Beginning {
   const confDir = dirname(step.slurmConf);
   const gresConf = readConf(readText, join(confDir, "gres.conf"));
   const node = describeNode(step.node, step.nodeGres, gresConf);
-  const held = sharesOf(step.gres, node);
+  const held = holdingsOf(step.gres);
   if (held.length === 0) {
     const hasAsked = asked.memory ?? asked.compute;
     const note = `the job has no GPU on ${step.node}, so there is no limit to lower`;
@@ -72,7 +72,7 @@ export function beginStep(config: Config, step: Step): Beginning {
   );
   const ticket = {
     key: slice.key,
-    refusals: countRefusals(readUsage(config.stateDir, slice)),
+    tally: tallyOf(readUsage(config.stateDir, slice)),
     libraryDirs: inventory.nvmlPath === undefined ? [] : [dirname(inventory.nvmlPath)],
   };
   return { ticket, visible: correctVisible(step, shares), notes };
@@ -110,8 +110,7 @@ export function endStep(config: Config, job: Job, ticket: Ticket | undefined): s
 
   // A batch script has the last word on its node, and speaks for its steps there.
   const isInScript = othersOf(slice).some(({ pid }) => isStepDaemon(pid, job.job, "batch"));
-  if (!ticket || !usage || isInScript || countRefusals(usage) <= ticket.refusals) return [];
-  return describePeaks(slice, usage);
+  return ticket && usage && !isInScript ? reportSince(ticket.tally, slice, usage) : [];
 }
 
 function ownerId({ job, node }: Job): OwnerId {

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { DEFAULT_CONFIG } from "../../../hook/config.js";
 import { expandNames, readConf } from "../../../hook/engines/slurm/conf.js";
-import { describeNode, locateShares, sharesOf } from "../../../hook/engines/slurm/gres.js";
+import { describeNode, holdingsOf, locateShares } from "../../../hook/engines/slurm/gres.js";
 import { parseOptions, requestFor } from "../../../hook/engines/slurm/request.js";
 import { checkAdmission } from "../../../hook/plan/admission.js";
 import { planGrants } from "../../../hook/plan/grants.js";
@@ -39,35 +39,36 @@ test("a file may have comments, continued lines, quotes, CRLF and includes", () 
 });
 
 describe("shares", () => {
-  const FILES = "Name=gpu File=/dev/nvidia[0-1]\n";
-  const UNEVEN = `${FILES}Name=shard File=/dev/nvidia1 Count=12\nName=shard File=/dev/nvidia0 Count=4`;
+  const FILES = "Name=gpu File=/dev/nvidia[0-1]";
+  const UNEVEN = "\nName=shard File=/dev/nvidia1 Count=12\nName=shard File=/dev/nvidia0 Count=4";
+  const sharesOf = (gres, conf = FILES, summary = "gpu:a100:2(S:0-1),shard:a100:16(S:0-1)") =>
+    locateShares(holdingsOf(gres), nodeOf(summary, conf), inventoryOf(1, 0))
+      .map(({ place, shards, outOf }) => `${shards}/${outOf} of ${place}`)
+      .join(", ");
 
   test.each([
-    ["shard:2(0/8,2/8)", "", "2/8 of 1"],
-    ["shard:a100:10(4/4,6/12)", "", "4/4 of 0, 6/12 of 1"],
+    ["shard:2(0/8,2/8)", FILES, "2/8 of 1"],
+    ["shard:a100:10(4/4,6/12)", FILES, "4/4 of 0, 6/12 of 1"],
     ["shard:2(IDX:1)", FILES, "2/8 of 1"],
-    ["shard:2(IDX:1)", UNEVEN, "2/12 of 1"],
-    ["shard:2(IDX:0)", `${FILES}Name=shard File=/dev/nvidia[0-1] Count=16`, "2/8 of 0"],
-    ["nic:1(IDX:0),scratch(CNT:5),shard:1(1/8,0/8)", "", "1/8 of 0"],
+    ["shard:2(IDX:1)", `${FILES} Type=a100${UNEVEN}`, "2/12 of 1"],
+    ["shard:2(IDX:1)", `AutoDetect=nvml${UNEVEN}`, "2/4 of 1"],
+    ["shard:2(IDX:1)", FILES + UNEVEN, "2/8 of 1"],
+    ["shard:2(IDX:0)", `${FILES} Cores=0\nName=shard File=/dev/nvidia[0-1] Count=16`, "2/8 of 0"],
+    ["nic:1(IDX:0),scratch(CNT:5),shard:1(1/8,0/8)", FILES, "1/8 of 0"],
     ["gpu:2(IDX:0-1)", FILES, "1/1 of 0, 1/1 of 1"],
     ["", FILES, ""],
   ])("%s (%#)", (gres, conf, shares) => {
-    const found = sharesOf(gres, nodeOf("gpu:a100:2(S:0-1),shard:a100:16(S:0-1)", conf));
-    const words = found.map(({ place, shards, outOf }) => `${shards}/${outOf} of ${place}`);
-    expect(words.join(", ")).toBe(shares);
+    expect(sharesOf(gres, conf)).toBe(shares);
   });
 
   test("shards that do not divide go to the last GPUs", () => {
-    expect(nodeOf("gpu:3,shard:8", "").shards).toEqual([2, 3, 3]);
+    const shares = [0, 1].map((place) => sharesOf(`shard:1(IDX:${place})`, FILES, "gpu:2,shard:7"));
+    expect(shares).toEqual(["1/3 of 0", "1/4 of 1"]);
   });
 
   test.each(["shard(CNT:2)", "shard:2", "shard:2(IDX:5)", "shard:9(IDX:0)", "shard:3(1/8,1/8)"])(
     "%s is refused, and never means no limit",
-    (gres) => {
-      expect(() => sharesOf(gres, nodeOf("gpu:2,shard:16", FILES))).toThrow(
-        /cannot tell what part/,
-      );
-    },
+    (gres) => expect(() => sharesOf(gres)).toThrow(/^cannot tell/),
   );
 });
 
