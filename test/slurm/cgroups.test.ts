@@ -1,8 +1,9 @@
 /** Slurm as most sites run it: with cgroups, an extern step, and a private /tmp for each job. */
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { expectNothingLeft } from "../engines/checks.js";
-import { describeWith, GiB, outputOf, program } from "../support/index.js";
+import { killOf, startAgent } from "../ops/agent.js";
+import { describeWith, GiB, H100, outputOf, program } from "../support/index.js";
 import { Cluster, needs, RELEASES, shardBytes, totalsIn } from "./cluster.js";
 
 const CGROUP_V1 = program("/sys/fs/cgroup/freezer/tasks");
@@ -36,6 +37,19 @@ for (const { suite, release } of RELEASES) {
 
       await host.must(["scancel", id]);
       await expectNothingLeft(host);
+    });
+
+    test("an adopted login is not limited, but the guard stops it", async () => {
+      const { host } = cluster();
+      await startAgent(host);
+      await cluster().must(`srun --jobid=${await allocate()} true`);
+      const [{ cgroup, gpus }] = await cluster().slices();
+      const login = await host.client({ env: { CUDA_VISIBLE_DEVICES: gpus[0].uuid } });
+      // What pam_slurm_adopt has slurmstepd do.
+      writeFileSync(`/sys/fs/cgroup/memory${cgroup}/step_extern/cgroup.procs`, `${login.pid}`);
+      expect((await login.must("context", "meminfo")).total).toBe(H100.usableBytes);
+      await login.must("alloc 30g");
+      expect(await killOf(host, login.pid)).toMatchObject({ engine: "slurm" });
     });
 
     test("a refused batch job drains no node", async () => {

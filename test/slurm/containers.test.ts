@@ -28,7 +28,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **words) {
 }`;
 
 /** A user's own bundle, as `runc spec --rootless` would make it. */
-async function userBundle({ host }: Cluster, edit = (_rootfs: string) => {}) {
+async function userBundle({ host }: Cluster, edit?: (rootfs: string) => void) {
   const bundle = makeBundle(host, {
     hooks: false,
     env: { CUDA_VISIBLE_DEVICES: host.gpu(0).uuid }, // Slurm 22.05 does not pass its own in
@@ -37,7 +37,7 @@ async function userBundle({ host }: Cluster, edit = (_rootfs: string) => {}) {
       const namespaces = [...spec.linux.namespaces, { type: "user" }];
       Object.assign(spec, { linux: { namespaces, uidMappings: mapping, gidMappings: mapping } });
       spec.mounts.push(...host.gpus.map(({ minor }) => bind(`/dev/nvidia${minor}`)));
-      edit(rootfs);
+      edit?.(rootfs);
     },
   });
   await host.must(["chown", "-hR", "1000:1000", bundle.dir]);
