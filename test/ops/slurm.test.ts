@@ -22,8 +22,19 @@ for (const cgroups of [false, true]) {
       expect(await killOf(host, offender.hostPid)).toMatchObject({ engine: "slurm", id });
       await honest.must("pid");
       expect(guardLog(host)).toHaveLength(1);
-      const findings = JSON.parse((await host.gpuslice("doctor", "--no-proof", "--json")).stdout);
-      expect(findings.filter(({ check }) => check === "slurm")).toMatchObject([{ status: "ok" }]);
+    });
+
+    test("has a plugin that the doctor checks", async () => {
+      const { host } = cluster();
+      const status = async () => {
+        const findings = JSON.parse((await host.gpuslice("doctor", "--no-proof", "--json")).stdout);
+        return findings.find(({ check }) => check === "slurm").status;
+      };
+      const plugin = "/usr/local/libexec/gpuslice/slurm/gpuslice.so";
+      expect(await status()).toBe("ok");
+      await host.must(["mv", plugin, `${plugin}.away`]);
+      expect(await status()).toBe("fail");
+      await host.must(["mv", `${plugin}.away`, plugin]);
     });
   });
 }

@@ -33,7 +33,9 @@ export function checkScheduler(host: Host): Finding[] {
   const problems = checkSlurm(host);
   if (problems === undefined) return [];
   if (problems.length === 0) return [ok("slurm", "the plugin is listed, and fits this release")];
-  return problems.map(({ problem, remedy }) => warn("slurm", problem, remedy));
+  return problems.map(({ problem, remedy, isBroken }) =>
+    (isBroken ? fail : warn)("slurm", problem, remedy),
+  );
 }
 
 function checkEngine(host: Host, installer: Installer): Finding {
