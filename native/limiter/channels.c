@@ -151,14 +151,15 @@ static void note_scheduled(uint32_t client, uint32_t handle)
         object->scheduled = true;
 }
 
-long gs_channels_control(const struct gs_call *call, struct nv_control *request)
+void gs_channels_controlled(int fd, struct nv_control *request)
 {
-    long result = gs_forward(call);
-    if (result != 0 || request->status != NV_OK || request->params_size == 0)
-        return result;
+    if (request->status != NV_OK || request->params_size == 0)
+        return;
 
     GS_HOLD(gs_channels_lock);
     struct gs_group *group = find(request->client, request->object);
+    if (group)
+        group->fd = fd;
     if (request->command == NV_SET_TIME_SLICE) {
         if (group && request->params_size == sizeof(uint64_t))
             group->time_slice_us = (uint32_t) * (const uint64_t *)request->params;
@@ -172,7 +173,6 @@ long gs_channels_control(const struct gs_call *call, struct nv_control *request)
             request->status = admit(group, true);
     }
     gs_pacer_wake();
-    return 0;
 }
 
 bool gs_channels_depend_on(uint32_t class_id)

@@ -46,8 +46,8 @@ void gs_channels_prune(void);
 /* A compute or graphics object was made on a channel. Returns a driver status. */
 uint32_t gs_channels_add(struct gs_target engine);
 
-/* Makes a control call that schedules a group or sets its time slice. */
-long gs_channels_control(const struct gs_call *call, struct nv_control *request);
+/* Follows a control that scheduled a group or set its time slice. May turn it into a failure. */
+void gs_channels_controlled(int fd, struct nv_control *request);
 
 /* Whether freeing an object of this class may end a channel, or our means to resume one. */
 bool gs_channels_depend_on(uint32_t class_id);

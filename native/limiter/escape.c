@@ -10,13 +10,20 @@
 
 #include <linux/ioctl.h>
 
+/* For a call whose meaning, and the place of whose status, are unknown: the ioctl itself fails. */
+static long refuse_layout(void)
+{
+    gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_LAYOUT);
+    return -EINVAL;
+}
+
 static long alloc_video_memory(const struct gs_call *call, const struct gs_creation *creation,
                                uint32_t params_size)
 {
     /* libcuda leaves the size at 0, and the driver goes by the class. */
     struct nv_memory_params *params = creation->params;
     if (params_size != 0 && params_size < NV_MEMORY_PARAMS_OLDEST_SIZE)
-        return gs_refuse_layout();
+        return refuse_layout();
     if (!params)
         return gs_forward(call);
     struct gs_allocation allocation = {
@@ -50,12 +57,12 @@ static long alloc(const struct gs_call *call, uint32_t escape, void *argument, u
     } else if (escape == NV_ESCAPE_ALLOC_OBJECT && size == sizeof(struct nv_alloc_bare)) {
         creation.status = &((struct nv_alloc_bare *)argument)->status;
     } else {
-        return gs_refuse_layout();
+        return refuse_layout();
     }
 
     uint32_t class_id = creation.head->class_id;
     if (serialized && (class_id == NV_CLASS_VIDEO_MEMORY || class_id == NV_CLASS_DEVICE))
-        return gs_refuse_layout();
+        return refuse_layout();
     if (class_id == NV_CLASS_VIDEO_MEMORY)
         return alloc_video_memory(call, &creation, params_size);
     return gs_lifetime_create(call, &creation);
@@ -99,30 +106,44 @@ static long heap(const struct gs_call *call, struct nv_heap *request)
     }
 }
 
-static long control(const struct gs_call *call, struct nv_control *request)
+typedef void control_handler(int fd, struct nv_control *request);
+
+static control_handler *handler_for(uint32_t command)
 {
-    if (!request->params)
-        return gs_forward(call);
-    switch (request->command) {
-    case NV_GET_MEMORY_INFO:
-    case NV_GET_MEMORY_INFO_V1:
-        return gs_view_memory(call, request);
+    switch (command) {
     case NV_GET_PIDS:
     case NV_GET_PID_INFO:
-        return gs_view_processes(call, request);
+        return gs_view_processes;
     case NV_EXPORT_OBJECT:
     case NV_EXPORT_OBJECTS:
-        return gs_sharing_export(call, request);
+        return gs_sharing_exported;
     case NV_IMPORT_OBJECT:
     case NV_IMPORT_OBJECTS:
-        return gs_sharing_import(call, request);
+        return gs_sharing_imported;
     case NV_SCHEDULE_GROUP:
     case NV_SCHEDULE_CHANNEL:
     case NV_SET_TIME_SLICE:
-        return gs_channels_control(call, request);
+        return gs_channels_controlled;
     default:
-        return gs_forward(call);
+        return NULL;
     }
+}
+
+/*
+ * A control is made first and looked at afterwards. So the many that do not concern us, and memory
+ * queries, are spared the system call that tells whose descriptor this is.
+ */
+static long control(const struct gs_call *call, struct nv_control *request)
+{
+    long result = gs_forward(call);
+    if (result != 0 || !request->params)
+        return result;
+    control_handler *handler = handler_for(request->command);
+    if (request->command == NV_GET_MEMORY_INFO || request->command == NV_GET_MEMORY_INFO_V1)
+        gs_view_memory(call->fd, request);
+    else if (handler && gs_device_is(call->fd, GS_DEVICE_CONTROL) && gs_process_attach())
+        handler(call->fd, request);
+    return 0;
 }
 
 static long decode(const struct gs_call *call, uint32_t escape, void *argument, uint32_t size)
@@ -132,9 +153,9 @@ static long decode(const struct gs_call *call, uint32_t escape, void *argument, 
     if (escape == NV_ESCAPE_ALLOC || escape == NV_ESCAPE_ALLOC_OBJECT)
         return alloc(call, escape, argument, size);
     if (escape == NV_ESCAPE_HEAP)
-        return size == sizeof(struct nv_heap) ? heap(call, argument) : gs_refuse_layout();
+        return size == sizeof(struct nv_heap) ? heap(call, argument) : refuse_layout();
     if (escape == NV_ESCAPE_DUP)
-        return size == sizeof(struct nv_dup) ? gs_sharing_dup(call, argument) : gs_refuse_layout();
+        return size == sizeof(struct nv_dup) ? gs_sharing_dup(call, argument) : refuse_layout();
     if (escape == NV_ESCAPE_CONTROL && size == sizeof(struct nv_control))
         return control(call, argument);
     if (escape == NV_ESCAPE_FREE && size == sizeof(struct nv_free)) {
@@ -150,6 +171,8 @@ long gs_escape(const struct gs_call *call)
     uint32_t request = (uint32_t)call->request;
     if (request == UVM_INITIALIZE || request == UVM_ALLOC_SEMAPHORE_POOL)
         return gs_managed_ioctl(call);
+    if (request == _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_CONTROL, struct nv_control) && call->argument)
+        return control(call, call->argument);
     if (_IOC_TYPE(request) != NV_IOCTL_TYPE || !call->argument ||
         !gs_device_is(call->fd, GS_DEVICE_CONTROL))
         return gs_forward(call);

@@ -24,11 +24,4 @@ static inline bool gs_process_attached(void)
     return GS_LOAD(gs_slice.usage) != NULL;
 }
 
-/* For a call whose meaning, and the place of whose status, are unknown: the ioctl itself fails. */
-static inline long gs_refuse_layout(void)
-{
-    gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_LAYOUT);
-    return -EINVAL;
-}
-
 #endif

@@ -154,8 +154,11 @@ static bool issue_ticket(int fd, uint32_t index, uint32_t client, uint32_t handl
            !hold_object(GS_SHARE_TICKET, name, client, handle).failed;
 }
 
-static bool read_batch(const struct nv_control *request, struct batch *batch)
+/* Returns whether the call succeeded, in a layout that we know. */
+static bool read_batch(struct nv_control *request, struct batch *batch)
 {
+    if (request->status != NV_OK)
+        return false;
     uint32_t size = request->params_size;
     if (request->command == NV_EXPORT_OBJECT && size == sizeof(struct nv_export_object)) {
         const struct nv_export_object *one = request->params;
@@ -172,37 +175,32 @@ static bool read_batch(const struct nv_control *request, struct batch *batch)
         uint32_t count = (uint32_t)gs_min(many->count, GS_COUNT(many->objects));
         *batch = (struct batch){many->fd, many->parent, many->objects, count, many->first_index};
     } else {
+        gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_LAYOUT);
+        request->status = NV_NOT_SUPPORTED;
         return false;
     }
     return true;
 }
 
-long gs_sharing_export(const struct gs_call *call, struct nv_control *request)
+void gs_sharing_exported(int fd, struct nv_control *request)
 {
+    (void)fd;
     struct batch batch;
     if (!read_batch(request, &batch))
-        return gs_refuse_layout();
-    long result = gs_forward(call);
-    if (result != 0 || request->status != NV_OK || !gs_process_attached())
-        return result;
+        return;
 
-    read_batch(request, &batch);
     GS_HOLD(gs_process_lock);
     for (uint32_t i = 0; i < batch.count; i++)
         if (!gs_region_claim(&gs_slice) ||
             !issue_ticket(batch.fd, batch.first_index + i, request->client, batch.objects[i]))
             request->status = NV_NO_MEMORY;
-    return 0;
 }
 
-long gs_sharing_import(const struct gs_call *call, struct nv_control *request)
+void gs_sharing_imported(int fd, struct nv_control *request)
 {
     struct batch batch;
     if (!read_batch(request, &batch))
-        return gs_refuse_layout();
-    long result = gs_forward(call);
-    if (result != 0 || request->status != NV_OK || !gs_process_attached())
-        return result;
+        return;
 
     GS_HOLD(gs_process_lock);
     bool failed = !gs_region_claim(&gs_slice);
@@ -212,13 +210,11 @@ long gs_sharing_import(const struct gs_call *call, struct nv_control *request)
         if (ticket)
             hold = held(gs_shares_copy(&gs_slice, GS_SHARE_HELD, 0, ticket));
         failed = hold.failed;
-        attach_row((struct gs_target){call->fd, request->client, batch.objects[i]}, batch.parent,
+        attach_row((struct gs_target){fd, request->client, batch.objects[i]}, batch.parent,
                    hold.row, 0);
     }
     for (uint32_t i = 0; i < batch.count && failed; i++) {
-        gs_lifetime_undo((struct gs_target){call->fd, request->client, batch.objects[i]},
-                         batch.parent);
+        gs_lifetime_undo((struct gs_target){fd, request->client, batch.objects[i]}, batch.parent);
         request->status = NV_NO_MEMORY;
     }
-    return 0;
 }

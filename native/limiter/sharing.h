@@ -4,8 +4,11 @@
 
 #include "limiter/driver.h"
 
+/* Makes the call. */
 long gs_sharing_dup(const struct gs_call *call, struct nv_dup *request);
-long gs_sharing_export(const struct gs_call *call, struct nv_control *request);
-long gs_sharing_import(const struct gs_call *call, struct nv_control *request);
+
+/* These follow a control, and may turn it into a failure. */
+void gs_sharing_exported(int fd, struct nv_control *request);
+void gs_sharing_imported(int fd, struct nv_control *request);
 
 #endif

@@ -64,11 +64,17 @@ static struct nv_info_list list_in(const struct nv_control *request)
     return (struct nv_info_list){0};
 }
 
-long gs_view_memory(const struct gs_call *call, struct nv_control *request)
+static bool is_our_object(const struct nv_control *request)
 {
-    long result = gs_forward(call);
-    if (result != 0 || request->status != NV_OK)
-        return result;
+    GS_HOLD(gs_process_lock);
+    return gs_objects_find(request->client, request->object) != NULL;
+}
+
+void gs_view_memory(int fd, struct nv_control *request)
+{
+    if (request->status != NV_OK ||
+        !(is_our_object(request) || gs_device_is(fd, GS_DEVICE_CONTROL)))
+        return;
 
     struct nv_info_list list = list_in(request);
     bool with_free = false;
@@ -82,7 +88,6 @@ long gs_view_memory(const struct gs_call *call, struct nv_control *request)
         else if (is_free_figure(entry->index))
             entry->value = (uint32_t)gs_min(entry->value, ceilings.free >> KIB_SHIFT);
     }
-    return 0;
 }
 
 long gs_view_heap(const struct gs_call *call, struct nv_heap *request)
@@ -137,11 +142,12 @@ static void describe_pids(struct nv_pid_infos *answer, int gpu)
     }
 }
 
-long gs_view_processes(const struct gs_call *call, struct nv_control *request)
+void gs_view_processes(int fd, struct nv_control *request)
 {
+    (void)fd;
     bool list = request->command == NV_GET_PIDS;
     if (request->params_size != (list ? sizeof(struct nv_pids) : sizeof(struct nv_pid_infos)))
-        return gs_forward(call);
+        return;
 
     GS_HOLD(gs_process_lock);
     int gpu = gpu_of(request->client, request->object);
@@ -152,7 +158,6 @@ long gs_view_processes(const struct gs_call *call, struct nv_control *request)
     else
         describe_pids(request->params, gpu);
     request->status = NV_OK;
-    return 0;
 }
 
 bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view)

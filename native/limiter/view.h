@@ -4,13 +4,16 @@
 
 #include "limiter/driver.h"
 
-long gs_view_memory(const struct gs_call *call, struct nv_control *request);
+/* Makes the call. */
 long gs_view_heap(const struct gs_call *call, struct nv_heap *request);
+
+/* The rest follow a control. This one also a call that may not have been the driver's. */
+void gs_view_memory(int fd, struct nv_control *request);
 
 /*
  * Process lists come from the region and not from the driver, which gives host PIDs in some builds
  * and the caller's own in others.
  */
-long gs_view_processes(const struct gs_call *call, struct nv_control *request);
+void gs_view_processes(int fd, struct nv_control *request);
 
 #endif
