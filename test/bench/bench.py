@@ -8,7 +8,7 @@ from harness import CARD
 from overhead import Overhead
 from shares import Shares
 
-OVERHEAD = "calls models start-up plain-start crowd-start-up crowded".split()
+OVERHEAD = "calls models container-start start-up plain-start crowd-start-up crowded".split()
 SHARES = (
     "many-processes four-slices beside-a-hog alternating service service-beside-a-hog "
     "idle-neighbours weights weights-alone"

@@ -6,7 +6,7 @@ import time
 from harness import MIB, MODELS, Host, Peak, ask_all
 
 LIMITS = {"memory_mib": 8192}
-CALLS = {"launch": 500, "malloc-1k": 2000, "malloc-64m": 20, "malloc-async": 2000, "meminfo": 500}
+CALLS = {"launch": 500, "malloc-1k": 2000, "malloc-64m": 20, "malloc-async": 2000}
 STEPS = {"train": 3, "decode": 10}
 ROUTES = "malloc small pitched array async pool mapped-released graph stack heap contexts managed"
 
@@ -35,14 +35,16 @@ class Overhead:
     def containers(self, host, most=None, **limits):
         return {c.name: c.start(host, **(LIMITS | limits)) for c in self.contenders[:most]}
 
-    def time_work(self, command, counts, rounds):
-        """Each round of processes is new: a process's addresses alone move a call by some percent."""
+    def time_work(self, command, counts, rounds, each):
+        """Each contender has several processes, since two alike differ by some percent."""
         with Host() as host:
+            containers = self.containers(host)
             pools = {
-                name: [container.spawn("taskset", "-c", "2,3", *command) for _ in range(3)]
-                for name, container in self.containers(host).items()
+                name: [c.spawn(*command) for _ in range(each)] for name, c in containers.items()
             }
             ask_all(sum(pools.values(), []), "info")
+            for container in containers.values():
+                container.pin_to_core(2)
             for work, count in counts.items():
 
                 def measure(pool, work=work, count=count):
@@ -53,19 +55,11 @@ class Overhead:
                 self.compare(work, pools, measure, rounds)
 
     def calls(self):
-        self.time_work(["/programs/calls"], {k: v for k, v in CALLS.items() if k != "meminfo"}, 60)
-        with Host() as host:
-            alone = {
-                name: c.spawn("taskset", "-c", "2,3", "/programs/calls")
-                for name, c in self.containers(host).items()
-            }
-            ask_all(alone.values(), "info")
-            self.compare(
-                "meminfo", alone, lambda p: p.ask("time", "meminfo", CALLS["meminfo"])["us"], 60
-            )
+        self.time_work(["/programs/calls"], CALLS, 120, 3)
+        self.time_work(["/programs/calls"], {"meminfo": 500}, 120, 1)
 
     def models(self):
-        self.time_work(MODELS, STEPS, 30)
+        self.time_work(MODELS, STEPS, 60, 2)
 
     def start_up(self):
         def alone(container):
@@ -76,6 +70,17 @@ class Overhead:
 
         with Host() as host:
             self.compare("CUDA start-up", self.containers(host), alone, 11)
+
+    def container_start(self):
+        def no_hooks(config):
+            del config["hooks"]
+
+        def start(options):
+            with Host() as host:
+                return host.start(**options).start_seconds * 1e6
+
+        ways = {"native": {"edit": no_hooks}, "no request": {}, "gpuslice": {"memory": "8g"}}
+        self.compare("runc run", ways, start, 7)
 
     def plain_start(self):
         with Host() as host:

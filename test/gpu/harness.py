@@ -178,7 +178,12 @@ class Container:
         (self.bundle / "config.json").write_text(json.dumps(config))
         with tempfile.TemporaryFile("w+") as output:
             command = [*host.runc, "run", "--detach", "--bundle", self.bundle, self.name]
-            if subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output):
+            began = time.perf_counter()
+            failed = subprocess.call(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+            self.start_seconds = time.perf_counter() - began
+            if failed:
                 output.seek(0)
                 raise RuntimeError(output.read())
 
@@ -234,14 +239,19 @@ class Container:
     def status(self):
         return self.host.slices()[self.name]["gpus"][0]
 
-    def driver_bytes(self):
-        def is_inside(pid):
-            try:
-                return self.cgroup in Path(f"/proc/{pid}/cgroup").read_text()
-            except OSError:
-                return False
+    def has_process(self, host_pid):
+        try:
+            return self.cgroup in Path(f"/proc/{host_pid}/cgroup").read_text()
+        except OSError:
+            return False
 
-        return sum(used for pid, used in driver_processes().items() if is_inside(pid))
+    def driver_bytes(self):
+        return sum(used for pid, used in driver_processes().items() if self.has_process(pid))
+
+    def pin_to_core(self, core):
+        """Main threads only."""
+        for pid in json.loads(self.runc("ps", "--format=json")):
+            os.sched_setaffinity(pid, {core})
 
     def remove(self):
         self.host.containers.remove(self)

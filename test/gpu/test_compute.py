@@ -1,9 +1,10 @@
 """Pacing is safe. How exact it is, is the benchmark's subject, so the bounds here are wide."""
 
 import time
+from ctypes.util import find_library
 
 import pytest
-from harness import MODELS, rate, run_load, until
+from harness import MODELS, PYTHON, ask_all, rate, run_load, until
 
 pytestmark = pytest.mark.alone
 
@@ -39,6 +40,17 @@ def test_a_cap_alone_holds_for_cooperative_launches_and_leaves_memory_alone(host
     container = host.start(compute=50)
     assert 44 < share_of(started(container)[0], alone, "cooperative") < 56
     assert container.program("routes").ask("take", "block", 10240)["status"] == 0
+
+
+@pytest.mark.skipif(not find_library("EGL"), reason="no EGL loader")
+def test_a_cap_holds_for_graphics(host):
+    programs = [c.spawn(PYTHON, "/scripts/draw.py") for c in (host.start(), host.start(compute=40))]
+    ask_all(programs, "info")
+    alone = rate(run_load(programs[:1], "draw", 1)[0])
+    share = 100 * rate(run_load(programs[1:], "draw", 4)[0], 2.5) / alone
+    print(f"graphics under a cap of 40: {share:.1f}")
+    assert 34 < share < 46
+    assert programs[1].finish() == 0
 
 
 @pytest.mark.parametrize(
