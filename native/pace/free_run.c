@@ -4,14 +4,14 @@
  */
 #include "pace/phases.h"
 
-#define COUNT_WHILE_SWITCHING_NS (20 * GS_MS)
-#define COUNT_WHILE_CAPPED_NS (100 * GS_MS)
-#define COUNT_OTHERWISE_NS (200 * GS_MS)
+#define COUNT_WHILE_SWITCHING_NS (20.0 * GS_MS)
+#define COUNT_WHILE_CAPPED_NS (100.0 * GS_MS)
+#define COUNT_OTHERWISE_NS (200.0 * GS_MS)
 
 /* The driver samples the card five times a second, and keeps 14 seconds of that. */
 #define CARD_PERIOD_NS (200 * GS_MS)
-#define CARD_UNCAPPED_NS (500 * GS_MS)
-#define CARD_LONGEST_NS (10 * GS_SECOND)
+#define CARD_UNCAPPED_NS (500.0 * GS_MS)
+#define CARD_LONGEST_NS (10.0 * GS_SECOND)
 #define CARD_RISE 0.2
 #define CARD_LOCK_SHARE 0.01
 #define USUAL_MOST_GPUS 8
@@ -51,7 +51,7 @@ static bool card_is_due(const struct gs_pace *pace, const struct gs_scene *scene
     double elapsed = (double)gs_excess(run->counted_at, run->since);
     if (run->resident_ns <= NEGLIGIBLE * elapsed)
         return false;
-    if (elapsed >= (run->card_settled ? CARD_LONGEST_NS : CARD_PERIOD_NS))
+    if (elapsed >= (run->card_settled ? CARD_LONGEST_NS : (double)CARD_PERIOD_NS))
         return true;
     double sparing = GS_READ_CARD_NS / CARD_LOCK_SHARE *
                      (double)gs_min(scene->company.host_readers, USUAL_MOST_GPUS);

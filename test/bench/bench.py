@@ -1,19 +1,35 @@
 """Measures gpuslice on this host's first GPU, beside native CUDA and its peers."""
 
 import argparse
+from itertools import chain
 
 import pynvml
 from contenders import Gpuslice, Mps, Native, Preload
 from harness import CARD
 from overhead import Overhead
-from shares import Shares
+from shares import SHAPES, Shares
 
-OVERHEAD = "calls models container-start start-up plain-start crowd-start-up crowded".split()
-SHARES = (
-    "many-processes four-slices beside-a-hog alternating service service-beside-a-hog "
-    "idle-neighbours weights weights-alone"
-).split()
-PARTS = [*OVERHEAD, "routes", "caps", "peer-caps", *SHARES]
+OVERHEAD = [
+    "calls",
+    "models",
+    "container-start",
+    "start-up",
+    "plain-start",
+    "crowd-start-up",
+    "crowded",
+]
+SHARES = [
+    "many-processes",
+    "four-slices",
+    "beside-a-hog",
+    "alternating",
+    "service",
+    "service-beside-a-hog",
+    "idle-neighbours",
+    "weights",
+    "weights-alone",
+]
+PARTS = [*OVERHEAD, "routes", "caps", "training", "peer-caps", *SHARES]
 
 
 def report(label, **figures):
@@ -30,7 +46,7 @@ def parse():
     parser.add_argument(
         "--caps", nargs="+", default=["10", "30", "50", "90"], help="10+30: at once"
     )
-    parser.add_argument("--shapes", nargs="+", help="of the load under a cap")
+    parser.add_argument("--shapes", nargs="+", default=SHAPES, help="of the load under a cap")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is called {', '.join(unknown)}; choose from {' '.join(PARTS)}")
@@ -42,18 +58,19 @@ def main():
     peers = [*map(Preload, options.preload), *([Mps()] if options.mps else [])]
     overhead = Overhead([Native(), Gpuslice(), *peers], report)
     shares = Shares(options.seconds, report)
-    shapes = [options.shapes] if options.shapes else []
+    groups = [[int(cap) for cap in caps.split("+")] for caps in options.caps]
     print(pynvml.nvmlDeviceGetName(CARD), "with driver", pynvml.nvmlSystemGetDriverVersion())
 
     def measure_caps(contenders):
         for contender in contenders:
-            for caps in options.caps:
-                shares.caps(contender, [int(cap) for cap in caps.split("+")], *shapes)
+            for caps in groups:
+                shares.caps(contender, caps, options.shapes)
             contender.close()
 
     special = {
         "routes": lambda: overhead.routes(lambda: pynvml.nvmlDeviceGetMemoryInfo(CARD).used),
         "caps": lambda: measure_caps([Gpuslice()]),
+        "training": lambda: shares.training(sorted(chain(*groups), reverse=True)),
         "peer-caps": lambda: measure_caps(peers),
     }
     for part in options.parts or PARTS:

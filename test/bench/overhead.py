@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import chain
 
 from harness import MIB, MODELS, Host, Peak, ask_all
 
@@ -42,7 +43,7 @@ class Overhead:
             pools = {
                 name: [c.spawn(*command) for _ in range(each)] for name, c in containers.items()
             }
-            ask_all(sum(pools.values(), []), "info")
+            ask_all(list(chain(*pools.values())), "info")
             for container in containers.values():
                 container.pin_to_core(2)
             for work, count in counts.items():

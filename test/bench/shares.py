@@ -2,10 +2,11 @@
 
 import statistics
 import time
+from itertools import chain
 
 from harness import MODELS, Host, ask_all, rate, run_load
 
-SHAPES = ("tiny", "1ms", "huge", "long", "graph", "train")
+SHAPES = ("tiny", "1ms", "huge", "graph", "long")
 WARM_S = 5  # the first burst is repaid within this
 SETTLE_S = 1
 
@@ -57,33 +58,39 @@ class Shares:
             / self.native(shape, count)
         )
 
-    def caps(self, contender, caps, shapes=SHAPES):
+    def report_cap(self, label, answer, shape, warm):
+        moments = [warm + second for second in range(self.seconds)]
+        each = [self.share([answer], shape, at, at + 1) for at in moments]
+        self.report(
+            f"{label}, {shape}",
+            share=self.share([answer], shape, warm),
+            lowest_second=min(each),
+            highest_second=max(each),
+        )
+
+    def caps(self, contender, caps, shapes):
         """The caps of one call run at the same time, each in its own container."""
         for shape in shapes:
             self.native(shape)
         with Host() as host:
-            containers = [contender.start(host, compute=cap) for cap in caps]
-            trainers = [c.spawn(*MODELS) for c in containers if "train" in shapes]
-            plain = [loads(container)[0] for container in containers]
-            ask_all(trainers, "info")
+            programs = [loads(contender.start(host, compute=cap))[0] for cap in caps]
             warm = WARM_S if contender.name == "gpuslice" else SETTLE_S
             for shape in shapes:
-                if shape == "train":
-                    for program in plain:
-                        program.finish()
-                answers = run_load(
-                    trainers if shape == "train" else plain, shape, warm + self.seconds
-                )
-                for cap, answer in zip(caps, answers):
-                    moments = [warm + second for second in range(self.seconds)]
-                    each = [self.share([answer], shape, at, at + 1) for at in moments]
-                    self.report(
-                        f"{contender.name}, cap {cap}, {shape}",
-                        share=self.share([answer], shape, warm),
-                        lowest_second=min(each),
-                        highest_second=max(each),
-                    )
-                warm = SETTLE_S + 2 * (shape == "long" and contender.name == "gpuslice")
+                for cap, answer in zip(caps, run_load(programs, shape, warm + self.seconds)):
+                    self.report_cap(f"{contender.name}, cap {cap}", answer, shape, warm)
+                warm = SETTLE_S
+
+    def training(self, caps):
+        """One job, alone on the card, whose cap is changed as it runs."""
+        self.native("train")
+        with Host() as host:
+            container = host.start(compute=f"{caps[0]}%")
+            job = loads(container, shape="train")
+            for cap in caps:
+                host.gpuslice("update", container.name, f"--compute={cap}%")
+                warm = WARM_S if cap == caps[0] else SETTLE_S
+                (answer,) = run_load(job, "train", warm + self.seconds)
+                self.report_cap(f"gpuslice, cap {cap}", answer, "train", warm)
 
     def measure(self, layout, warm=WARM_S):
         """Runs busy processes in slices given as (request, count). Returns each slice's answers."""
@@ -91,7 +98,7 @@ class Shares:
             containers = [host.start(**request) for request, _ in layout]
             groups = [loads(c, count) for c, (_, count) in zip(containers, layout)]
             start = time.time() + 0.05
-            for program in sum(groups, []):
+            for program in chain(*groups):
                 program.send("run", "1ms", start, warm + self.seconds)
             shown = watch_utilization(containers, start + warm, self.seconds)
             return [[program.read() for program in group] for group in groups], shown
@@ -125,10 +132,8 @@ class Shares:
 
     def alternating(self):
         with Host() as host:
-            answers = run_load(loads(host.start(compute=30)), "alternating", 2 * self.seconds)
-        self.report(
-            "1 s busy, 1 s idle, cap 30", share=self.share(answers, "1ms", 0, 2 * self.seconds)
-        )
+            answers = run_load(loads(host.start(compute=30)), "alternating", 20)
+        self.report("1 s busy, 1 s idle, cap 30", share=self.share(answers, "1ms", 0, 20))
 
     def serve(self, label, request, hog=None):
         with Host() as host:

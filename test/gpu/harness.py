@@ -98,7 +98,7 @@ class Program:
     """A running program that answers each line with a line of JSON."""
 
     def __init__(self, command):
-        self.errors = tempfile.TemporaryFile("w+")
+        self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - lives as long as the program
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
         self.process = subprocess.Popen([str(word) for word in command], text=True, **pipes)
 

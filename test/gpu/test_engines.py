@@ -44,7 +44,7 @@ class Machine:
 
     def run(self, *command, check=True):
         result = subprocess.run(
-            [*self.enter, *command], capture_output=True, text=True, timeout=120
+            [*self.enter, *command], capture_output=True, text=True, timeout=120, check=False
         )
         assert result.returncode == 0 or not check, result.stderr
         return result
@@ -81,7 +81,9 @@ def machine(host):
 
 @pytest.mark.skipif(not shutil.which("dockerd"), reason="no dockerd on the PATH")
 def test_the_readmes_docker_line(machine):
-    line = re.search(r"^docker run .*?(?<!\\)$", (ROOT / "README.md").read_text(), re.M | re.S)[0]
+    line = re.search(
+        r"^docker run .*?(?<!\\)$", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL
+    )[0]
     image = re.search(r"\bpytorch/\S+", line)[0]
     machine.stand_in("nvidia-container-runtime-hook", "hook")
     runtimes = {"toolkit": {"path": machine.stand_in("toolkit-runtime", "runtime")}}

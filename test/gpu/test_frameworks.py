@@ -94,7 +94,7 @@ def test_torchrun_workers_share_one_budget(host):
 def test_a_shared_tensor_is_charged_once_until_its_last_holder_lets_go(host, allocator):
     def may_take_descriptors(config):  # expandable segments are passed with pidfd_getfd
         sets = ("bounding", "effective", "permitted")
-        config["process"]["capabilities"] = dict.fromkeys(sets, ["CAP_SYS_PTRACE"])
+        config["process"]["capabilities"] = {name: ["CAP_SYS_PTRACE"] for name in sets}
 
     container = host.start(memory="4g", edit=may_take_descriptors)
     output = container.output(

@@ -6,9 +6,21 @@ from harness import CARD, GIB, MIB, PROGRAMS, Peak, ask_all, until
 
 OUT_OF_MEMORY = 2
 VULKAN_OUT_OF_MEMORY = -2
-ROUTES = (
-    "malloc small pitched array mipmap async pool mapped mapped-released graph stack heap contexts"
-).split()
+ROUTES = [
+    "malloc",
+    "small",
+    "pitched",
+    "array",
+    "mipmap",
+    "async",
+    "pool",
+    "mapped",
+    "mapped-released",
+    "graph",
+    "stack",
+    "heap",
+    "contexts",
+]
 
 
 # What a full card answers, if not OUT_OF_MEMORY. It never refuses managed memory, and libcuda turns

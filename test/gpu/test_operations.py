@@ -64,7 +64,7 @@ def test_the_guard_stops_raw_system_calls_while_a_neighbour_trains(host):
 
 def doctor(host, executable):
     command = [executable, "--config", host.config, "doctor", "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     print(result.stdout, result.stderr)
     verdicts = {finding["check"]: finding["status"] for finding in json.loads(result.stdout)}
     return result.returncode, [

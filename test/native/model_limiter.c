@@ -16,6 +16,7 @@ static uint32_t power_of_two(uint32_t at_least)
 
 static void look_around(struct model *model, struct model_process *self)
 {
+    uint32_t turn_us = self->slice->turn_us;
     struct gs_company company = {0};
     uint32_t stretch[GS_OPINIONS] = {0};
     uint32_t paced = 0;
@@ -47,7 +48,7 @@ static void look_around(struct model *model, struct model_process *self)
     for (self->scene.frame_ns = FRAME_NS; gs_pace_capacity(self->scene.frame_ns) < paced;)
         self->scene.frame_ns *= 2;
 
-    self->contest = gs_turns_enter(self->slice->turn_us, turns, top_turns);
+    self->contest = gs_turns_enter(turn_us, turns, top_turns);
     struct gs_contest contest = self->contest;
     for (int k = 0; k < GS_OPINIONS; k++)
         contest.stretch[k] = (uint32_t)gs_max(contest.stretch[k], stretch[k]);

@@ -11,7 +11,7 @@ import threading
 import time
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # deterministic matrix products
-import torch  # noqa: E402
+import torch
 
 
 def transformer(layers):

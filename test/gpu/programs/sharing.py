@@ -4,7 +4,7 @@ import json
 import os
 
 import torch
-import torch.multiprocessing as multiprocessing
+from torch import multiprocessing
 
 
 def used():
