@@ -110,6 +110,7 @@ static void take_census(struct gs_lane *lane, int gpu)
     gs_census_sit(GS_ROW_READING, gpu, gs_pace_reads_card(&lane->pace));
 
     lane->company.host_meters = gs_census_at_most(GS_ROW_METERED);
+    lane->company.host_is_pacing = gs_census_more_than(GS_ROW_PACED, 0);
     lane->company.host_readers = gs_census_at_most(GS_ROW_READING);
     gs_census_claim(gpu, lane->pace.surely_busy);
     lane->company.rivals_busy = gs_pace_is_resident(&lane->pace) ? gs_census_rival_claims(gpu) : 0;

@@ -4,6 +4,8 @@
  */
 #include "pace/phases.h"
 
+#define WIDE_BOUNDS 0.15
+#define COUNT_IN_DOUBT_NS (8.0 * GS_MS)
 #define COUNT_WHILE_SWITCHING_NS (20.0 * GS_MS)
 #define COUNT_WHILE_CAPPED_NS (100.0 * GS_MS)
 #define COUNT_OTHERWISE_NS (200.0 * GS_MS)
@@ -116,7 +118,7 @@ static void apply_card(struct gs_pace *pace, const struct gs_scene *scene, doubl
     run->card_seen = GS_LOAD(scene->budget->card_read_at);
 }
 
-enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
+void gs_free_catch_up(struct gs_pace *pace, const struct gs_scene *scene)
 {
     struct gs_budget *shared = scene->budget;
     if (GS_LOAD(shared->card_read_at) != pace->free.card_seen) {
@@ -124,10 +126,24 @@ enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
                    gs_from_ppm(GS_LOAD(shared->card_busy_ppm[1])));
         pace->free.is_reader = false;
     }
+}
+
+enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene)
+{
     if (card_is_due(pace, scene))
         return GS_READ_CARD;
     uint64_t count_at = gs_max(pace->free.count_at, pace->polls_paid_at);
     return scene->now >= count_at ? GS_READ_COUNTS : gs_wait_until(pace, count_at);
+}
+
+/* The less the counts bound its share, the more samples it takes. */
+static double count_interval_ns(const struct gs_meter *meter, const struct gs_scene *scene)
+{
+    if (meter->samples == 0)
+        return gs_is_capped(scene) ? COUNT_WHILE_CAPPED_NS : COUNT_OTHERWISE_NS;
+    double most = gs_clamp(meter->in_turns, 0, meter->residency + WIDE_BOUNDS / 2);
+    bool in_doubt = most - meter->in_cut_turns > WIDE_BOUNDS;
+    return in_doubt ? COUNT_IN_DOUBT_NS : COUNT_WHILE_SWITCHING_NS;
 }
 
 void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
@@ -154,9 +170,7 @@ void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
 
     estimate_use(pace, scene, elapsed);
 
-    double interval = pace->meter.samples   ? COUNT_WHILE_SWITCHING_NS
-                      : gs_is_capped(scene) ? COUNT_WHILE_CAPPED_NS
-                                            : COUNT_OTHERWISE_NS;
+    double interval = count_interval_ns(&pace->meter, scene);
     run->count_at = scene->now + (uint64_t)(interval * (0.75 + gs_pace_random(pace) / 2));
     gs_pace_spend(pace, scene, GS_COUNT_NS * scene->groups * (1 + gs_pace_random(pace) / 4));
 }

@@ -1,7 +1,7 @@
 #include "pace/meter.h"
 
 #define QUIET_NS (150.0 * GS_MS)
-#define SAMPLE_MEMORY_NS (1500.0 * GS_MS)
+#define SAMPLE_MEMORY_NS (2000.0 * GS_MS)
 #define COUNT_MEMORY_NS (300.0 * GS_MS)
 #define HEAVIEST_SAMPLE (1.0 / 24)
 
@@ -49,6 +49,12 @@ void gs_meter_observe(struct gs_meter *meter, const struct gs_observation *seen)
     meter->residency += (sample - meter->residency) * meter->weight;
 }
 
+static double sampled_work(const struct gs_meter *meter)
+{
+    /* On an H200, a context counted as resident for about half of the switch to it. */
+    return gs_clamp(meter->residency - meter->turns_per_s * SWITCH_S / 2, 0, 1);
+}
+
 /*
  * Its turns bound its residency, unless it stays on after its time slice because nobody is waiting.
  * The samples take over as they come to exceed the turns by more than chance would.
@@ -58,7 +64,7 @@ static double most_resident(const struct gs_meter *meter)
     double expected = gs_clamp(meter->in_turns, 0.01, 0.5);
     /* Where hits are rare, the few that there are weigh more than a bell curve has it. */
     double variance = (expected * (1 - expected) + meter->weight) * meter->weight / 2;
-    double excess = gs_clamp(meter->residency - meter->in_turns, 0, 1);
+    double excess = gs_clamp(sampled_work(meter) - meter->in_turns, 0, 1);
     double surprise = variance > 0 ? excess * excess / variance : CERTAINLY;
     double trust = gs_clamp((surprise - BY_CHANCE) / (CERTAINLY - BY_CHANCE), 0, 1);
     return gs_clamp(meter->in_turns + trust * excess, 0, 1);
@@ -67,7 +73,7 @@ static double most_resident(const struct gs_meter *meter)
 double gs_meter_share(const struct gs_meter *meter)
 {
     double most = most_resident(meter);
-    return gs_clamp(meter->residency, gs_clamp(meter->in_cut_turns, 0, most), most);
+    return gs_clamp(sampled_work(meter), gs_clamp(meter->in_cut_turns, 0, most), most);
 }
 
 /* Each time that another context wanted the GPU is a sample of whether this one was working. */

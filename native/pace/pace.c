@@ -32,6 +32,8 @@ enum gs_action gs_pace_next(struct gs_pace *pace, const struct gs_scene *scene)
         start_over(pace, scene);
     pace->last_step = scene->now;
 
+    if (pace->phase == GS_FREE)
+        gs_free_catch_up(pace, scene);
     if (pace->phase == GS_FREE && gs_paced_wanted(pace, scene)) {
         gs_free_finish(pace, scene, pace->free.card_known ? pace->free.card_busy : 0);
         gs_paced_start(pace, scene);

@@ -33,6 +33,7 @@
 struct gs_company {
     uint32_t host_meters;    /* at least the number of metered processes on the host */
     uint32_t host_readers;   /* at least the number of those that read a card's busy time */
+    bool host_is_pacing;     /* some process on it is paced */
     bool free_rivals;        /* another slice is busy on this GPU, and is not paced */
     bool paced_rivals;       /* another is, and is paced */
     double rivals_busy;      /* gs_pace.surely_busy, summed over the other slices' processes */

@@ -83,7 +83,9 @@ static double yield(const struct gs_pace *pace, const struct gs_scene *scene)
     double occupancy = pace->occupancy + scene->company.others_occupancy;
     bool to_itself = occupancy >= GS_ALONE || !pace->meter.samples ||
                      (scene->company.paced_rivals && !scene->company.free_rivals);
-    return to_itself ? 1 : gs_clamp(occupancy, scene->cap, 1);
+    /* Between the best estimate and the upper bound, so that an error leaves it under its cap. */
+    double share = gs_meter_share(&pace->meter) + scene->company.others_share;
+    return to_itself ? 1 : gs_clamp((share + occupancy) / 2, scene->cap, 1);
 }
 
 enum gs_action gs_paced_next(struct gs_pace *pace, const struct gs_scene *scene)

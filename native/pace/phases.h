@@ -11,6 +11,9 @@ enum gs_action gs_free_next(struct gs_pace *pace, const struct gs_scene *scene);
 void gs_free_counted(struct gs_pace *pace, const struct gs_scene *scene,
                      const struct gs_counts *counts);
 
+/* Applies a reading of the card that another process of the slice has made. */
+void gs_free_catch_up(struct gs_pace *pace, const struct gs_scene *scene);
+
 /* Charges the time since the last reading of the card, as if the card was this busy. */
 void gs_free_finish(struct gs_pace *pace, const struct gs_scene *scene, double card_busy);
 
@@ -42,8 +45,10 @@ static inline double gs_pace_random(struct gs_pace *pace)
 /* Books a reading against this process's part of the driver's lock. */
 static inline void gs_pace_spend(struct gs_pace *pace, const struct gs_scene *scene, double cost_ns)
 {
+    double allowed =
+        GS_LOCK_FOR_COUNTING + (scene->company.host_is_pacing ? 0 : GS_LOCK_FOR_PACING);
     pace->polls_paid_at = gs_max(pace->polls_paid_at, scene->now) +
-                          (uint64_t)(cost_ns * scene->company.host_meters / GS_LOCK_FOR_COUNTING);
+                          (uint64_t)(cost_ns * scene->company.host_meters / allowed);
 }
 
 /* The process's share of the GPU, scaled down if the slice's estimates add up to more than all. */

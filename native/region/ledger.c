@@ -102,7 +102,8 @@ void gs_ledger_note_peak(struct gs_region *region, int gpu)
     }
     /* A sum taken while memory changed hands may count it twice. */
     if (generation != GS_LOAD(region->usage->generation))
-        used = gs_min(gs_min(used, gs_ledger_used(region, gpu)), gs_ledger_limit(region, gpu));
+        used = gs_min(used, gs_ledger_used(region, gpu));
+    used = gs_min(used, gs_ledger_limit(region, gpu));
     GS_RAISE (shared->peak_bytes, used)
         ;
 }

@@ -88,9 +88,8 @@ class Shares:
             job = loads(container, shape="train")
             for cap in caps:
                 host.gpuslice("update", container.name, f"--compute={cap}%")
-                warm = WARM_S if cap == caps[0] else SETTLE_S
-                (answer,) = run_load(job, "train", warm + self.seconds)
-                self.report_cap(f"gpuslice, cap {cap}", answer, "train", warm)
+                (answer,) = run_load(job, "train", WARM_S + self.seconds)
+                self.report_cap(f"gpuslice, cap {cap}", answer, "train", WARM_S)
 
     def measure(self, layout, warm=WARM_S):
         """Runs busy processes in slices given as (request, count). Returns each slice's answers."""

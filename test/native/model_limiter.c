@@ -42,6 +42,7 @@ static void look_around(struct model *model, struct model_process *self)
         company.others_share += other == self ? 0 : gs_meter_share(&pace->meter);
         company.others_demand += other == self ? 0 : pace->demand;
     }
+    company.host_is_pacing = paced > 0;
     company.host_meters = power_of_two(company.host_meters);
     company.host_readers = power_of_two(company.host_readers);
     self->scene.company = company;

@@ -177,6 +177,7 @@ TEST(weights_divide_the_card_however_many_processes_there_are)
         CHECK_WITHIN(utilization_error(light), -5, 5);
         CHECK_WITHIN(utilization_error(heavy), -5, 5);
         CHECK_EQUAL(light->pauses + heavy->pauses, 0);
+        CHECK_WITHIN(lock_percent(), 0, 10);
     }
 }
 
@@ -193,6 +194,8 @@ TEST(weights_hold_for_programs_that_keep_waiting_for_their_work)
         model_run(&world, 12);
         double light_share = model_share(light, 2, 12);
         CHECK_WITHIN(100 * light_share / (light_share + model_share(heavy, 2, 12)), 22, 28);
+        CHECK_WITHIN(utilization_error(light), -6, 6);
+        CHECK_WITHIN(utilization_error(heavy), -6, 6);
     }
 }
 
