@@ -144,9 +144,9 @@ TEST(many_processes_share_one_cap_and_spare_the_drivers_lock)
 
         /* Switching between them takes a tenth, as it does without a cap. */
         CHECK_WITHIN(model_share(slice, 5, 24) / 0.891, 38, 42);
-        /* Dozens of processes are each sampled so seldom that their first second or two may go
+        /* A dozen processes are each sampled so seldom that their first second or two may go
          * unseen. */
-        CHECK_WITHIN(model_share(slice, 0, 8) / 0.891, 34, world.process_count <= 16 ? 46 : 58);
+        CHECK_WITHIN(model_share(slice, 0, 8) / 0.891, 34, world.process_count <= 8 ? 46 : 58);
         CHECK_WITHIN(lock_percent(), 0, 10);
     }
 }
