@@ -36,7 +36,7 @@ bool gs_driver_uuid(int fd, uint32_t client, uint32_t device_instance, uint8_t u
         if (gs_driver_control(root, NV_GET_ID_INFO, &info, sizeof info) != NV_OK ||
             info.device_instance != device_instance)
             continue;
-        struct nv_uuid found = {.gpu_id = ids[i], .flags = NV_UUID_BINARY};
+        struct nv_gpu_uuid found = {.gpu_id = ids[i], .flags = NV_UUID_BINARY};
         if (gs_driver_control(root, NV_GET_UUID, &found, sizeof found) != NV_OK)
             return false;
         memcpy(uuid, found.uuid, GS_UUID_BYTES);

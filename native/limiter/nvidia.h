@@ -1,6 +1,6 @@
 /*
  * The parts of the NVIDIA kernel driver's interface that the limiter reads, for drivers from 535
- * on. docs/driver.md gives NVIDIA's name for each, and the releases they were checked against.
+ * on. test/driver/layouts.inc gives NVIDIA's name for each, and checks it against their headers.
  */
 #ifndef GPUSLICE_NVIDIA_H
 #define GPUSLICE_NVIDIA_H
@@ -173,7 +173,7 @@ struct nv_id_info {
     uint32_t gpu_id, flags, device_instance, other[5];
 };
 
-struct nv_uuid {
+struct nv_gpu_uuid {
     uint32_t gpu_id, flags;
     uint8_t uuid[256];
     uint32_t length;
@@ -280,6 +280,8 @@ struct nv_busy_samples {
     uint32_t ring_bytes, count, tail;
     uint8_t ring[];
 };
+/* A sample's size and where its busy figure is, newest release first. */
+#define NV_BUSY_SAMPLE_LAYOUTS(layout) layout(776, 136) layout(704, 124) layout(472, 124)
 #define NV_BUSY_SAMPLE_TYPE 2
 #define NV_BUSY_SAMPLE_COUNT 72
 #define NV_BUSY_WHOLE 10000
@@ -304,7 +306,7 @@ NV_FIELD(nv_heap, sized.size, 88);
 NV_FIELD(nv_heap, tiled.size, 88);
 NV_FIELD(nv_heap, ranged.size, 80);
 NV_LAYOUT(nv_id_info, 32);
-NV_LAYOUT(nv_uuid, 268);
+NV_LAYOUT(nv_gpu_uuid, 268);
 NV_LAYOUT(nv_export_object, 24);
 NV_LAYOUT(nv_import_object, 20);
 NV_LAYOUT(nv_export_objects, 2128);

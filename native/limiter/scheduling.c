@@ -110,10 +110,12 @@ bool gs_scheduling_has_work(int gpu, uint32_t *channels_asked)
     return false;
 }
 
-/* Newest release first. The driver rejects a size that is not its own. */
+#define AS_ENTRY(size, busy_at) {(size), (busy_at)},
+
+/* The driver rejects a size that is not its own. */
 static const struct sample_layout {
     uint32_t size, busy_at;
-} layouts[] = {{776, 136}, {704, 124}, {472, 124}};
+} layouts[] = {NV_BUSY_SAMPLE_LAYOUTS(AS_ENTRY)};
 
 static const struct sample_layout *read_samples(const struct gs_group *group, const uint8_t **ring)
 {

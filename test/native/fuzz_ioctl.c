@@ -83,7 +83,7 @@ long gs_device_ioctl(int fd, unsigned long request, void *argument)
     if (request != _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_CONTROL, struct nv_control))
         return next_byte() == 255 ? fd : 0;
     if (control->command == NV_GET_UUID)
-        ((struct nv_uuid *)control->params)->uuid[0] = 1 + next_byte() % 3;
+        ((struct nv_gpu_uuid *)control->params)->uuid[0] = 1 + next_byte() % 3;
     if (control->command == NV_GET_SURFACE_INFO)
         ((struct nv_info_list *)control->params)->entries[1].value = NV_SURFACE_IN_VIDEO_MEMORY;
     return 0;

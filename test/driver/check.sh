@@ -1,0 +1,29 @@
+#!/bin/bash
+# check.sh CLONE TAG...: compares the limiter's declarations with those releases in a git clone of
+# NVIDIA's open-gpu-kernel-modules. It only reads their headers, and builds nothing.
+set -euo pipefail
+if (($# < 2)); then
+  echo "usage: $0 CLONE TAG..." >&2
+  exit 2
+fi
+here=$(dirname "$0")
+clone=$1
+shift
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+sed -E 's/\b(NV|UVM)_/OUR_\1_/g' "$here/../../native/limiter/nvidia.h" >"$scratch/ours.h"
+
+folders=(src/common/sdk/nvidia/inc src/nvidia/arch/nvalloc/unix/include kernel-open/common/inc
+  kernel-open/nvidia-uvm)
+status=0
+for tag; do
+  mkdir -p "$scratch/$tag"
+  git -C "$clone" archive "$tag" "${folders[@]}" | tar -x -C "$scratch/$tag"
+  if cc -fsyntax-only -w -I"$scratch" "${folders[@]/#/-I$scratch/$tag/}" -x c "$here/layouts.inc"; then
+    echo "$tag: agrees"
+  else
+    echo "$tag: DIFFERS"
+    status=1
+  fi
+done
+exit $status
