@@ -7,7 +7,7 @@ import { fileOption, joinPlans, type Choices, type Host, type Installer } from "
 import { JSON_SYNTAX } from "./json-syntax.js";
 import { chainBelowToolkit, unchainFromToolkit } from "./nvidia-toolkit.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
-import { installWrapper, retireWrapper, wrapperPath } from "./wrapper.js";
+import { installWrapper, retireWrapper, WRAPPER_NAME, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "podman";
 /** Podman runs hooks in the order of their names, and ours should see what the others add. */
@@ -27,6 +27,7 @@ export const podman: Installer = {
     const hook = ConfigFile.fragment(host, "podman-hook.json", JSON_SYNTAX);
     hook.set(["hook", "path"], wrapperPath(host, ENGINE));
     const path = choices.file ?? join(hookDirectory(host), HOOK_FILE);
+    refuseIfForeign(host, choices);
     const file = { path, content: hook.text, mode: 0o644, backup: choices.file !== undefined };
     const notes = ["Nothing needs reloading: Podman reads its hooks whenever a container starts."];
     return joinPlans(
@@ -36,6 +37,7 @@ export const podman: Installer = {
   },
 
   uninstall(host, choices) {
+    refuseIfForeign(host, choices);
     const removals = hookFiles(host, choices).map((path) => ({
       path,
       content: undefined,
@@ -48,6 +50,17 @@ export const podman: Installer = {
     );
   },
 };
+
+/** For other engines `--file` is their config, which is edited. Here it is written or removed whole. */
+function refuseIfForeign(host: Host, { file }: Choices): void {
+  const text = file === undefined ? "" : (host.readText(file) ?? "");
+  if (text.trim() === "" || text.includes(`/${WRAPPER_NAME}"`)) return;
+  throw new SliceError(
+    "BAD_USAGE",
+    `${file} is not gpuslice's hook file, so it was left alone`,
+    `give --file a name of its own in Podman's hook directory, such as ${HOOK_FILE}`,
+  );
+}
 
 function hookFiles(host: Host, { file }: Choices): string[] {
   if (file !== undefined) return [file];

@@ -35,6 +35,13 @@ export const slurm: Installer = {
           "this command on the controller last",
       );
     }
+    if (stack.holdsSettings(host.readText(plugstack) ?? "")) {
+      throw new SliceError(
+        "BAD_USAGE",
+        `${plugstack} holds settings, and is no list of SPANK plugins`,
+        "name slurm.conf with --slurm-conf, and plugstack.conf with --file",
+      );
+    }
     const executable = host.executable();
     const fragment = (name: string): string =>
       host

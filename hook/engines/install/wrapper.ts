@@ -8,7 +8,7 @@ import type { FileChange, Host } from "./installer.js";
 
 /** What engines call the runtime, in their configs and on their command lines. */
 export const RUNTIME_NAME = "gpuslice";
-const WRAPPER_NAME = "gpuslice-runtime";
+export const WRAPPER_NAME = "gpuslice-runtime";
 const UNINSTALLED = "none";
 
 export const WRAPPER_OPTIONS: Readonly<Record<string, Options>> = {

@@ -21,6 +21,11 @@ export function plugstackOf(host: Host, slurmConf: string): string {
   return resolve(dirname(slurmConf), named ?? "plugstack.conf");
 }
 
+/** As slurm.conf does. In a list of plugins, no line starts with KEY=. */
+export function holdsSettings(text: string): boolean {
+  return /^[ \t]*\w+[ \t]*=/m.test(text.replace(/\\[ \t\r]*\n/g, ""));
+}
+
 export type Listing = Readonly<{ path: string; text: string; plugin: string }>;
 
 /** The files that list the plugin, among `path` and those that it includes. */

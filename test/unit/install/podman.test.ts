@@ -32,3 +32,13 @@ test("an empty list of hook directories is refused", () => {
   const { run } = fakeHost({ [SETTINGS]: "[engine]\nhooks_dir = []\n" });
   expect(() => run(podman.install)).toThrow(/hooks_dir is empty/);
 });
+
+test("--file replaces and removes no file but our own", () => {
+  const [ours, theirs] = ["/hooks/slice.json", "[engine]\n"];
+  const { files, run } = fakeHost({ [SETTINGS]: theirs });
+  for (const step of [podman.install, podman.uninstall]) {
+    expect(() => run(step, { file: SETTINGS })).toThrow(/not gpuslice's hook file/);
+  }
+  for (const step of [podman.install, podman.install, podman.uninstall]) run(step, { file: ours });
+  expect([files[SETTINGS], files[ours]]).toEqual([theirs, undefined]);
+});

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { slurm } from "../../../hook/engines/install/slurm.js";
 import { readOciSetup, withPreamble } from "../../../hook/engines/slurm/oci-conf.js";
-import { withLine } from "../../../hook/engines/slurm/plugstack.js";
+import { holdsSettings, withLine } from "../../../hook/engines/slurm/plugstack.js";
 import { fakeHost } from "../install/fake-host.js";
 
 const LINE = "required /new/gpuslice.so hook=/bin/gpuslice\n";
@@ -53,4 +53,11 @@ test("uninstall finds the line wherever Slurm would", () => {
 test("a configless node's copy is not edited", () => {
   const { run } = fakeHost({ "/run/slurm/conf/slurm.conf": "" });
   expect(() => run(slurm.install)).toThrow(/configless/);
+});
+
+test("slurm.conf is not taken for the list of plugins", () => {
+  const file = "/etc/slurm/slurm.conf";
+  const { run } = fakeHost({ [file]: "ClusterName=test\n" });
+  expect(() => run(slurm.install, { file })).toThrow(/no list of SPANK plugins.*--slurm-conf/);
+  expect(holdsSettings("# a=b\nrequired a.so b=c \\\n  d=e\ninclude x/*\n")).toBe(false);
 });
