@@ -1,10 +1,11 @@
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../../errors.js";
 import { ConfigFile, type KeyPath } from "./config-file.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
 import { fileOption, joinPlans, type Choices, type Host, type Installer } from "./installer.js";
 import { unchainFromToolkit } from "./nvidia-toolkit.js";
+import { matchingPaths } from "./patterns.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
 import { retireWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
@@ -157,7 +158,7 @@ function editAnnotations(
  */
 function refuseIfOverridden(host: Host, { file, key }: Handlers): void {
   const overriding = (file.strings(["imports"]) ?? [])
-    .flatMap((pattern) => expand(host, resolve(dirname(file.path), pattern)))
+    .flatMap((pattern) => matchingPaths(host, resolve(dirname(file.path), pattern)))
     .filter((path) => path !== resolve(file.path))
     .findLast(
       (path) => ConfigFile.read(host, path, TOML_SYNTAX).get(key.slice(0, 2)) !== undefined,
@@ -168,13 +169,4 @@ function refuseIfOverridden(host: Host, { file, key }: Handlers): void {
     `${file.path} imports ${overriding}, which overrides its runtimes`,
     `install into that one, with --file ${overriding}`,
   );
-}
-
-function expand(host: Host, pattern: string): string[] {
-  const name = basename(pattern).replace(/[^\w*]/g, "\\$&");
-  const matcher = new RegExp(`^${name.replaceAll("*", ".*")}$`);
-  return host
-    .list(dirname(pattern))
-    .filter((entry) => matcher.test(entry))
-    .map((entry) => join(dirname(pattern), entry));
 }

@@ -6,7 +6,7 @@ export type ReadText = (path: string) => string | undefined;
 /** The settings on one line. Keys are in lower case, since Slurm takes any. */
 export type Line = Readonly<Partial<Record<string, string>>>;
 
-const MAX_INCLUDE_DEPTH = 8;
+export const MAX_INCLUDE_DEPTH = 8;
 
 /** A file that is missing has no lines. */
 export function readConf(readText: ReadText, path: string, depth = 0): Line[] {

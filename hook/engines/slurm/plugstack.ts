@@ -1,7 +1,8 @@
 // Where Slurm lists its SPANK plugins, and our line in that list.
-import { basename, dirname, join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import type { Host } from "../install/installer.js";
-import { readConf, valueOf } from "./conf.js";
+import { matchingPaths } from "../install/patterns.js";
+import { MAX_INCLUDE_DEPTH, readConf, valueOf } from "./conf.js";
 
 export const PLUGIN_NAME = "gpuslice.so";
 
@@ -9,7 +10,6 @@ const USUAL_CONFS = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/sl
   (directory) => join(directory, "slurm.conf"),
 );
 const OUR_LINE = /^[ \t]*(?:required|optional)[ \t]+((?:[^\s#]*\/)?gpuslice\.so)(?!\S).*\n?/gim;
-const MAX_INCLUDE_DEPTH = 8;
 
 export function findSlurmConf(host: Host, named: string | undefined): string | undefined {
   const candidates = named === undefined ? USUAL_CONFS : [resolve(named)];
@@ -34,20 +34,11 @@ export function findListings(host: Host, path: string, depth = 0): Listing[] {
   const plugin = [...text.matchAll(OUR_LINE)][0]?.[1];
   const included = [...text.matchAll(/^[ \t]*include[ \t]+([^\s#]+)/gim)]
     .filter(() => depth < MAX_INCLUDE_DEPTH)
-    .flatMap(([, pattern = ""]) => matchingFiles(host, resolve(dirname(path), pattern)));
+    .flatMap(([, pattern = ""]) => matchingPaths(host, resolve(dirname(path), pattern)));
   return [
     ...(plugin === undefined ? [] : [{ path, text, plugin }]),
     ...included.flatMap((each) => findListings(host, each, depth + 1)),
   ];
-}
-
-function matchingFiles(host: Host, pattern: string): string[] {
-  const literal = basename(pattern).replace(/[^\w*?]/g, "\\$&");
-  const matcher = new RegExp(`^${literal.replaceAll("*", ".*").replaceAll("?", ".")}$`);
-  return host
-    .list(dirname(pattern))
-    .filter((name) => matcher.test(name))
-    .map((name) => join(dirname(pattern), name));
 }
 
 /** A new line goes last, so that the plugin sees what the others have done to a task. */

@@ -1,9 +1,11 @@
 // Containers that run without the slice they are due, found in the runtimes' own state.
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Config } from "../../config.js";
 import { withRootfs } from "../../container/rootfs.js";
 import { awaitedGpus, presentGpus } from "../../engines/devices.js";
+import type { Host } from "../../engines/install/installer.js";
+import { matchingPaths } from "../../engines/install/patterns.js";
 import { identifyContainer } from "../../engines/names.js";
 import { type OciConfig, readOciConfig } from "../../engines/oci.js";
 import { tolerate } from "../../errors.js";
@@ -24,9 +26,9 @@ const STATE_ROOTS = ["runc/*", "crun/*", "containerd/runc/*/*", "docker/runtime-
 
 type Running = Readonly<{ id: string; pid: number; bundle: string; spec: OciConfig }>;
 
-export function checkContainers(config: Config): Finding[] {
+export function checkContainers(host: Host, config: Config): Finding[] {
   if (!isHostRoot()) return [skip(CHECK, "only root can see what they asked for", "use sudo")];
-  const running = STATE_ROOTS.flatMap((pattern) => expand("/run", pattern.split("/"))).flatMap(
+  const running = STATE_ROOTS.flatMap((pattern) => matchingPaths(host, `/run/${pattern}`)).flatMap(
     (directory) => readRunning(directory) ?? [],
   );
   const slices = listSlices(config.stateDir);
@@ -86,13 +88,4 @@ function readRunning(directory: string): Running | undefined {
   } catch {
     return undefined;
   }
-}
-
-function expand(directory: string, [part, ...rest]: readonly string[]): string[] {
-  if (part === undefined) return [directory];
-  const isMatch = (name: string): boolean =>
-    part.endsWith("*") ? name.startsWith(part.slice(0, -1)) : name === part;
-  return (tolerate(["ENOENT", "ENOTDIR"], () => readdirSync(directory)) ?? [])
-    .filter(isMatch)
-    .flatMap((name) => expand(join(directory, name), rest));
 }

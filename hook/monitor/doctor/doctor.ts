@@ -35,7 +35,7 @@ export async function* examine(visit: Visit): AsyncGenerator<Finding> {
   const host = thisHost(visit.prefix, visit.config);
   yield* checkEngines(host);
   yield* attempt("slurm", () => checkScheduler(host));
-  yield* attempt("containers", () => checkContainers(config));
+  yield* attempt("containers", () => checkContainers(host, config));
 
   const isSound = [...settings, ...driver].every(({ status }) => status !== "fail");
   if (!visit.proof || !cards || !isSound) return;

@@ -67,16 +67,19 @@ test("the handler takes the options of the default, and NVIDIA's passes requests
   expect(files[FILE]).toBe(text);
 });
 
-test("a drop-in that overrides the runtimes is named, and can be installed into", () => {
-  const dropIn = "/etc/containerd/conf.d/99-nvidia.toml";
-  const { files, run } = fakeHost({
-    [FILE]: 'version = 2\nimports = ["conf.d/*.toml"]\n',
-    [dropIn]: `version = 2\n[${SECTION}]\n`,
-  });
-  expect(() => run(containerd.install)).toThrow(`--file ${dropIn}`);
-  run(containerd.install, { file: dropIn });
-  expect(sectionOf(files[dropIn]).default_runtime_name).toBe("gpuslice");
-});
+test.each(["conf.d/*.toml", "conf.d/??-*.toml", "conf.d/[0-9]*", "*/[!a]9-nvidia.toml"])(
+  "a drop-in %s that overrides the runtimes is named, and can be installed into",
+  (pattern) => {
+    const dropIn = "/etc/containerd/conf.d/99-nvidia.toml";
+    const { files, run } = fakeHost({
+      [FILE]: `version = 2\nimports = ["${pattern}"]\n`,
+      [dropIn]: `version = 2\n[${SECTION}]\n`,
+    });
+    expect(() => run(containerd.install)).toThrow(`--file ${dropIn}`);
+    run(containerd.install, { file: dropIn });
+    expect(sectionOf(files[dropIn]).default_runtime_name).toBe("gpuslice");
+  },
+);
 
 test.each([
   ["version = 2\n\n[plugins\n", /config.toml, line 3: not valid TOML/],
