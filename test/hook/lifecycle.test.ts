@@ -174,11 +174,7 @@ describeWith(CONTAINERS, "the hook", () => {
     await host.driver.setMode(1, { mig: true });
     await Container.start(host, { gpus: [1] });
     await Container.start(host, { gpus: [] });
-    const privileged = (spec: support.Spec) => {
-      spec.linux.devices.push({ path: "/dev/kmsg", type: "c", major: 1, minor: 11, fileMode: 0 });
-      spec.mounts = spec.mounts.filter(({ type }) => type !== "bind");
-    };
-    await Container.start(host, { edit: privileged });
+    await Container.start(host, { edit: support.makePrivileged });
     expect(await ps(host)).toHaveLength(1);
   });
 

@@ -7,6 +7,7 @@ import {
   describeWith,
   GPUSLICE,
   type Host,
+  makePrivileged,
   program,
   STATUS,
   testHost,
@@ -190,6 +191,7 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{"default": {"memory": "4g"}}');
     await Container.start(host, { hooks: false, gpus: [] });
+    await Container.start(host, { edit: makePrivileged });
     const missed = await Container.start(host, { hooks: false });
     const { findings } = await survey(host);
     expect(findings.filter(({ check }) => check === "containers")).toMatchObject([

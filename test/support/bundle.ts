@@ -111,3 +111,9 @@ export function makeBundle(host: Machine, options: BundleOptions = {}): Bundle {
   writeFileSync(join(dir, "config.json"), JSON.stringify(spec));
   return { id, dir, rootfs, spec };
 }
+
+/** As `--privileged` with no `--gpus`: every device, and none of the driver's libraries. */
+export function makePrivileged(spec: Spec): void {
+  spec.linux.devices.push({ path: "/dev/kmsg", type: "c", major: 1, minor: 11, fileMode: 0 });
+  spec.mounts = spec.mounts.filter(({ type }) => type !== "bind");
+}

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Config } from "../../config.js";
 import { withRootfs } from "../../container/rootfs.js";
-import { awaitedGpus, presentGpus } from "../../engines/devices.js";
+import { awaitedGpus, hasGpusByAccident, presentGpus } from "../../engines/devices.js";
 import type { Host } from "../../engines/install/installer.js";
 import { matchingPaths } from "../../engines/install/patterns.js";
 import { identifyContainer } from "../../engines/names.js";
@@ -49,7 +49,7 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
     const problem = `${name} asks for a slice, but the request never reached gpuslice: it has no limits`;
     return fail(CHECK, problem, remedy);
   }
-  if (!slicesEveryone(config)) return undefined;
+  if (!slicesEveryone(config) || hasGpusByAccident(spec)) return undefined;
   const present = tolerate(["ENOENT"], () =>
     withRootfs(pid, "/", (root) => presentGpus(spec, root)),
   );
