@@ -72,10 +72,16 @@ export function listSlices(stateDir: string): Slice[] {
   return surveySlices(stateDir).living;
 }
 
-/** Finds a slice by its name, its id or the start of its id. */
+/** Their ids are counted up, so the start of one is the whole of another: job 12 is not job 123. */
+const NUMBERING_ENGINES = ["slurm", "run"];
+
+/** Finds a slice by its name, its id, its key or the start of a container's id. */
 export function findSlice(slices: readonly Slice[], reference: string): Slice {
   const exact = slices.filter(({ id, name }) => id === reference || name === reference);
-  const partial = slices.filter(({ id }) => reference !== "" && id.startsWith(reference));
+  const partial = slices.filter(
+    ({ engine, id }) =>
+      reference !== "" && !NUMBERING_ENGINES.includes(engine) && id.startsWith(reference),
+  );
   const keyed = slices.filter(({ key }) => key === reference);
   const [found, ...others] = [exact, keyed, partial].find(({ length }) => length > 0) ?? [];
   if (!found) {

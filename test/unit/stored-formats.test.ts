@@ -108,6 +108,12 @@ test("a slice is found by name, id or the start of its id", () => {
   expect(() => findSlice([web], "")).toThrow(/no slice is called/);
 });
 
+test("the number of a job that has ended finds no later one", () => {
+  const job = { ...revive("1").slice, engine: "slurm", id: "123", name: "123" };
+  expect(findSlice([job], "123")).toBe(job);
+  expect(() => findSlice([job], "12")).toThrow(/no slice is called/);
+});
+
 describe("a usage file", () => {
   test("counts shared memory once, and only after its allocator has gone", () => {
     const { config, slice, put } = revive("1", { alive: 2 });
