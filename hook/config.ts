@@ -1,5 +1,5 @@
 // The host's settings: oci-config/config.schema.json, read and filled in.
-import { existsSync } from "node:fs";
+import { lstatSync } from "node:fs";
 import validate from "schema:config";
 import { messageOf, SliceError } from "./errors.js";
 import { readBounded } from "./linux/files.js";
@@ -42,9 +42,18 @@ type Written = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" | "
 
 /** A file that is named must exist. The default one need not. */
 export function loadConfig(path: string | undefined): Config {
-  if (path === undefined && !existsSync(DEFAULT_CONFIG_PATH)) return DEFAULT_CONFIG;
+  if (path === undefined && isAbsent(DEFAULT_CONFIG_PATH)) return DEFAULT_CONFIG;
   const file = path ?? DEFAULT_CONFIG_PATH;
   return parseConfig(file, readConfigFile(file));
+}
+
+/** A broken link or a closed directory is not absence: to take it so would drop the host's policy. */
+function isAbsent(path: string): boolean {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false }) === undefined;
+  } catch {
+    return false;
+  }
 }
 
 function readConfigFile(path: string): Buffer {

@@ -178,6 +178,16 @@ describeWith(CONTAINERS, "the hook", () => {
     expect(await ps(host)).toHaveLength(1);
   });
 
+  test("does not take a broken link for having no settings", async () => {
+    const host = await testHost();
+    await host.must([
+      "sh",
+      "-ec",
+      "mkdir -p /etc/gpuslice; ln -sf /gone /etc/gpuslice/config.json",
+    ]);
+    await expectRefusal(host, { request: {} }, /cannot read the settings in/);
+  });
+
   test("lets broken settings stop only containers with a GPU", async () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{\n"defualt": {}}');
