@@ -8,6 +8,8 @@ export type GlobalOptions = { config: string | undefined };
 /** What each file in commands/ exports as its default. */
 export type Command<Options = object> = CommandModule<GlobalOptions, GlobalOptions & Options>;
 
+const PATH_OPTIONS = ["config", "file", "prefix"];
+
 export async function runCli(args: readonly string[]): Promise<void> {
   // A reader that has seen enough, such as `head`, is no failure.
   process.stdout.on("error", (error) => process.exit(hasErrno(error, "EPIPE") ? 0 : 1));
@@ -33,6 +35,7 @@ export async function runCli(args: readonly string[]): Promise<void> {
     .demandCommand(1, "no command was given")
     .recommendCommands()
     .strict()
+    .check((argv, declared) => checkTexts(argv, [declared.string ?? []].flat()))
     .version(version)
     .alias("help", "h")
     .wrap(Math.min(100, process.stdout.columns || 100))
@@ -46,4 +49,19 @@ export async function runCli(args: readonly string[]): Promise<void> {
       throw new SliceError("BAD_USAGE", problem, "see `gpuslice --help`");
     })
     .parseAsync();
+}
+
+/** yargs lets any option be negated, repeated or empty. An empty path is most often an unset variable. */
+function checkTexts(argv: Readonly<Record<string, unknown>>, names: readonly string[]): true {
+  for (const name of names) {
+    const value = argv[name];
+    if ([value].flat().includes(false)) {
+      throw new SliceError("BAD_USAGE", `there is no --no-${name}`, `leave --${name} out instead`);
+    }
+    if (PATH_OPTIONS.includes(name) && (value === "" || Array.isArray(value))) {
+      const problem = `--${name} is ${value === "" ? "empty" : "given more than once"}`;
+      throw new SliceError("BAD_USAGE", problem, "give it one path");
+    }
+  }
+  return true;
 }

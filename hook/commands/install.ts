@@ -1,5 +1,6 @@
 import type { Argv } from "yargs";
 import type { Command, GlobalOptions } from "../cli.js";
+import { loadConfig } from "../config.js";
 import { applyChange, describeChange, pendingChanges } from "../engines/install/apply.js";
 import { DEFAULT_PREFIX, thisHost } from "../engines/install/host.js";
 import type { Installer } from "../engines/install/installer.js";
@@ -43,6 +44,8 @@ function addEngine(
         .option("dry-run", { type: "boolean", describe: "Show the changes, and make none" });
     },
     (argv) => {
+      // The hook would refuse every GPU container for settings that it cannot use.
+      if (verb === "install" && argv.config !== undefined) loadConfig(argv.config);
       const plan = installer[verb](thisHost(argv.prefix, argv.config), argv);
       const pending = pendingChanges(plan);
       const carryOut = argv.dryRun ? describeChange : applyChange;

@@ -1,7 +1,7 @@
 // The stored record of a slice (oci-config/slice.schema.json), and whether its owner still lives.
 import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import validate from "schema:slice";
-import { SliceError, tolerate } from "../errors.js";
+import { messageOf, SliceError, tolerate } from "../errors.js";
 import * as proc from "../linux/processes.js";
 import type { Grant } from "../plan/slice.js";
 import { inert, quote } from "../text.js";
@@ -69,7 +69,13 @@ export function surveySlices(stateDir: string): Survey {
 
 /** Needs no privilege and takes no lock. */
 export function listSlices(stateDir: string): Slice[] {
-  return surveySlices(stateDir).living;
+  try {
+    return surveySlices(stateDir).living;
+  } catch (cause) {
+    const problem = `cannot list the slices in ${stateDir} (${messageOf(cause)})`;
+    const remedy = "stateDir in gpuslice's settings must be a directory that everyone may read";
+    throw new SliceError("HOST_FAULT", problem, remedy, { cause });
+  }
 }
 
 /** Their ids are counted up, so the start of one is the whole of another: job 12 is not job 123. */

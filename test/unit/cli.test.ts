@@ -26,6 +26,12 @@ test.each([
   ["check --annotation gpuslice.memory=8", /no unit/],
   ["check --annotation gpuslice.memory", /write KEY=VALUE/],
   ["check --jsn", /Unknown argument: jsn/],
+  ["check --no-env", /there is no --no-env/],
+  ["update a --no-compute", /there is no --no-compute/],
+  ["ps --config other.json", /--config is given more than once/],
+  ["install docker --dry-run --prefix ", /--prefix is empty/],
+  ["install docker --dry-run --file ", /--file is empty/],
+  ["install docker --dry-run --config /nonexistent", /cannot read the settings in \/nonexistent/],
   ["chek", /try check/],
   ["hook poststart", /Choices: "prestart", "poststop"/],
   ["run --memory 1g true", /has to follow --/],
@@ -47,6 +53,16 @@ test.each([
   const { status, stderr } = gpuslice("hook prestart", input);
   expect(status).toBe(2);
   expect(stderr).toMatch(message);
+});
+
+test("a state directory that cannot be listed is named, with the setting", () => {
+  const settings = `${config}.other`;
+  writeFileSync(settings, JSON.stringify({ stateDir: config }));
+  const { status, stderr } = spawnSync(GPUSLICE, ["--config", settings, "ps"], {
+    encoding: "utf8",
+  });
+  expect(status).toBe(1);
+  expect(stderr).toMatch(/cannot list the slices in .*; stateDir/);
 });
 
 test("JSON output is inert, and reads back unchanged", () => {
