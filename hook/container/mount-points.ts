@@ -66,7 +66,7 @@ function mirror(rootfs: Rootfs, original: Entry, label: string | undefined): Ent
   }
   mounts.mountTmpfs(original.path, mounts.MS_DATA, "mode=755", label);
   const etc = rootfs.resolve("/etc");
-  if (!etc || rootfs.mountIdOf(etc) === rootfs.mountIdOf(original)) {
+  if (!etc || !rootfs.isOnNewMount(etc)) {
     throw inTheWay("/etc", "changing");
   }
   for (const name of names) rootfs.briefly(() => reflect(rootfs, original, etc, name));
