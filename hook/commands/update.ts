@@ -11,6 +11,9 @@ import { formatBytes, formatPercent } from "../units.js";
 import { SLICE_ARGUMENT } from "./inspect.js";
 
 const LIFTED = "max";
+/** libcuda reads the card's total once in a process (driver 580). */
+const STALE_TOTAL =
+  "gpuslice: running CUDA programs get the new limit now, but show the old total until they restart";
 
 const SHOWN: Readonly<Record<Setting, (grant: Grant) => string>> = {
   memory: ({ memoryBytes }) => (memoryBytes === null ? "unlimited" : formatBytes(memoryBytes)),
@@ -62,8 +65,8 @@ const command: Command<Options> = {
     const usage = readUsage(config.stateDir, after);
     after.gpus.forEach((grant, place) => {
       const where = `${inert(after.name)} on GPU ${grant.index}`;
-      if (!argv.json)
-        console.log(`${where}: ${describeChange(before.gpus[place] ?? grant, grant)}`);
+      const change = describeChange(before.gpus[place] ?? grant, grant);
+      if (!argv.json) console.log(`${where}: ${change}`);
       const usedBytes = usage?.gpus[place]?.usedBytes ?? 0;
       if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
       console.error(
@@ -71,6 +74,12 @@ const command: Command<Options> = {
           `and new allocations fail until it is under ${formatBytes(grant.memoryBytes)}`,
       );
     });
+    const isTotalStale = after.gpus.some(
+      ({ memoryBytes }, place) =>
+        memoryBytes !== before.gpus[place]?.memoryBytes &&
+        usage?.processes.some(({ gpus }) => gpus[place]?.isCompute),
+    );
+    if (isTotalStale) console.error(STALE_TOTAL);
   },
 };
 export default command;

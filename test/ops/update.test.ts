@@ -41,6 +41,15 @@ describeWith(CONTAINERS, "update", () => {
     await client.must(`free ${id}`, "alloc 1g");
   });
 
+  test("says that CUDA keeps its old total, only where it does", async () => {
+    const { host, update } = await running({ memory: "2g" });
+    expect((await update("--memory", "4g")).stderr).toMatch(/^[^\n]*old total[^\n]*\n$/);
+    expect((await update("--memory", "4g", "--weight", "50")).stderr).toBe("");
+    const idle = await Container.start(host, { request: { memory: "2g" } });
+    const result = await host.gpuslice("update", idle.id, "--memory", "4g");
+    expect(result).toMatchObject({ code: 0, stderr: "" });
+  });
+
   test("caps a running load, moves the cap, and lifts it", async () => {
     const { host, client, update } = await running({ memory: "2g" });
     await client.must("hog");
