@@ -45,6 +45,11 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** What went wrong, without the remedy. */
+export function problemOf(error: unknown): string {
+  return error instanceof SliceError ? error.problem : messageOf(error);
+}
+
 /** The failure as the user is to read it. */
 export function reportOf(error: unknown): string {
   return `gpuslice: ${messageOf(error).split("\n").map(inert).join("\n")}`;

@@ -42,9 +42,8 @@ export function parseSettingsFile(
       offsets.set(key, offset);
     },
     onError: (code, offset, length) => {
-      const what = jsonc.printParseErrorCode(code).replace(/\B[A-Z]/g, " $&");
       const found = length > 0 ? quote(text.slice(offset, offset + length)) : "the end";
-      throw fail(offset, `${what.toLowerCase()} at ${found}`, "correct the JSON there");
+      throw fail(offset, `${describeJsonError(code)} at ${found}`, "correct the JSON there");
     },
   };
   jsonc.visit(text, visitor, options);
@@ -56,6 +55,14 @@ export function parseSettingsFile(
   const violation = validate(value) ? undefined : validate.errors?.[0];
   if (violation) throw errorAt(...explain(violation));
   return { value, errorAt };
+}
+
+/** The parser's "CommaExpected" is "comma expected". */
+export function describeJsonError(code: jsonc.ParseErrorCode): string {
+  return jsonc
+    .printParseErrorCode(code)
+    .replace(/\B[A-Z]/g, " $&")
+    .toLowerCase();
 }
 
 function decode(bytes: Buffer): string {

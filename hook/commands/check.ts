@@ -1,6 +1,7 @@
 import type { Command } from "../cli.js";
 import { loadConfig } from "../config.js";
 import { SliceError } from "../errors.js";
+import { JSON_OPTION } from "../options.js";
 import { describeRequest } from "../request/describe.js";
 import { type Pairs, parsePairs, readRequest } from "../request/sources.js";
 import { quote, toJson } from "../text.js";
@@ -20,7 +21,7 @@ const command: Command<{ annotation: string[]; env: string[]; json: boolean }> =
     yargs
       .option("annotation", { ...pairs, describe: "KEY=VALUE, as given to the engine" })
       .option("env", { ...pairs, alias: "e", describe: "NAME=VALUE in the container" })
-      .option("json", { type: "boolean", default: false, describe: "Print JSON" })
+      .option("json", JSON_OPTION)
       .example("$0 check --annotation gpuslice.memory=8g", ""),
   handler: (argv) => {
     const { readEnvironment } = loadConfig(argv.config);

@@ -3,6 +3,7 @@ import { DEFAULT_PREFIX } from "../engines/install/host.js";
 import { type Colour, type Paint, paintForOutput } from "../monitor/colour.js";
 import { examine, type Visit } from "../monitor/doctor/doctor.js";
 import type { Finding, Status } from "../monitor/doctor/finding.js";
+import { JSON_OPTION } from "../options.js";
 import { inert, toJson } from "../text.js";
 
 const COLOURS: Readonly<Record<Status, Colour>> = {
@@ -41,7 +42,7 @@ const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
         default: DEFAULT_PREFIX,
         describe: "As it was given to install",
       })
-      .option("json", { type: "boolean", default: false, describe: "Print JSON" }),
+      .option("json", JSON_OPTION),
   handler: async (argv) => {
     const paint = paintForOutput();
     const findings: Finding[] = [];

@@ -4,6 +4,7 @@ import { SliceError } from "../errors.js";
 import { Cards } from "../monitor/cards.js";
 import { type GpuOverview, readOverview } from "../monitor/overview.js";
 import { type Candidate, pickGpu } from "../monitor/pick.js";
+import { JSON_OPTION } from "../options.js";
 import { isEmpty, requestFromOptions } from "../request/request.js";
 import { listSlices, type Slice } from "../state/records.js";
 import { readUsage } from "../state/status.js";
@@ -48,7 +49,7 @@ const command: Command<Options> = {
       })
       .option("memory", { type: "string", requiresArg: true, describe: "For --pick: 8g or 50%" })
       .option("compute", { type: "string", requiresArg: true, describe: "For --pick: a cap" })
-      .option("json", { type: "boolean", default: false, describe: "Print JSON" })
+      .option("json", JSON_OPTION)
       .example("$0 gpus --pick --memory 8g", "For docker run --gpus device=..."),
   handler: (argv) => {
     const request = requestFromOptions(argv);

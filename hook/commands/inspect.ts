@@ -1,17 +1,12 @@
 import type { Command } from "../cli.js";
 import { loadConfig } from "../config.js";
+import { JSON_OPTION, SLICE_ARGUMENT } from "../options.js";
 import { findSlice, listSlices } from "../state/records.js";
 import { type GpuStatus, type ProcessStatus, readStatus } from "../state/status.js";
 import type { SliceStatus } from "../state/status.js";
 import { formatTable } from "../table.js";
 import { toJson } from "../text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../units.js";
-
-export const SLICE_ARGUMENT = {
-  type: "string",
-  demandOption: true,
-  describe: "A container's name, the start of its id, or a job's id",
-} as const;
 
 const PROCESS_HEADINGS = ["HOST PID", "INSIDE", "MEMORY", "MANAGED", "UTIL", "KIND", "COMMAND"];
 
@@ -70,10 +65,7 @@ function rowOf(one: ProcessStatus): string[] {
 const command: Command<{ slice: string; json: boolean }> = {
   command: "inspect <slice>",
   describe: "Show one slice in full",
-  builder: (yargs) =>
-    yargs
-      .positional("slice", SLICE_ARGUMENT)
-      .option("json", { type: "boolean", default: false, describe: "Print JSON" }),
+  builder: (yargs) => yargs.positional("slice", SLICE_ARGUMENT).option("json", JSON_OPTION),
   handler: (argv) => {
     const { stateDir } = loadConfig(argv.config);
     for (const slice of readStatus(stateDir, [findSlice(listSlices(stateDir), argv.slice)])) {

@@ -1,5 +1,6 @@
 import type { Command } from "../cli.js";
 import { loadConfig } from "../config.js";
+import { JSON_OPTION } from "../options.js";
 import { listSlices } from "../state/records.js";
 import { type GpuStatus, readStatus, type SliceStatus } from "../state/status.js";
 import { formatTable } from "../table.js";
@@ -44,8 +45,7 @@ function describe(slices: readonly SliceStatus[]): string {
 const command: Command<{ json: boolean }> = {
   command: "ps",
   describe: "List the slices, their use and their processes",
-  builder: (yargs) =>
-    yargs.option("json", { type: "boolean", default: false, describe: "Print JSON" }),
+  builder: (yargs) => yargs.option("json", JSON_OPTION),
   handler: ({ config, json }) => {
     const { stateDir } = loadConfig(config);
     const slices = readStatus(stateDir, listSlices(stateDir));

@@ -1,6 +1,7 @@
 import type { Command } from "../cli.js";
 import { loadConfig } from "../config.js";
 import { SliceError } from "../errors.js";
+import { SLICE_ARGUMENT } from "../options.js";
 import type { Grant } from "../plan/slice.js";
 import { isEmpty, requestFromOptions, type Setting, SETTINGS } from "../request/request.js";
 import { findSlice, listSlices } from "../state/records.js";
@@ -8,7 +9,6 @@ import { updateSlice } from "../state/slices.js";
 import { readStatus, readUsage } from "../state/status.js";
 import { inert, toJson } from "../text.js";
 import { formatBytes, formatPercent } from "../units.js";
-import { SLICE_ARGUMENT } from "./inspect.js";
 
 const LIFTED = "max";
 /** libcuda reads the card's total once in a process (driver 580). */

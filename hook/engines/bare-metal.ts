@@ -1,6 +1,5 @@
 // Puts this very process in a slice, for the command that will replace it.
 import { existsSync } from "node:fs";
-import { dirname } from "node:path";
 import type { Config } from "../config.js";
 import { attachSlice } from "../container/attach.js";
 import { limiterEntry, SLICE_DIR } from "../container/layout.js";
@@ -8,8 +7,15 @@ import { checkLoader } from "../container/loader.js";
 import { makePrivateSlice } from "../container/private-slice.js";
 import { withRootfs } from "../container/rootfs.js";
 import { SliceError } from "../errors.js";
-import { checkSupported, type Inventory, readInventory, selectGpus } from "../gpu/inventory.js";
+import {
+  checkSupported,
+  type Inventory,
+  libraryDirsOf,
+  readInventory,
+  selectGpus,
+} from "../gpu/inventory.js";
 import { unshareMounts } from "../linux/namespaces.js";
+import { canMount } from "../linux/privileges.js";
 import { identify, namespaceOf, type ProcessId, readProcFile } from "../linux/processes.js";
 import { checkAdmission } from "../plan/admission.js";
 import { planGrants } from "../plan/grants.js";
@@ -17,12 +23,9 @@ import { planSchedule } from "../plan/schedule.js";
 import type { Gpu } from "../plan/slice.js";
 import type { Request } from "../request/request.js";
 import { encodeLimits } from "../state/limits-file.js";
-import { isHostRoot } from "../state/lock.js";
 import { hostPaths } from "../state/paths.js";
 import { listSlices } from "../state/records.js";
 import { admitSlice, type Application, newKey } from "../state/slices.js";
-
-const CAP_SYS_ADMIN = 21n;
 
 export type Launch = Readonly<{
   request: Request;
@@ -84,23 +87,17 @@ function chooseGpus(inventory: Inventory, option: string | undefined): Gpu[] {
   return gpus;
 }
 
-/** Root in an ordinary container cannot. */
-function canMount(): boolean {
-  const mask = /^CapEff:\s*(\w+)/m.exec(readProcFile(process.pid, "status") ?? "")?.[1] ?? "0";
-  return isHostRoot() && ((BigInt(`0x${mask}`) >> CAP_SYS_ADMIN) & 1n) === 1n;
-}
-
 function enterHostSlice(
   config: Config,
   application: Application,
-  { nvmlPath }: Inventory,
+  inventory: Inventory,
   command: string,
 ): void {
   const program = { command, searchPath: process.env.PATH ?? "", directory: process.cwd() };
   withRootfs(process.pid, "/", (rootfs) => checkLoader(rootfs, program));
   const slice = admitSlice(config, application);
   unshareMounts();
-  const libraryDirs = nvmlPath === undefined ? [] : [dirname(nvmlPath)];
+  const libraryDirs = libraryDirsOf(inventory);
   attachSlice(config.stateDir, slice, { pid: process.pid, libraryDirs });
   // The namespace exists only now. It keeps the slice for children that outlive the command.
   const owner = { ...application.owner, heldByMountNamespace: namespaceOf(process.pid, "mnt") };

@@ -1,10 +1,11 @@
 // The host's GPUs, and which of them can be sliced.
-import { messageOf, SliceError } from "../errors.js";
+import { dirname } from "node:path";
+import { problemOf, SliceError } from "../errors.js";
 import { describeGpu, type Gpu } from "../plan/slice.js";
 import { quote } from "../text.js";
 import { loadedNvmlPath, Nvml, NVML_SUCCESS } from "./nvml.js";
 
-export const OLDEST_DRIVER = 535;
+const OLDEST_DRIVER = 535;
 
 export type HostGpu = Gpu & Readonly<{ name: string; minor: number; isMig: boolean }>;
 
@@ -43,8 +44,7 @@ export function inventoryOf(nvml: Nvml): Inventory {
     try {
       gpus.push(readGpu(nvml, index));
     } catch (error) {
-      const reason = error instanceof SliceError ? error.problem : messageOf(error);
-      failures.push(`GPU ${index}: ${reason}`);
+      failures.push(`GPU ${index}: ${problemOf(error)}`);
     }
   }
   return { driverVersion, nvmlPath: loadedNvmlPath(), gpus, failures };
@@ -91,6 +91,11 @@ export function readMemory(nvml: Nvml, device: bigint, isMig: boolean): CardMemo
     usedBytes: at(MEMORY_V2.used),
     freeBytes: at(MEMORY_V2.free),
   };
+}
+
+/** Where the driver's libraries lie, also if the loader has not been told of them. */
+export function libraryDirsOf({ nvmlPath }: Inventory): string[] {
+  return nvmlPath === undefined ? [] : [dirname(nvmlPath)];
 }
 
 export function isMigName(name: string): boolean {

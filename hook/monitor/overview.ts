@@ -1,6 +1,6 @@
 // Each GPU with what is promised and used on it, for `gpus`, `top` and the metrics. Needs no root.
 import type { Config } from "../config.js";
-import { messageOf, SliceError } from "../errors.js";
+import { problemOf } from "../errors.js";
 import type { HostGpu } from "../gpu/inventory.js";
 import { namesOf } from "../linux/processes.js";
 import { roomOn } from "../plan/admission.js";
@@ -45,8 +45,7 @@ export function readOverview(config: Config, cards: Cards, slices: readonly Slic
     try {
       return overviewOf(gpu, config, cards, slices);
     } catch (error) {
-      const reason = error instanceof SliceError ? error.problem : messageOf(error);
-      failures.push(`GPU ${gpu.index}: ${reason}`);
+      failures.push(`GPU ${gpu.index}: ${problemOf(error)}`);
       return [];
     }
   });

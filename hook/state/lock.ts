@@ -1,16 +1,9 @@
-import {
-  chmodSync,
-  closeSync,
-  constants,
-  mkdirSync,
-  openSync,
-  readFileSync,
-  statSync,
-} from "node:fs";
+import { chmodSync, closeSync, constants, mkdirSync, openSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { hasErrno, messageOf, SliceError, tolerate } from "../errors.js";
 import { sleep, withFile, withoutUmask } from "../linux/files.js";
 import { tryLockFile } from "../linux/locks.js";
+import { isHostRoot } from "../linux/privileges.js";
 import { hostPaths } from "./paths.js";
 
 const LOCK_WAIT_MS = 60_000;
@@ -35,7 +28,7 @@ export function withStateLock<T>(stateDir: string, action: () => T): T {
 }
 
 /** Makes a directory, or checks that nobody else could have put anything in the one there. */
-export function ensureOwnDirectory(path: string, mode: number): void {
+function ensureOwnDirectory(path: string, mode: number): void {
   tolerate(["EEXIST"], () => mkdirSync(path, { mode }));
   const stats = statSync(path);
   const user = process.geteuid?.();
@@ -47,13 +40,6 @@ export function ensureOwnDirectory(path: string, mode: number): void {
     throw new SliceError("HOST_FAULT", `other users can write to ${path}`, remedy);
   }
   if ((stats.mode & 0o077 & ~mode) !== 0) chmodSync(path, mode);
-}
-
-/** The root of a rootless engine's user namespace is not. */
-export function isHostRoot(): boolean {
-  if (process.geteuid?.() !== 0) return false;
-  const map = tolerate(["ENOENT"], () => readFileSync("/proc/self/uid_map", "utf8"));
-  return map === undefined || /^\s*0\s+0\s/.test(map);
 }
 
 function prepare(stateDir: string): void {

@@ -1,11 +1,12 @@
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
-import { homedir, machine } from "node:os";
+import { machine } from "node:os";
 import { expect, test } from "vitest";
 import * as support from "../support/index.js";
 import {
   addFile,
   bind,
+  CACHE,
   Container,
   CONTAINERS,
   describeWith,
@@ -28,7 +29,6 @@ import {
 
 const LOADER = "/lib64/ld-linux-x86-64.so.2";
 const MUSL = "/lib/ld-musl-x86_64.so.1";
-const CACHE = process.env.GPUSLICE_TEST_CACHE ?? `${homedir()}/.cache/gpuslice-tests`;
 const OLD_GLIBC = `${CACHE}/glibc-2.17/x86_64-conda-linux-gnu/sysroot/lib64`;
 const X86 = [...CONTAINERS, machine() === "x86_64" ? undefined : "x86-64"];
 const MEMINFO = ["gpu-client", "context", "meminfo"];

@@ -1,4 +1,5 @@
 import * as jsonc from "jsonc-parser";
+import { describeJsonError } from "../../settings-file.js";
 import { isTable, type KeyPath, type Syntax } from "./config-file.js";
 
 const BOM = /^\ufeff/;
@@ -11,9 +12,8 @@ export const JSON_SYNTAX: Syntax = {
     const errors: jsonc.ParseError[] = [];
     jsonc.parseTree(text, errors, { disallowComments: true });
     if (errors[0] !== undefined) {
-      const words = jsonc.printParseErrorCode(errors[0].error).replace(/\B[A-Z]/g, " $&");
       const line = text.slice(0, errors[0].offset).split("\n").length;
-      return { line, fault: `not valid JSON (${words.toLowerCase()})` };
+      return { line, fault: `not valid JSON (${describeJsonError(errors[0].error)})` };
     }
     const table: unknown = JSON.parse(text);
     return isTable(table) ? { table } : { line: 1, fault: "not a JSON object" };

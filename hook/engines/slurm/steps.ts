@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import type { Config } from "../../config.js";
 import { attachSlice } from "../../container/attach.js";
 import { SliceError } from "../../errors.js";
-import { checkSupported, readInventory } from "../../gpu/inventory.js";
+import { checkSupported, libraryDirsOf, readInventory } from "../../gpu/inventory.js";
 import * as proc from "../../linux/processes.js";
 import { listSlices, type Slice } from "../../state/records.js";
 import { admitSlice, amendOwner, isOwnedBy, type OwnerId } from "../../state/slices.js";
@@ -73,7 +73,7 @@ export function beginStep(config: Config, step: Step): Beginning {
   const ticket = {
     key: slice.key,
     tally: tallyOf(readUsage(config.stateDir, slice)),
-    libraryDirs: inventory.nvmlPath === undefined ? [] : [dirname(inventory.nvmlPath)],
+    libraryDirs: libraryDirsOf(inventory),
   };
   return { ticket, visible: correctVisible(step, shares), notes };
 }

@@ -1,16 +1,15 @@
 // Shows on a real GPU that the limits hold, by running the probe in a slice made by `gpuslice run`.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { dirname } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../../config.js";
 import { SliceError } from "../../errors.js";
-import type { HostGpu } from "../../gpu/inventory.js";
+import { type HostGpu, libraryDirsOf } from "../../gpu/inventory.js";
+import { isHostRoot } from "../../linux/privileges.js";
 import { checkAdmission } from "../../plan/admission.js";
 import { planGrants } from "../../plan/grants.js";
 import { describeGpu } from "../../plan/slice.js";
-import { isHostRoot } from "../../state/lock.js";
 import { listSlices } from "../../state/records.js";
 import { releaseSlices } from "../../state/slices.js";
 import { formatBytes, GIB } from "../../units.js";
@@ -98,13 +97,11 @@ async function probe(
   work: Omit<Task, "uuid" | "nvmlLibrary">,
 ): Promise<Outcome> {
   const task: Task = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
-  const { nvmlPath } = cards.inventory;
   const child = spawn(process.execPath, [...prefix, "doctor-probe", JSON.stringify(task)], {
     env: {
       ...process.env,
       CUDA_CACHE_DISABLE: "1",
-      // The driver's libraries lie together, also where the loader has not been told of them.
-      LD_LIBRARY_PATH: [nvmlPath && dirname(nvmlPath), process.env.LD_LIBRARY_PATH]
+      LD_LIBRARY_PATH: [...libraryDirsOf(cards.inventory), process.env.LD_LIBRARY_PATH]
         .filter(Boolean)
         .join(":"),
     },
