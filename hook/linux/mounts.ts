@@ -5,7 +5,7 @@ import { libcFunction } from "./libc.js";
 export const MS_RDONLY = 1;
 export const MS_NOSUID = 2;
 export const MS_NODEV = 4;
-export const MS_NOEXEC = 8;
+const MS_NOEXEC = 8;
 /** For mounts that hold nothing but data. */
 export const MS_DATA = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 const MS_REMOUNT = 32;

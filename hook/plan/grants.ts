@@ -27,11 +27,14 @@ export function planGrants(request: Request, gpus: readonly Gpu[], policy: Polic
   );
 }
 
+/** A weight is no limit, so there is nothing to lift. */
+export type Liftable = Exclude<Setting, "weight">;
+
 /** Changes what the request mentions, and raises the `lifted` settings to the host's maximum. */
 export function changeGrants<Held extends Grant>(
   grants: readonly Held[],
   request: Request,
-  lifted: readonly Setting[],
+  lifted: readonly Liftable[],
   policy: Policy,
 ): Held[] {
   checkNamedGpus(request, grants);
@@ -41,7 +44,6 @@ export function changeGrants<Held extends Grant>(
       ...grant,
       ...(lifted.includes("memory") && { memoryBytes: top.memoryBytes }),
       ...(lifted.includes("compute") && { computePercent: top.computePercent }),
-      ...(lifted.includes("weight") && { weight: top.weight }),
     };
     return apply(settingsFor(request, grant, place), base, policy);
   });

@@ -1,5 +1,5 @@
 // The stored record of a slice (oci-config/slice.schema.json), and whether its owner still lives.
-import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import validate from "schema:slice";
 import { messageOf, SliceError, tolerate } from "../errors.js";
 import * as proc from "../linux/processes.js";
@@ -9,7 +9,7 @@ import { hostPaths, slicePaths } from "./paths.js";
 
 export const RECORD_VERSION = 1;
 
-/** Whose a slice is. It lives while any of `holders`, `heldByPath` and `heldByMountNamespace` does. */
+/** Whose a slice is. It lives while any of `holders` does, or `heldByMountNamespace`. */
 export type Owner = Readonly<{
   /** "docker", "podman", "containerd", "oci", "slurm" or "run". */
   engine: string;
@@ -19,8 +19,6 @@ export type Owner = Readonly<{
   /** As people know it. Untrusted text. */
   name: string;
   holders: readonly proc.ProcessId[];
-  /** For an owner that at times has no process: a job's cgroup directory, say. */
-  heldByPath?: string | undefined;
   /** For a command whose children may outlive it. */
   heldByMountNamespace?: number | undefined;
   /** These two are set only if they are the slice's own, and not the host's. */
@@ -119,9 +117,8 @@ function readRecord(stateDir: string, key: string): Slice | undefined {
   }
 }
 
-function isHeld({ key, holders, heldByPath, heldByMountNamespace }: Slice): boolean {
+function isHeld({ key, holders, heldByMountNamespace }: Slice): boolean {
   if (holders.some(proc.isRunning)) return true;
-  if (heldByPath !== undefined && existsSync(heldByPath)) return true;
   if (heldByMountNamespace === undefined) return false;
   // A namespace's number is used again, so its mounts must show that it is the same one. They
   // alone tell a reader who may not see the number.

@@ -5,10 +5,10 @@ import { SliceError } from "../errors.js";
 import { bootId, isRunning, namespaceOf } from "../linux/processes.js";
 import { openLog } from "../log.js";
 import { checkAdmission } from "../plan/admission.js";
-import { changeGrants, planGrants } from "../plan/grants.js";
+import { changeGrants, type Liftable, planGrants } from "../plan/grants.js";
 import { planSchedule } from "../plan/schedule.js";
 import type { Gpu } from "../plan/slice.js";
-import type { Request, Setting } from "../request/request.js";
+import type { Request } from "../request/request.js";
 import { quote } from "../text.js";
 import { withStateLock } from "./lock.js";
 import { publishLimits } from "./publish.js";
@@ -71,7 +71,7 @@ export function updateSlice(
   config: Config,
   target: Slice,
   request: Request,
-  lifted: readonly Setting[] = [],
+  lifted: readonly Liftable[] = [],
 ): Slice {
   return changeSlices(config, (slices, note) => {
     const slice = slices.find(({ key }) => key === target.key);
