@@ -1,10 +1,17 @@
 // Docker and containerd both have named runtimes, and a key that names the default.
+import { dirname } from "node:path";
 import { SliceError } from "../../errors.js";
 import { quote } from "../../text.js";
 import type { ConfigFile, KeyPath } from "./config-file.js";
 import type { Choices, Host, Plan } from "./installer.js";
 import { chainBelowToolkit } from "./nvidia-toolkit.js";
-import { installWrapper, readWrapping, RUNTIME_NAME } from "./wrapper.js";
+import {
+  installWrapper,
+  readWrapping,
+  RUNTIME_NAME,
+  type Wrapping,
+  wrapperPath,
+} from "./wrapper.js";
 
 const BUILT_IN = "runc";
 
@@ -27,7 +34,7 @@ export function wrapDefault(
 ): Plan & Readonly<{ model: string }> {
   const { engine, file, defaultKey, programOf } = runtimes;
   const makeDefault = choices.default !== false;
-  const before = readWrapping(host, engine);
+  const before = wrappingInUse(host, runtimes);
   const previous = previousDefault(host, runtimes);
   const name = previous ?? BUILT_IN;
   const program = programOf(name);
@@ -58,7 +65,14 @@ export function restoreDefault(host: Host, runtimes: Runtimes): void {
     file.set(defaultKey, previousDefault(host, runtimes));
 }
 
-function previousDefault(host: Host, { engine, file, defaultKey }: Runtimes): string | undefined {
-  const current = file.string(defaultKey);
-  return current === RUNTIME_NAME ? readWrapping(host, engine)?.previous : current;
+function previousDefault(host: Host, runtimes: Runtimes): string | undefined {
+  const current = runtimes.file.string(runtimes.defaultKey);
+  return current === RUNTIME_NAME ? wrappingInUse(host, runtimes)?.previous : current;
+}
+
+/** The wrapper that the config names may lie under an earlier `--prefix`. */
+function wrappingInUse(host: Host, { engine, programOf }: Runtimes): Wrapping | undefined {
+  const program = programOf(RUNTIME_NAME) ?? "";
+  const earlier = { ...host, prefix: dirname(dirname(program)) };
+  return readWrapping(wrapperPath(earlier, engine) === program ? earlier : host, engine);
 }

@@ -151,3 +151,16 @@ test("any daemon.json keeps its other settings, and a second run changes nothing
     { seed: 1, numRuns: 200 },
   );
 });
+
+test.each([[[]], [[docker.install]]])(
+  "another --prefix does not lose the old default (%#)",
+  (steps) => {
+    const path = "/etc/docker/daemon.json";
+    const before = { "default-runtime": "fast", runtimes: { fast: { path: "crun" } } };
+    const { files, run } = fakeHost({ [path]: JSON.stringify(before) });
+    const elsewhere = (step) => (host, choices) => step({ ...host, prefix: "/opt/other" }, choices);
+    run(docker.install);
+    for (const step of [...steps, docker.uninstall]) run(elsewhere(step));
+    expect(JSON.parse(files[path])).toEqual(before);
+  },
+);
