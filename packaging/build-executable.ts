@@ -4,22 +4,18 @@ import * as fs from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 
-type Postject = {
-  inject: (file: string, name: string, data: Buffer, options: object) => Promise<void>;
-};
-
 const SENTINEL_FUSE = "NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2";
 const ROOM_STEP_BYTES = 4 << 20;
 const ROOM_MARK = "gpuslice: room for the program";
 
-export async function buildExecutable(
+export function buildExecutable(
   script: string,
   assets: Readonly<Record<string, string>>,
   workDir: string,
   target: string,
-): Promise<void> {
+): void {
   const blob = makeBlob(script, assets, workDir);
-  const template = await nodeWithRoom(blob.length, workDir);
+  const template = nodeWithRoom(blob.length, workDir);
   const image = fs.readFileSync(template);
   blob.copy(image, image.indexOf(ROOM_MARK));
   replaceFile(target, image);
@@ -45,7 +41,7 @@ function makeBlob(main: string, assets: Readonly<Record<string, string>>, workDi
  * Injecting takes postject many seconds, so it is done once, with a blank that later builds fill
  * in. Node ignores whatever follows the end of the blob.
  */
-async function nodeWithRoom(blobBytes: number, workDir: string): Promise<string> {
+function nodeWithRoom(blobBytes: number, workDir: string): string {
   const roomBytes = Math.ceil(blobBytes / ROOM_STEP_BYTES) * ROOM_STEP_BYTES;
   const template = join(workDir, `node-${process.version}-${process.arch}-${roomBytes}`);
   if (fs.existsSync(template)) return template;
@@ -54,8 +50,12 @@ async function nodeWithRoom(blobBytes: number, workDir: string): Promise<string>
   execFileSync("strip", ["-o", draft, process.execPath]);
   const room = Buffer.alloc(roomBytes);
   room.write(ROOM_MARK);
-  const postject = createRequire(import.meta.url)("postject") as Postject;
-  await postject.inject(draft, "NODE_SEA_BLOB", room, { sentinelFuse: SENTINEL_FUSE });
+  fs.writeFileSync(`${draft}.room`, room);
+  // In a process of its own, since it warns of every section name that it cannot place.
+  const postject = createRequire(import.meta.url).resolve("postject/dist/cli.js");
+  const args = [draft, "NODE_SEA_BLOB", `${draft}.room`, "--sentinel-fuse", SENTINEL_FUSE];
+  execFileSync(process.execPath, [postject, ...args], { stdio: "pipe", encoding: "utf8" });
+  fs.rmSync(`${draft}.room`);
   fs.renameSync(draft, template);
   return template;
 }

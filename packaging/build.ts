@@ -49,6 +49,6 @@ const assets = collectAssets();
 const stamp = join(WORK_DIR, "fingerprint");
 const wanted = fingerprint(assets);
 if (!fs.existsSync(TARGET) || !fs.existsSync(stamp) || fs.readFileSync(stamp, "utf8") !== wanted) {
-  await buildExecutable(LAUNCHER, { ...assets, ...writeCodeCaches(WORK_DIR) }, WORK_DIR, TARGET);
+  buildExecutable(LAUNCHER, { ...assets, ...writeCodeCaches(WORK_DIR) }, WORK_DIR, TARGET);
   fs.writeFileSync(stamp, wanted);
 }
