@@ -45,6 +45,12 @@ static inline uint64_t gs_excess(uint64_t a, uint64_t b)
     return a > b ? a - b : 0;
 }
 
+/* `page` is a power of two. */
+static inline uint64_t gs_round_up(uint64_t bytes, uint64_t page)
+{
+    return gs_sum(bytes, page - 1) & ~(page - 1);
+}
+
 static inline long gs_syscall6(long number, long a, long b, long c, long d, long e, long f)
 {
 #if defined(__x86_64__)

@@ -92,8 +92,7 @@ static long real_map(const struct gs_mapping *m)
 
 static uint64_t whole_pages(size_t bytes)
 {
-    uint64_t page = getauxval(AT_PAGESZ);
-    return gs_sum(bytes, page - 1) & ~(page - 1);
+    return gs_round_up(bytes, getauxval(AT_PAGESZ));
 }
 
 /*

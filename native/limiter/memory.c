@@ -27,7 +27,7 @@ static uint64_t expected_bytes(const struct gs_allocation *allocation)
     default:
         break;
     }
-    return gs_sum(bytes, page - 1) & ~(page - 1);
+    return gs_round_up(bytes, page);
 }
 
 static bool charge(uint32_t client, int gpu, uint64_t bytes)

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#define SAMPLE_PERIOD_NS (200 * GS_MS)
 #define LATELY_NS (600 * GS_MS)
 
 static struct gs_target subdevice_of(const struct gs_group *group)
@@ -154,7 +153,7 @@ static void average(const uint8_t *ring, const struct sample_layout *layout, uin
     int samples = 0;
     for (size_t i = 0; i < NV_BUSY_SAMPLE_COUNT; i++) {
         uint64_t time = time_of(ring, layout, i);
-        if (time == 0 || (time != newest && newest - time + SAMPLE_PERIOD_NS / 2 > span_ns))
+        if (time == 0 || (time != newest && newest - time + GS_CARD_PERIOD_NS / 2 > span_ns))
             continue;
         uint32_t value = 0;
         memcpy(&value, ring + i * layout->size + layout->busy_at, sizeof value);

@@ -10,10 +10,8 @@
 #define COUNT_WHILE_CAPPED_NS (100.0 * GS_MS)
 #define COUNT_OTHERWISE_NS (200.0 * GS_MS)
 
-/* The driver samples the card five times a second, and keeps 14 seconds of that. */
-#define CARD_PERIOD_NS (200 * GS_MS)
 #define CARD_UNCAPPED_NS (500.0 * GS_MS)
-#define CARD_LONGEST_NS (10.0 * GS_SECOND)
+#define CARD_LONGEST_NS (10.0 * GS_SECOND) /* the driver keeps 14 seconds of samples */
 #define CARD_RISE 0.2
 #define CARD_LOCK_SHARE 0.01
 #define USUAL_MOST_GPUS 8
@@ -53,11 +51,11 @@ static bool card_is_due(const struct gs_pace *pace, const struct gs_scene *scene
     double elapsed = (double)gs_excess(run->counted_at, run->since);
     if (run->resident_ns <= NEGLIGIBLE * elapsed)
         return false;
-    if (elapsed >= (run->card_settled ? CARD_LONGEST_NS : (double)CARD_PERIOD_NS))
+    if (elapsed >= (run->card_settled ? CARD_LONGEST_NS : (double)GS_CARD_PERIOD_NS))
         return true;
     double sparing = GS_READ_CARD_NS / CARD_LOCK_SHARE *
                      (double)gs_min(scene->company.host_readers, USUAL_MOST_GPUS);
-    double usual = gs_is_capped(scene) ? 0.75 * CARD_PERIOD_NS : CARD_UNCAPPED_NS;
+    double usual = gs_is_capped(scene) ? 0.75 * GS_CARD_PERIOD_NS : CARD_UNCAPPED_NS;
     return run->slice_resident_ns >= sparing && run->slice_resident_ns >= usual;
 }
 
@@ -73,7 +71,7 @@ static void charge(struct gs_pace *pace, const struct gs_scene *scene, double ca
     if (gs_is_capped(scene) && run->resident_ns > 0) {
         double busy_ns = run->resident_ns * gs_clamp(unexplained_ns / run->slice_resident_ns, 0, 1);
         busy_ns =
-            gs_budget_possible(scene->budget, run->since - CARD_PERIOD_NS, scene->now, busy_ns);
+            gs_budget_possible(scene->budget, run->since - GS_CARD_PERIOD_NS, scene->now, busy_ns);
         gs_budget_charge(scene->budget, run->since, scene->now, busy_ns, scene->cap);
     }
     run->since = run->counted_at;
@@ -194,7 +192,7 @@ void gs_pace_read_card(struct gs_pace *pace, const struct gs_scene *scene, doubl
 void gs_free_finish(struct gs_pace *pace, const struct gs_scene *scene, double card_busy)
 {
     struct gs_free_run *run = &pace->free;
-    uint64_t lag_ns = run->card_known ? CARD_PERIOD_NS / 2 : 0;
+    uint64_t lag_ns = run->card_known ? GS_CARD_PERIOD_NS / 2 : 0;
     struct gs_scene later = *scene;
     later.now += lag_ns;
     pass_time(pace, &later);

@@ -10,6 +10,9 @@
 
 #include "guest/sys.h"
 
+/* The driver samples the card's busy time this often. */
+#define GS_CARD_PERIOD_NS (200 * GS_MS)
+
 /* What the counters of a process's channel groups did since they were last read. */
 struct gs_counts {
     uint32_t turns;     /* restores */

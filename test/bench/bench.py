@@ -68,7 +68,7 @@ def main():
             contender.close()
 
     special = {
-        "routes": lambda: overhead.routes(lambda: pynvml.nvmlDeviceGetMemoryInfo(CARD).used),
+        "routes": overhead.routes,
         "caps": lambda: measure_caps([Gpuslice()]),
         "training": lambda: shares.training(sorted(chain(*groups), reverse=True)),
         "peer-caps": lambda: measure_caps(peers),

@@ -4,7 +4,7 @@ import statistics
 import time
 from itertools import chain
 
-from harness import MIB, MODELS, Host, Peak, ask_all
+from harness import MIB, MODELS, Host, Peak, ask_all, card_used
 
 LIMITS = {"memory_mib": 8192}
 CALLS = {"launch": 500, "malloc-1k": 2000, "malloc-64m": 20, "malloc-async": 2000}
@@ -133,7 +133,7 @@ class Overhead:
                 raise RuntimeError("the crowd of processes got no memory")
             self.compare("64 MiB among 256 processes", programs, allocation, 40)
 
-    def routes(self, card_used):
+    def routes(self):
         """What the card loses to a process that wants 6 GiB under a limit of 2."""
         for contender in self.contenders[1:]:
             for route in ROUTES.split():

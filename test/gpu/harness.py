@@ -56,6 +56,10 @@ def until(what, condition, seconds=30):
     return result
 
 
+def card_used():
+    return pynvml.nvmlDeviceGetMemoryInfo(CARD).used
+
+
 def driver_processes():
     """The driver's own figure for each host PID, in bytes."""
     processes = pynvml.nvmlDeviceGetComputeRunningProcesses(CARD)

@@ -3,18 +3,14 @@
 import random
 import time
 
-import pynvml
 import pytest
-from harness import CARD, GIB, MIB, Peak, until
+from harness import GIB, MIB, Peak, card_used, until
 
 pytestmark = pytest.mark.alone
 KILLS = 40
 
 
 def test_kills_leave_nothing_behind(host):
-    def card_used():
-        return pynvml.nvmlDeviceGetMemoryInfo(CARD).used
-
     def victim():
         busy = chance.random() < 0.5
         program = container.program("load" if busy else "routes")
