@@ -5,11 +5,12 @@ import { attachSlice, sharesHostMounts } from "../container/attach.js";
 import { checkLoader, type Program } from "../container/loader.js";
 import { withRootfs } from "../container/rootfs.js";
 import { SliceError } from "../errors.js";
-import { checkSupported, isMigName, readInventory, selectGpus } from "../gpu/inventory.js";
+import { checkSupported, isMigName, selectGpus } from "../gpu/inventory.js";
 import { cgroupOf, identify, namespaceOf } from "../linux/processes.js";
 import { slicesEveryone } from "../plan/grants.js";
 import { isEmpty, type Request } from "../request/request.js";
 import { type Pairs, parsePairs, readRequest } from "../request/sources.js";
+import { knownInventory } from "../state/known-gpus.js";
 import type { Owner } from "../state/records.js";
 import { admitSlice, releaseSlices } from "../state/slices.js";
 import { awaitedGpus, hasGpusByAccident, presentGpus } from "./devices.js";
@@ -61,7 +62,7 @@ function giveSlice(container: Container, config: Config, request: Request): void
     );
   }
 
-  const inventory = readInventory(config.nvmlLibrary);
+  const inventory = knownInventory(config);
   // The host's policy passes over MIG devices, which have limits of their own.
   const gpus = selectGpus(inventory, names).filter(({ isMig }) => hasAsked || !isMig);
   if (gpus.length === 0) return;

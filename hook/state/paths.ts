@@ -7,12 +7,13 @@
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
  *   private/                Root's alone.
  *   private/lock
+ *   private/gpus            The last inventory; may be missing.
  *   private/published       What the limits files hold; may be missing.
  *   private/KEY/usage       Writable by whoever can reach it, on a tmpfs of just its size.
  */
 
 export type HostPaths = Readonly<
-  Record<"census" | "slices" | "private" | "lock" | "published", string>
+  Record<"census" | "slices" | "private" | "lock" | "gpus" | "published", string>
 >;
 
 export type SlicePaths = Readonly<
@@ -25,6 +26,7 @@ export function hostPaths(stateDir: string): HostPaths {
     slices: `${stateDir}/slices`,
     private: `${stateDir}/private`,
     lock: `${stateDir}/private/lock`,
+    gpus: `${stateDir}/private/gpus`,
     published: `${stateDir}/private/published`,
   };
 }
