@@ -27,6 +27,7 @@ function commandList(): string {
 // Compiling a schema takes ajv longer than a whole hook call may last.
 function validator(name: string): string {
   const text = readFileSync(join(ROOT, "oci-config", `${name}.schema.json`), "utf8");
-  const ajv = new Ajv({ code: { source: true, esm: true }, allowUnionTypes: true, verbose: true });
+  const verbose = name === "config"; // its errors quote the value, for the person who wrote it
+  const ajv = new Ajv({ code: { source: true, esm: true }, allowUnionTypes: true, verbose });
   return standaloneCode(ajv, ajv.compile(JSON.parse(text) as object));
 }

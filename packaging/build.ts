@@ -21,10 +21,17 @@ function filesUnder(directory: string, prefix: string): [name: string, path: str
     .map((name) => [`${prefix}/${name}`, join(top, name)]);
 }
 
-function collectAssets(): Record<string, string> {
+/** Every hook call writes it out, so its symbols are left behind. */
+function strippedKoffi(): string {
   const koffi = `koffi/build/koffi/linux_${process.arch}/koffi.node`;
+  const path = join(WORK_DIR, "koffi.node");
+  execFileSync("strip", ["-o", path, createRequire(import.meta.url).resolve(koffi)]);
+  return path;
+}
+
+function collectAssets(): Record<string, string> {
   return Object.fromEntries([
-    ["koffi.node", createRequire(import.meta.url).resolve(koffi)],
+    ["koffi.node", strippedKoffi()],
     ...PROGRAMS.map((name): [string, string] => [name, join(WORK_DIR, name)]),
     ...filesUnder("build/native", "native"),
     ...filesUnder("native/slurm", "native/slurm"),

@@ -1,6 +1,5 @@
 import type * as Koffi from "koffi";
 import { closeSync, constants, openSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { dirname } from "node:path";
 import { isSea } from "node:sea";
 import { readAsset } from "../assets.js";
@@ -12,8 +11,13 @@ let loaded: typeof Koffi | undefined;
 
 /** The foreign-function library, loaded on first use. */
 export function koffi(): typeof Koffi {
-  loaded ??= isSea() ? loadCarried() : (createRequire(import.meta.url)("koffi") as typeof Koffi);
+  loaded ??= isSea() ? loadCarried() : loadInstalled();
   return loaded;
+}
+
+function loadInstalled(): typeof Koffi {
+  const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);
+  return require("koffi") as typeof Koffi;
 }
 
 /**

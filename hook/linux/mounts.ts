@@ -1,5 +1,5 @@
-import { closeSync, existsSync } from "node:fs";
-import { tolerate } from "../errors.js";
+import { existsSync } from "node:fs";
+import { hasErrno, tolerate } from "../errors.js";
 import { libcFunction } from "./libc.js";
 
 export const MS_RDONLY = 1;
@@ -85,10 +85,13 @@ export function cloneMount(path: string): number | undefined {
   );
 }
 
-export function canCloneMount(path: string): boolean {
-  const clone = cloneMount(path);
-  if (clone !== undefined) closeSync(clone);
-  return clone !== undefined;
+/** Asks for no path, since dropping a real clone makes the kernel wait for every processor. */
+export function canCloneMounts(): boolean {
+  try {
+    return cloneMount("") !== undefined;
+  } catch (error) {
+    return hasErrno(error, "ENOENT");
+  }
 }
 
 export function attachClone(cloneFd: number, targetFd: number): void {

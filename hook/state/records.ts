@@ -61,7 +61,9 @@ export function surveySlices(stateDir: string): Survey {
     if (slice?.bootId === boot && isHeld(slice)) survey.living.push(slice);
     else survey.stale.push({ key, slice });
   }
-  survey.living.sort((a, b) => (a.createdAt + a.key < b.createdAt + b.key ? -1 : 1));
+  survey.living.sort((a, b) =>
+    (a.createdAt === b.createdAt ? a.key < b.key : a.createdAt < b.createdAt) ? -1 : 1,
+  );
   return survey;
 }
 

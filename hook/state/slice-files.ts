@@ -44,7 +44,7 @@ function mountUsageDirectory(paths: SlicePaths, slice: Slice): void {
     const theirs = `/proc/${pid}/root${realpathSync.native(paths.private)}`;
     return isSameFile(statSync(paths.private), statSync(theirs, { throwIfNoEntry: false }));
   };
-  if (mounts.canCloneMount(paths.private) || slice.holders.every(isSeenBy)) return;
+  if (mounts.canCloneMounts() || slice.holders.every(isSeenBy)) return;
   mounts.unmountIfMounted(paths.private);
   mounts.bindMount(paths.private, paths.private);
 }
