@@ -25,6 +25,7 @@
 #define GS_LOCK_FOR_PACING 0.065
 #define GS_LOCK_FOR_WEIGHTS 0.005
 #define GS_LOCK_FOR_COUNTING 0.02
+#define GS_LOCK_FOR_THE_IDLE 0.01
 
 /* A slice that occupies less of the GPU than this, while it wants more, has company. */
 #define GS_ALONE 0.85

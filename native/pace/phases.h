@@ -42,11 +42,16 @@ static inline double gs_pace_random(struct gs_pace *pace)
     return (double)(pace->random >> 40) / (1 << 24);
 }
 
-/* Books a reading against this process's part of the driver's lock. */
+/*
+ * Books a reading against this process's part of the driver's lock. Start-ups and large allocations
+ * wait for that lock, so an idle process with no cap to keep takes little of it.
+ */
 static inline void gs_pace_spend(struct gs_pace *pace, const struct gs_scene *scene, double cost_ns)
 {
     double allowed =
         GS_LOCK_FOR_COUNTING + (scene->company.host_is_pacing ? 0 : GS_LOCK_FOR_PACING);
+    if (!gs_is_capped(scene) && pace->meter.samples == 0 && pace->meter.residency == 0)
+        allowed = GS_LOCK_FOR_THE_IDLE;
     pace->polls_paid_at = gs_max(pace->polls_paid_at, scene->now) +
                           (uint64_t)(cost_ns * scene->company.host_meters / allowed);
 }

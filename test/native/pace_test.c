@@ -104,6 +104,21 @@ TEST(idle_slices_are_never_paused_and_cost_a_hog_nothing)
     CHECK_WITHIN(model_share(hog, 0, 10), 99.9, 100);
 }
 
+TEST(idle_processes_without_a_cap_spare_the_drivers_lock_and_show_when_they_wake)
+{
+    FOR_SEEDS (5) {
+        model_start(&world);
+        struct model_slice *slice = model_slice(&world, NO_CAP, 100);
+        for (int i = 0; i < 32; i++)
+            model_process(&world, slice, 0, 0);
+        model_run(&world, 20);
+        CHECK_WITHIN(lock_percent(), 0, 1.5);
+        world.processes[31].work_ns = HOG_MS * GS_MS;
+        model_run(&world, 3);
+        CHECK_WITHIN(model_utilization(&world, slice), 90, 100);
+    }
+}
+
 TEST(a_slice_that_calms_down_runs_free_again)
 {
     FOR_SEEDS (10) {
