@@ -57,7 +57,7 @@ static struct hold hold_object(enum gs_share_state state, uint64_t name, uint32_
     uint32_t slot = allocated_here ? gs_region_own_index(&gs_slice) : (uint32_t)owner;
     struct gs_share *row = gs_shares_add(&gs_slice, state, name, source, slot);
     if (row && allocated_here)
-        gs_shares_set_size(row, own->gpu, own->stake.bytes);
+        gs_shares_set_size(&gs_slice, row, own->gpu, own->stake.bytes);
     return held(row);
 }
 
@@ -68,7 +68,7 @@ static void attach_row(struct gs_target made, uint32_t parent, struct gs_share *
     if (!row)
         return;
     if (!GS_LOAD(row->bytes) && object && object->gpu >= 0)
-        gs_shares_set_size(row, object->gpu, bytes);
+        gs_shares_set_size(&gs_slice, row, object->gpu, bytes);
     if (!object || !GS_LOAD(row->bytes)) {
         gs_shares_remove(row);
         return;

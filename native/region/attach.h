@@ -9,11 +9,19 @@
 #include "guest/sys.h"
 #include "region/region.h"
 
+/* The last sum over the slots. It is an upper bound for as long as the generation stays. */
+struct gs_tally {
+    uint64_t generation;
+    uint64_t others_bytes; /* all but this process's own use, rivals' claims included */
+    int gpu;
+};
+
 struct gs_region {
     const struct gs_limits *limits;
     struct gs_usage *usage;
     struct gs_slot *slot; /* NULL until claimed, and again in a forked child */
     uint64_t swept_ns;
+    struct gs_tally tally; /* ledger.c's; claiming a slot changes the generation, and so ends it */
     struct gs_seen *seen;  /* scratch space of shares.c */
     const char *directory; /* not terminated */
     size_t directory_length;

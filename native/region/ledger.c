@@ -3,6 +3,9 @@
  * good. Each process writes only its own slot, and a charge is a small transaction: read the
  * generation, add up the slots, publish a claim, and advance the generation by compare-and-swap.
  * Of those who read the same generation exactly one wins; the rest withdraw and count again.
+ *
+ * A process that finds the generation as it left it need not add up again, which among 256 slots
+ * would take a tenth as long as the driver does.
  */
 #include "region/ledger.h"
 
@@ -40,13 +43,37 @@ uint64_t gs_ledger_used(struct gs_region *region, int gpu)
     return add_up(region, gpu).used;
 }
 
+static uint64_t own_use(struct gs_region *region, int gpu)
+{
+    return GS_LOAD(region->slot->gpus[gpu].used_bytes);
+}
+
+/* `generation` was read before this. */
+static struct totals take_tally(struct gs_region *region, int gpu, uint64_t generation)
+{
+    struct totals totals = add_up(region, gpu);
+    uint64_t others = gs_excess(gs_sum(totals.used, totals.claimed), own_use(region, gpu));
+    region->tally = (struct gs_tally){generation, others, gpu};
+    return totals;
+}
+
+static bool surely_fits(struct gs_region *region, int gpu, uint64_t generation, uint64_t more,
+                        uint64_t ceiling)
+{
+    const struct gs_tally *tally = &region->tally;
+    return tally->generation == generation && tally->gpu == gpu &&
+           gs_sum(gs_sum(tally->others_bytes, own_use(region, gpu)), more) <= ceiling;
+}
+
 static bool commit(struct gs_region *region, int gpu, uint64_t bytes, uint64_t generation)
 {
     struct gs_slot_gpu *own = &region->slot->gpus[gpu];
     GS_STORE(own->claim_bytes, bytes);
     bool won = GS_CAS(region->usage->generation, generation, generation + 1);
-    if (won)
+    if (won) {
         GS_STORE(own->used_bytes, gs_sum(GS_LOAD(own->used_bytes), bytes));
+        region->tally.generation = generation + 1;
+    }
     GS_STORE(own->claim_bytes, 0);
     return won;
 }
@@ -61,7 +88,12 @@ bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes)
     for (;;) {
         uint64_t generation = GS_LOAD(region->usage->generation);
         uint64_t limit = gs_ledger_limit(region, gpu);
-        struct totals totals = add_up(region, gpu);
+        if (surely_fits(region, gpu, generation, bytes, limit)) {
+            if (commit(region, gpu, bytes, generation))
+                return true;
+            continue;
+        }
+        struct totals totals = take_tally(region, gpu, generation);
         uint64_t wanted = gs_sum(totals.used, bytes);
         if (gs_sum(wanted, totals.claimed) <= limit) {
             if (commit(region, gpu, bytes, generation))
@@ -91,7 +123,9 @@ void gs_ledger_note_peak(struct gs_region *region, int gpu)
 {
     struct gs_gpu_usage *shared = &region->usage->gpus[gpu];
     uint64_t generation = GS_LOAD(region->usage->generation);
-    uint64_t used = gs_ledger_used(region, gpu);
+    if (!region->slot || surely_fits(region, gpu, generation, 0, GS_LOAD(shared->peak_bytes)))
+        return;
+    uint64_t used = take_tally(region, gpu, generation).used;
     if (used <= GS_LOAD(shared->peak_bytes))
         return;
 

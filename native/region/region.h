@@ -137,7 +137,7 @@ struct gs_usage {
     uint32_t shares_used; /* the same, for shares */
     uint32_t fault;
     uint32_t reserved0;
-    uint64_t generation; /* changes whenever a charge is granted or moves */
+    uint64_t generation; /* changes whenever the use may rise, or a charge moves */
     uint64_t reserved1[251];
     struct gs_gpu_usage gpus[GS_MAX_GPUS];
     struct gs_slot slots[GS_MAX_SLOTS];

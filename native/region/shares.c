@@ -86,10 +86,16 @@ struct gs_share *gs_shares_find(struct gs_region *region, uint64_t name)
     return NULL;
 }
 
-void gs_shares_set_size(struct gs_share *row, int gpu, uint64_t bytes)
+static void store_size(struct gs_share *row, int gpu, uint64_t bytes)
 {
     GS_STORE(row->gpu, (uint16_t)gpu);
     GS_STORE(row->bytes, bytes);
+}
+
+void gs_shares_set_size(struct gs_region *region, struct gs_share *row, int gpu, uint64_t bytes)
+{
+    store_size(row, gpu, bytes);
+    GS_ADD(region->usage->generation, 1);
 }
 
 /* The owner is read first and written last: whoever sees it gone also sees the new identity. */
@@ -97,7 +103,7 @@ static void copy_memory(struct gs_share *row, struct gs_share *like)
 {
     uint16_t owner = GS_LOAD(like->owner);
     GS_STORE(row->identity, GS_LOAD(like->identity));
-    gs_shares_set_size(row, GS_LOAD(like->gpu), GS_LOAD(like->bytes));
+    store_size(row, GS_LOAD(like->gpu), GS_LOAD(like->bytes));
     GS_STORE(row->owner, owner);
 }
 
@@ -131,8 +137,10 @@ struct gs_share *gs_shares_add(struct gs_region *region, enum gs_share_state sta
     struct gs_share like = {.identity = identity, .owner = (uint16_t)(owner_slot + 1)};
     struct gs_share *row = gs_shares_copy(region, state, name, &like);
     bool own = owner_slot == gs_region_own_index(region);
-    if (row && !own && !lists_client(region, owner_slot, (uint32_t)(identity >> 32)))
+    if (row && !own && !lists_client(region, owner_slot, (uint32_t)(identity >> 32))) {
         GS_STORE(row->owner, 0); /* the owner died, and was swept before the row was there */
+        GS_ADD(region->usage->generation, 1);
+    }
     return row;
 }
 
@@ -159,7 +167,7 @@ void gs_shares_disown(struct gs_region *region, uint64_t identity, int gpu, uint
             while (!orphan)
                 orphan = ORPHAN_IDENTITY(GS_ADD(region->usage->generation, 1));
             GS_STORE(row->identity, orphan);
-            gs_shares_set_size(row, gpu, bytes);
+            store_size(row, gpu, bytes);
             GS_STORE(row->owner, 0);
         }
     }

@@ -34,7 +34,7 @@ struct gs_share *gs_shares_find(struct gs_region *region, uint64_t name);
 /* The slot that lists this client, or -1. */
 int gs_shares_find_client(const struct gs_region *region, uint32_t client);
 
-void gs_shares_set_size(struct gs_share *row, int gpu, uint64_t bytes);
+void gs_shares_set_size(struct gs_region *region, struct gs_share *row, int gpu, uint64_t bytes);
 
 void gs_shares_remove(struct gs_share *row);
 

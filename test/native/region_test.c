@@ -135,6 +135,34 @@ TEST(a_stopped_rivals_claim_delays_nobody_for_long)
     fixture_remove(&slice);
 }
 
+TEST(a_process_that_allocates_alone_still_sees_every_change)
+{
+    fixture_create(&slice, 1000 * MIB);
+    struct gs_region busy = attach();
+    struct gs_region other = attach();
+    CHECK(gs_region_claim(&other));
+    CHECK(gs_ledger_charge(&busy, 0, 100 * MIB));
+    CHECK(gs_ledger_charge(&other, 0, 500 * MIB));
+    CHECK(!gs_ledger_charge(&busy, 0, 401 * MIB));
+    gs_ledger_release(&other, 0, 500 * MIB);
+    CHECK(gs_ledger_charge(&busy, 0, 401 * MIB));
+
+    /* An import of memory whose owner is gone learns its size only after it has its row. */
+    struct gs_share *row = gs_shares_add(&other, GS_SHARE_HELD, 1, 1ULL << 32, 7);
+    CHECK(gs_ledger_charge(&busy, 0, 99 * MIB));
+    gs_shares_set_size(&other, row, 0, 300 * MIB);
+    CHECK(!gs_ledger_charge(&busy, 0, 101 * MIB));
+
+    CHECK(gs_ledger_charge(&other, 1, 900 * MIB));
+    CHECK(gs_ledger_charge(&busy, 0, 50 * MIB));
+    gs_ledger_note_peak(&busy, 0);
+    CHECK_EQUAL(slice.usage->gpus[0].peak_bytes, 950 * MIB);
+    CHECK(!gs_ledger_charge(&busy, 1, 101 * MIB));
+    slice.limits->gpus[1].memory_bytes = 900 * MIB;
+    CHECK(!gs_ledger_charge(&busy, 1, MIB));
+    fixture_remove(&slice);
+}
+
 TEST(one_process_too_many_is_refused_with_the_reason)
 {
     fixture_create(&slice, GS_UNLIMITED);
