@@ -1,85 +1,81 @@
 """Measures gpuslice on this host's first GPU, beside native CUDA and its peers."""
 
 import argparse
+import time
 from itertools import chain
 
+import memory
 import pynvml
+import starts
 from contenders import Gpuslice, Mps, Native, Preload
 from harness import CARD
 from overhead import Overhead
 from shares import SHAPES, Shares
 
-OVERHEAD = [
-    "calls",
-    "models",
-    "container-start",
-    "start-up",
-    "plain-start",
-    "crowd-start-up",
-    "crowded",
-]
-SHARES = [
-    "many-processes",
-    "four-slices",
-    "beside-a-hog",
-    "alternating",
-    "service",
-    "service-beside-a-hog",
-    "idle-neighbours",
-    "weights",
-    "weights-alone",
-]
-PARTS = [*OVERHEAD, "routes", "caps", "training", "peer-caps", *SHARES]
+
+def list_parts(options, peers):
+    overhead = Overhead([Native(), Gpuslice(), *peers], options.rounds)
+    shares = Shares(options.seconds)
+    groups = [[int(cap) for cap in caps.split("+")] for caps in options.caps]
+    caps = sorted(chain(*groups), reverse=True)
+    return {
+        "calls": overhead.calls,
+        "models": overhead.models,
+        "container-start": starts.container_start,
+        "prestart": starts.prestart,
+        "start-up": overhead.start_up,
+        "plain-start": overhead.plain_start,
+        "crowd-start-up": overhead.crowd_start_up,
+        "crowded": overhead.crowded,
+        "routes": lambda: memory.routes([Gpuslice(), *peers]),
+        "caps": lambda: shares.caps(groups, options.shapes),
+        "training": lambda: shares.training(caps),
+        "peer-caps": lambda: shares.caps_in_turn([Gpuslice(), *peers], caps, options.shapes),
+        "many-processes": shares.many_processes,
+        "four-slices": shares.four_slices,
+        "beside-a-hog": shares.beside_a_hog,
+        "alternating": shares.alternating,
+        "service": shares.service,
+        "service-beside-a-hog": shares.service_beside_a_hog,
+        "idle-neighbours": shares.idle_neighbours,
+        "weights": shares.weights,
+        "weights-alone": shares.weights_alone,
+    }
 
 
-def report(label, **figures):
-    shown = (f"{k}={v:.2f}" if isinstance(v, float) else f"{k}={v}" for k, v in figures.items())
-    print(f"{label:48}", *shown, flush=True)
-
-
-def parse():
+def make_parser():
     parser = argparse.ArgumentParser(prog="npm run bench --", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"all by default: {' '.join(PARTS)}")
     parser.add_argument("--preload", action="append", default=[], metavar="LIBRARY", help="a peer")
     parser.add_argument("--mps", action="store_true", help="start an MPS daemon, as a peer")
+    parser.add_argument("--rounds", type=int, help="of each overhead, in place of its own number")
     parser.add_argument("--seconds", type=int, default=10, help="over which a share is measured")
     parser.add_argument(
         "--caps", nargs="+", default=["10", "30", "50", "90"], help="10+30: at once"
     )
     parser.add_argument("--shapes", nargs="+", default=SHAPES, help="of the load under a cap")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no part is called {', '.join(unknown)}; choose from {' '.join(PARTS)}")
-    return options
+    names = " ".join(list_parts(parser.parse_args([]), []))
+    parser.add_argument("parts", nargs="*", help=f"all by default: {names}")
+    return parser
 
 
 def main():
-    options = parse()
+    parser = make_parser()
+    options = parser.parse_args()
     peers = [*map(Preload, options.preload), *([Mps()] if options.mps else [])]
-    overhead = Overhead([Native(), Gpuslice(), *peers], report)
-    shares = Shares(options.seconds, report)
-    groups = [[int(cap) for cap in caps.split("+")] for caps in options.caps]
+    parts = list_parts(options, peers)
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no part is called {', '.join(unknown)}; choose from {' '.join(parts)}")
+
     print(pynvml.nvmlDeviceGetName(CARD), "with driver", pynvml.nvmlSystemGetDriverVersion())
-
-    def measure_caps(contenders):
-        for contender in contenders:
-            for caps in groups:
-                shares.caps(contender, caps, options.shapes)
-            contender.close()
-
-    special = {
-        "routes": overhead.routes,
-        "caps": lambda: measure_caps([Gpuslice()]),
-        "training": lambda: shares.training(sorted(chain(*groups), reverse=True)),
-        "peer-caps": lambda: measure_caps(peers),
-    }
-    for part in options.parts or PARTS:
-        owner = overhead if part in OVERHEAD else shares
+    for name in options.parts or parts:
+        began = time.monotonic()
         try:
-            (special.get(part) or getattr(owner, part.replace("-", "_")))()
+            parts[name]()
         finally:
             for peer in peers:
                 peer.close()
+        print(f"# {name} took {time.monotonic() - began:.0f} s", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -8,14 +8,26 @@ from pathlib import Path
 from harness import bind_mounts
 
 
+def without_hooks(config):
+    """gpuslice reads HAMi-core's variables too, and would limit a peer's container as well."""
+    del config["hooks"]
+
+
 class Native:
     name = "native"
+    warm_s = 5  # before a share is measured: gpuslice repays its first burst within this
 
     def start(self, host, **_):
-        return host.start()
+        return host.start(edit=without_hooks)
 
     def close(self):
         pass
+
+
+class Control(Native):
+    """Its distance from native is the noise."""
+
+    name = "native again"
 
 
 class Gpuslice(Native):
@@ -41,8 +53,12 @@ class Preload(Native):
             "GPU_CORE_UTILIZATION_POLICY": "force",
             "LIBCUDA_LOG_LEVEL": 0,
         }
-        mounts = bind_mounts({"/peer": self.library.parent})
-        container = host.start(env, lambda config: config["mounts"].extend(mounts))
+
+        def bring_library(config):
+            without_hooks(config)
+            config["mounts"] += bind_mounts({"/peer": self.library.parent})
+
+        container = host.start(env, bring_library)
         container.output("mkdir", "-p", "/tmp/vgpulock")
         return container
 
@@ -51,6 +67,7 @@ class Mps(Native):
     """NVIDIA's Multi-Process Service, with a daemon of the benchmark's own."""
 
     name = "MPS"
+    warm_s = 1  # it withholds SMs, which has no delay
 
     def __init__(self):
         self.directory = tempfile.TemporaryDirectory(prefix="mps-")
@@ -79,6 +96,7 @@ class Mps(Native):
             env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = compute
 
         def share_with_daemon(config):
+            without_hooks(config)
             config["mounts"] += bind_mounts(
                 {path: path for path in (self.directory.name, "/dev/shm")}, "rw"
             )

@@ -1,66 +1,78 @@
-"""The cost of calls and of start-up. Contenders take turns, so that drift hits all alike."""
+"""What a limit costs a running program."""
 
 import statistics
 import time
-from itertools import chain
+from contextlib import contextmanager
 
-from harness import MIB, MODELS, Host, Peak, ask_all, card_used
+from contenders import Control
+from figures import compare, report
+from harness import MODELS, Host, ask_all
 
-LIMITS = {"memory_mib": 8192}
-CALLS = {"launch": 500, "malloc-1k": 2000, "malloc-64m": 20, "malloc-async": 2000}
-STEPS = {"train": 3, "decode": 10}
-ROUTES = "malloc small pitched array async pool mapped-released graph stack heap contexts managed"
+# How many calls a round, and how many rounds. Short rounds leave a machine little time to drift.
+CALLS = {
+    "launch": (200, 600),
+    "malloc-1k": (300, 400),
+    "malloc-64m": (8, 400),
+    "malloc-async": (1000, 400),
+}
+QUERIES = {"meminfo": (200, 400)}
+STEPS = {"train": (1, 60), "decode": (1, 330)}
+
+
+def start_pools(containers, command, each, may_fail=()):
+    """Several processes in each container, since two alike differ by some percent."""
+    pools = {name: [] for name in containers}
+    for _ in range(each):
+        for name, pool in pools.items():
+            pool.append(containers[name].spawn(*command))
+    for name, pool in list(pools.items()):
+        try:
+            ask_all(pool, "info")
+        except RuntimeError as error:
+            if name not in may_fail:
+                raise
+            report(name, failed=repr(str(error)[-300:]))
+            del pools[name]
+        containers[name].pin_to_core(2)
+    return pools
 
 
 class Overhead:
-    def __init__(self, contenders, report):
+    """`contenders` are native, gpuslice and any peers."""
+
+    def __init__(self, contenders, rounds=None):
         self.contenders = contenders
-        self.report = report
+        self.rounds = rounds
 
     def compare(self, label, subjects, measure, rounds):
-        """The first subject is native. A ratio is to its figure of the same round."""
-        figures = {name: [] for name in subjects}
-        for turn in range(rounds):
-            for name in list(subjects)[:: -1 if turn % 2 else 1]:
-                figures[name].append(measure(subjects[name]))
-        for name, own in figures.items():
-            ratios = sorted(a / b for a, b in zip(own, figures["native"]))
-            quartiles = ratios[len(ratios) // 4], ratios[-1 - len(ratios) // 4]
-            self.report(
-                f"{label}, {name}",
-                median_us=statistics.median(own),
-                ratio=f"{statistics.median(ratios):.3f}",
-                quartiles="{:.3f} to {:.3f}".format(*quartiles),
-            )
+        compare(label, subjects, measure, self.rounds or rounds)
 
-    def containers(self, host, most=None, **limits):
-        return {c.name: c.start(host, **(LIMITS | limits)) for c in self.contenders[:most]}
-
-    def time_work(self, command, counts, rounds, each):
-        """Each contender has several processes, since two alike differ by some percent."""
+    @contextmanager
+    def containers(self, contenders, memory_mib=16384):
         with Host() as host:
-            containers = self.containers(host)
-            pools = {
-                name: [c.spawn(*command) for _ in range(each)] for name, c in containers.items()
-            }
-            ask_all(list(chain(*pools.values())), "info")
-            for container in containers.values():
-                container.pin_to_core(2)
-            for work, count in counts.items():
+            yield {each.name: each.start(host, memory_mib=memory_mib) for each in contenders}
 
-                def measure(pool, work=work, count=count):
-                    pool.append(pool.pop(0))
-                    pool[0].ask("time", work, max(1, count // 10))
-                    return pool[0].ask("time", work, count)["us"]
+    def time_in_pools(self, label, pools, work, count, rounds):
+        def measure(pool):
+            pool.append(pool.pop(0))
+            pool[0].ask("time", work, max(1, count // 10))
+            return pool[0].ask("time", work, count)["us"]
 
-                self.compare(work, pools, measure, rounds)
+        self.compare(label, pools, measure, rounds)
+
+    def time_work(self, command, counts, each):
+        native, gpuslice, *peers = self.contenders
+        with self.containers([native, gpuslice, Control(), *peers]) as containers:
+            pools = start_pools(containers, command, each, [peer.name for peer in peers])
+            for work, (count, rounds) in counts.items():
+                self.time_in_pools(work, pools, work, count, rounds)
 
     def calls(self):
-        self.time_work(["/programs/calls"], CALLS, 120, 3)
-        self.time_work(["/programs/calls"], {"meminfo": 500}, 120, 1)
+        self.time_work(["/programs/calls"], CALLS, 5)
+        self.time_work(["/programs/calls"], QUERIES, 1)
 
     def models(self):
-        self.time_work(MODELS, STEPS, 60, 2)
+        self.time_work(MODELS, STEPS, 3)
 
     def start_up(self):
         def alone(container):
@@ -69,34 +81,23 @@ class Overhead:
             program.finish()
             return elapsed
 
-        with Host() as host:
-            self.compare("CUDA start-up", self.containers(host), alone, 11)
-
-    def container_start(self):
-        def no_hooks(config):
-            del config["hooks"]
-
-        def start(options):
-            with Host() as host:
-                return host.start(**options).start_seconds * 1e6
-
-        ways = {"native": {"edit": no_hooks}, "no request": {}, "gpuslice": {"memory": "8g"}}
-        self.compare("runc run", ways, start, 7)
+        with self.containers(self.contenders) as containers:
+            self.compare("CUDA start-up", containers, alone, 15)
 
     def plain_start(self):
-        with Host() as host:
+        with self.containers(self.contenders[:2]) as containers:
             programs = {
                 name: container.spawn("taskset", "-c", "2", "/programs/spawn")
-                for name, container in self.containers(host, 2).items()
+                for name, container in containers.items()
             }
             self.compare("starting /bin/true", programs, lambda p: p.ask("time")["us"], 21)
 
     def crowd_start_up(self):
         def together(container):
-            programs = [
-                container.spawn("sh", "-c", "read go; exec /programs/calls") for _ in range(64)
-            ]
-            time.sleep(1)
+            waiting = "echo {}; read go; exec /programs/calls"
+            programs = [container.spawn("sh", "-c", waiting) for _ in range(64)]
+            for program in programs:
+                program.read()
             began = time.perf_counter()
             for program in programs:
                 program.send("go")
@@ -106,49 +107,27 @@ class Overhead:
                 program.process.stdin.close()
             for program in programs:
                 program.finish()
+            ended = time.perf_counter() - began - elapsed
+            report("  one crowd", all_ready_s=elapsed, all_gone_s=ended)
             return elapsed * 1e6
 
-        with Host() as host:
-            self.compare(
-                "64 start-ups at once", self.containers(host, 2, memory_mib=40960), together, 2
-            )
+        with self.containers(self.contenders[:2], 40960) as containers:
+            self.compare("64 start-ups at once", containers, together, 4)
 
     def crowded(self):
-        def allocation(program):
-            return program.ask("time", "malloc-64m", 20)["us"]
+        def among_objects(pool):
+            pool.append(pool.pop(0))
+            pool[0].ask("hold", 30000)
+            figure = statistics.median(
+                pool[0].ask("time", "malloc-64m", 8)["us"] for _ in range(40)
+            )
+            pool[0].ask("hold", 0)
+            return figure
 
-        with Host() as host:
-            containers = self.containers(host, 2, memory_mib=65536)
-            programs = {name: container.program("calls") for name, container in containers.items()}
-
-            def among_objects(program):
-                program.ask("hold", 30000)
-                figure = statistics.median(allocation(program) for _ in range(15))
-                program.ask("hold", 0)
-                return figure
-
-            self.compare("64 MiB among 30,000 objects", programs, among_objects, 2)
-            crowds = [container.program("direct", 2, 255) for container in containers.values()]
+        with self.containers(self.contenders[:2], 65536) as containers:
+            pools = start_pools(containers, ["/programs/calls"], 4)
+            self.compare("64 MiB among 30,000 objects", pools, among_objects, 4)
+            crowds = [container.program("direct", 2, 252) for container in containers.values()]
             if any(crowd.read()["status"] for crowd in crowds):
                 raise RuntimeError("the crowd of processes got no memory")
-            self.compare("64 MiB among 256 processes", programs, allocation, 40)
-
-    def routes(self):
-        """What the card loses to a process that wants 6 GiB under a limit of 2."""
-        for contender in self.contenders[1:]:
-            for route in ROUTES.split():
-                with Host() as host:
-                    container = contender.start(host, memory_mib=2048)
-                    before = card_used()
-                    with Peak(card_used) as peak:
-                        program = container.program("routes")
-                        try:
-                            error = program.ask(
-                                "take", route, 3072 if route == "managed" else 6144
-                            )["status"]
-                        except RuntimeError:
-                            error = "crash"
-                self.report(
-                    f"{route}, {contender.name}", mib=(peak.value - before) // MIB, error=error
-                )
-            contender.close()
+            self.time_in_pools("64 MiB among 256 processes", pools, "malloc-64m", 8, 400)

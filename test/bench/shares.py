@@ -2,12 +2,14 @@
 
 import statistics
 import time
-from itertools import chain
+from itertools import chain, product
 
+from contenders import Gpuslice
+from figures import report
 from harness import MODELS, Host, ask_all, rate, run_load
 
 SHAPES = ("tiny", "1ms", "huge", "graph", "long")
-WARM_S = 5  # the first burst is repaid within this
+WARM_S = Gpuslice.warm_s
 SETTLE_S = 1
 
 
@@ -39,9 +41,8 @@ def watch_utilization(containers, start, seconds):
 
 
 class Shares:
-    def __init__(self, seconds, report):
+    def __init__(self, seconds):
         self.seconds = seconds
-        self.report = report
         self.alone = {}
 
     def native(self, shape, count=1):
@@ -61,24 +62,35 @@ class Shares:
     def report_cap(self, label, answer, shape, warm):
         moments = [warm + second for second in range(self.seconds)]
         each = [self.share([answer], shape, at, at + 1) for at in moments]
-        self.report(
+        report(
             f"{label}, {shape}",
             share=self.share([answer], shape, warm),
             lowest_second=min(each),
             highest_second=max(each),
         )
 
-    def caps(self, contender, caps, shapes):
-        """The caps of one call run at the same time, each in its own container."""
+    def caps(self, groups, shapes):
+        """The caps of one group run at the same time, each in its own container."""
         for shape in shapes:
             self.native(shape)
-        with Host() as host:
-            programs = [loads(contender.start(host, compute=cap))[0] for cap in caps]
-            warm = WARM_S if contender.name == "gpuslice" else SETTLE_S
-            for shape in shapes:
-                for cap, answer in zip(caps, run_load(programs, shape, warm + self.seconds)):
-                    self.report_cap(f"{contender.name}, cap {cap}", answer, shape, warm)
-                warm = SETTLE_S
+        for caps in groups:
+            with Host() as host:
+                programs = [loads(host.start(compute=f"{cap}%"))[0] for cap in caps]
+                warm = WARM_S
+                for shape in shapes:
+                    for cap, answer in zip(caps, run_load(programs, shape, warm + self.seconds)):
+                        self.report_cap(f"gpuslice, cap {cap}", answer, shape, warm)
+                    warm = SETTLE_S
+
+    def caps_in_turn(self, contenders, caps, shapes):
+        """Each contender in turn has the card to itself, with a new process for each load."""
+        for shape, cap, contender in product(shapes, caps, contenders):
+            self.native(shape)
+            with Host() as host:
+                programs = loads(contender.start(host, compute=cap))
+                (answer,) = run_load(programs, shape, contender.warm_s + self.seconds)
+                programs[0].finish()
+            self.report_cap(f"{contender.name}, cap {cap}", answer, shape, contender.warm_s)
 
     def training(self, caps):
         """One job, alone on the card, whose cap is changed as it runs."""
@@ -104,7 +116,7 @@ class Shares:
 
     def many_processes(self):
         (answers,), shown = self.measure([({"compute": 40}, 8)])
-        self.report(
+        report(
             "8 processes, cap 40",
             share=self.share(answers, "1ms", WARM_S, count=8),
             share_of_one_process=self.share(answers, "1ms", WARM_S),
@@ -114,7 +126,7 @@ class Shares:
     def four_slices(self):
         groups, shown = self.measure([({"compute": 25}, 1)] * 4)
         for answers, seen in zip(groups, shown):
-            self.report(
+            report(
                 "one of four slices, cap 25",
                 share=self.share(answers, "1ms", WARM_S),
                 utilization=seen,
@@ -122,7 +134,7 @@ class Shares:
 
     def beside_a_hog(self):
         (capped, hog), shown = self.measure([({"compute": 30}, 1), ({"weight": 100}, 1)])
-        self.report(
+        report(
             "cap 30 beside an uncapped hog",
             share=self.share(capped, "1ms", WARM_S),
             hog=self.share(hog, "1ms", WARM_S),
@@ -132,7 +144,7 @@ class Shares:
     def alternating(self):
         with Host() as host:
             answers = run_load(loads(host.start(compute=30)), "alternating", 20)
-        self.report("1 s busy, 1 s idle, cap 30", share=self.share(answers, "1ms", 0, 20))
+        report("1 s busy, 1 s idle, cap 30", share=self.share(answers, "1ms", 0, 20))
 
     def serve(self, label, request, hog=None):
         with Host() as host:
@@ -146,7 +158,7 @@ class Shares:
             service.send("serve", start + 1, self.seconds)
             shown = watch_utilization([container], start + 2, self.seconds - 1)
             latencies = sorted(service.read()["latencies_ms"])
-            self.report(
+            report(
                 f"service, {label}",
                 median_ms=statistics.median(latencies),
                 p99_ms=latencies[len(latencies) * 99 // 100],
@@ -171,13 +183,13 @@ class Shares:
             busy = loads(host.start(weight=100))
             ask_all(idle, "info")
             answers = run_load(busy, "1ms", 2 + self.seconds)
-        self.report("busy beside 16 idle capped slices", share=self.share(answers, "1ms", 2))
+        report("busy beside 16 idle capped slices", share=self.share(answers, "1ms", 2))
 
     def weights(self):
         for counts in ((1, 1), (3, 1), (1, 3)):
             groups, shown = self.measure(list(zip(({"weight": 100}, {"weight": 300}), counts)), 2)
             light, heavy = (self.share(answers, "1ms", 2) for answers in groups)
-            self.report(
+            report(
                 f"weights 100:300, processes {counts[0]}:{counts[1]}",
                 split=100 * light / (light + heavy),
                 shares=f"{light:.1f} {heavy:.1f}",
@@ -189,7 +201,7 @@ class Shares:
             self.native("1ms", count)
             with Host() as host:
                 answers = run_load(loads(host.start(weight=weight), count), "1ms", 3)
-            self.report(
+            report(
                 f"weight {weight} alone, {count} processes",
                 share=self.share(answers, "1ms", 1, 3, count),
             )

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pynvml
@@ -152,8 +153,8 @@ class Host:
         return self
 
     def __exit__(self, *_):
-        for container in list(self.containers):
-            container.remove()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Container.remove, list(self.containers)))
         shutil.rmtree(self.directory, ignore_errors=True)
 
     def gpuslice(self, *words):

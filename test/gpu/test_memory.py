@@ -3,25 +3,10 @@
 import pynvml
 import pytest
 from harness import CARD, GIB, MIB, PROGRAMS, Peak, ask_all, until
+from memory_routes import DEVICE_ROUTES, ROUTES
 
 OUT_OF_MEMORY = 2
 VULKAN_OUT_OF_MEMORY = -2
-ROUTES = [
-    "malloc",
-    "small",
-    "pitched",
-    "array",
-    "mipmap",
-    "async",
-    "pool",
-    "mapped",
-    "mapped-released",
-    "graph",
-    "stack",
-    "heap",
-    "contexts",
-]
-
 
 # What a full card answers, if not OUT_OF_MEMORY. It never refuses managed memory, and libcuda turns
 # no refusal of that into OUT_OF_MEMORY.
@@ -34,7 +19,7 @@ def assert_agrees_with_driver(container):
     return status
 
 
-@pytest.mark.parametrize("route", [*ROUTES, "managed"])
+@pytest.mark.parametrize("route", ROUTES)
 def test_six_gib_do_not_fit_in_two(host, route):
     container = host.start(memory="2g")
     with Peak(container.driver_bytes) as peak:
@@ -53,7 +38,7 @@ def test_a_card_that_is_really_full_gives_the_same_errors(host):
     container = host.start()
     filler = container.program("routes")
     assert filler.ask("take", "block", (filler.ask("info")["free"] - 2 * GIB) // MIB)["status"] == 0
-    for route in ROUTES:
+    for route in DEVICE_ROUTES:
         program = container.program("routes")
         assert program.ask("take", route, 6144)["status"] == OTHER_ERRORS.get(route, OUT_OF_MEMORY)
         program.finish()

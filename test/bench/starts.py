@@ -1,0 +1,64 @@
+"""What the hook adds to the start of a container."""
+
+import shlex
+
+from contenders import without_hooks
+from figures import compare
+from harness import GPUSLICE, Host
+
+REQUEST = {"memory": "700m", "compute": "1%"}
+FUSE = b"NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2:"
+ROUNDS = 21
+
+
+def container_start():
+    def start(options):
+        container = host.start(**options)
+        container.remove()
+        return container.start_seconds * 1e6
+
+    with Host() as host:
+        ways = {"no hook": {"edit": without_hooks}, "no request": {}, "gpuslice": {"memory": "8g"}}
+        compare("runc run", ways, start, ROUNDS)
+
+
+def plain_node(directory):
+    """The executable is Node with a program in it. With that switched off, it is just Node."""
+    path = directory / "node"
+    path.write_bytes(GPUSLICE.read_bytes().replace(FUSE + b"1", FUSE + b"0"))
+    path.chmod(0o755)
+    return path
+
+
+def time_as_hook(host, command):
+    """Microseconds, with runc waiting for it as for any hook."""
+    result = host.directory / "elapsed"
+    now = "${EPOCHREALTIME/./}"
+    script = f"t={now}; {command} && echo $(({now} - t)) > {result}"
+
+    def edit(config):
+        config["hooks"]["prestart"] = [
+            {"path": "/bin/bash", "args": ["bash", "--norc", "-c", script], "env": []}
+        ]
+
+    host.start(edit=edit, **REQUEST).remove()
+    return float(result.read_text())
+
+
+def prestart():
+    def measure(subject):
+        command, is_first = subject
+        if is_first:
+            (host.directory / "state/private/gpus").unlink(missing_ok=True)
+        return time_as_hook(host, command)
+
+    with Host() as host:
+        hook = shlex.join([*host.command, "hook", "prestart"])
+        subjects = {
+            "node -e 0": (f"{plain_node(host.directory)} -e 0 </dev/null", False),
+            "gpuslice": (hook, False),
+        }
+        compare("prestart, 1 slice", subjects | {"first of all": (hook, True)}, measure, ROUNDS)
+        for _ in range(99):
+            host.start(**REQUEST)
+        compare("prestart, 100 slices", subjects, measure, ROUNDS)
