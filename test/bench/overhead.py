@@ -126,7 +126,7 @@ class Overhead:
 
         with self.containers(self.contenders[:2], 65536) as containers:
             pools = start_pools(containers, ["/programs/calls"], 4)
-            self.compare("64 MiB among 30,000 objects", pools, among_objects, 4)
+            self.compare("64 MiB among 30,000 objects", pools, among_objects, 12)
             crowds = [container.program("direct", 2, 252) for container in containers.values()]
             if any(crowd.read()["status"] for crowd in crowds):
                 raise RuntimeError("the crowd of processes got no memory")
