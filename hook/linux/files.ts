@@ -1,4 +1,4 @@
-import { closeSync, openSync, readSync, type Stats } from "node:fs";
+import { closeSync, openSync, readSync, renameSync, type Stats, writeFileSync } from "node:fs";
 import { hasErrno } from "../errors.js";
 import { formatBytes } from "../units.js";
 
@@ -41,6 +41,12 @@ export function readAt(fd: number, position: number, length: number): Buffer {
   const bytes = Buffer.alloc(length);
   if (length > 0) readSync(fd, bytes, 0, length, position);
   return bytes;
+}
+
+/** No reader sees half a file. The draft's name is fixed, so writers must take turns. */
+export function writeByRename(path: string, text: string, mode = 0o666): void {
+  writeFileSync(`${path}.new`, text, { mode });
+  renameSync(`${path}.new`, path);
 }
 
 export function isSameFile(one: Stats | undefined, other: Stats | undefined): boolean {

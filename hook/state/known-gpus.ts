@@ -1,8 +1,9 @@
 // The inventory as NVML last gave it. Starting NVML takes as long as all the rest of a hook call.
-import { existsSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import type { Config } from "../config.js";
 import { driverStamp } from "../gpu/driver-stamp.js";
 import { type Inventory, readInventory } from "../gpu/inventory.js";
+import { writeByRename } from "../linux/files.js";
 import { bootId } from "../linux/processes.js";
 import { withStateLock } from "./lock.js";
 import { hostPaths } from "./paths.js";
@@ -40,12 +41,8 @@ function recall(stateDir: string, heading: string): Inventory | undefined {
 }
 
 function remember(stateDir: string, text: string): void {
-  const path = hostPaths(stateDir).gpus;
   try {
-    withStateLock(stateDir, () => {
-      writeFileSync(`${path}.new`, text, { mode: 0o600 });
-      renameSync(`${path}.new`, path);
-    });
+    withStateLock(stateDir, () => writeByRename(hostPaths(stateDir).gpus, text, 0o600));
   } catch {
     // Admission comes next, and says what is wrong with the state directory.
   }

@@ -1,7 +1,8 @@
 // The stored record of a slice (oci-config/slice.schema.json), and whether its owner still lives.
-import { readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import validate from "schema:slice";
 import { messageOf, SliceError, tolerate } from "../errors.js";
+import { writeByRename } from "../linux/files.js";
 import * as proc from "../linux/processes.js";
 import type { Grant } from "../plan/slice.js";
 import { inert, quote } from "../text.js";
@@ -104,8 +105,7 @@ export function findSlice(slices: readonly Slice[], reference: string): Slice {
 
 export function writeRecord(stateDir: string, slice: Slice): void {
   const { record } = slicePaths(stateDir, slice.key);
-  writeFileSync(`${record}.new`, `${JSON.stringify(slice)}\n`, { mode: 0o644 });
-  renameSync(`${record}.new`, record);
+  writeByRename(record, `${JSON.stringify(slice)}\n`, 0o644);
 }
 
 function readRecord(stateDir: string, key: string): Slice | undefined {

@@ -1,6 +1,5 @@
 // `srun --container`. Slurm runs the OCI runtime as the job's user, inside the task's slice, so no
 // hook could mount anything. The runtime itself is asked to pass the slice on.
-import { renameSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { readPreloadFile } from "../../container/attach.js";
 import {
@@ -11,6 +10,7 @@ import {
 } from "../../container/layout.js";
 import { checkLoader } from "../../container/loader.js";
 import { Rootfs } from "../../container/rootfs.js";
+import { writeByRename } from "../../linux/files.js";
 import { parsePairs } from "../../request/sources.js";
 import { readOciConfig } from "../oci.js";
 import { programOf } from "../prestart.js";
@@ -45,10 +45,8 @@ export function addSliceToBundle(directory: string): void {
   );
 
   // By rename, since under Slurm 22.05 the directory is the user's but the file is not.
-  const path = join(bundle, "config.json");
-  writeFileSync(
-    `${path}.new`,
+  writeByRename(
+    join(bundle, "config.json"),
     JSON.stringify({ ...config, mounts, process: { ...config.process, env } }),
   );
-  renameSync(`${path}.new`, path);
 }
