@@ -82,7 +82,7 @@ class Overhead:
             return elapsed
 
         with self.containers(self.contenders) as containers:
-            self.compare("CUDA start-up", containers, alone, 15)
+            self.compare("CUDA start-up", containers, alone, 100)
 
     def plain_start(self):
         with self.containers(self.contenders[:2]) as containers:
@@ -114,20 +114,29 @@ class Overhead:
         with self.containers(self.contenders[:2], 40960) as containers:
             self.compare("64 start-ups at once", containers, together, 4)
 
-    def crowded(self):
-        def among_objects(pool):
-            pool.append(pool.pop(0))
-            pool[0].ask("hold", 30000)
-            figure = statistics.median(
-                pool[0].ask("time", "malloc-64m", 8)["us"] for _ in range(40)
-            )
-            pool[0].ask("hold", 0)
-            return figure
+    def many_objects(self):
+        """A new process each round, since one that is 15% slower than its like stays so."""
+
+        def among_objects(container):
+            program = container.program("calls")
+            program.ask("hold", 30000)
+            container.pin_to_core(2)
+            figures = [program.ask("time", "malloc-64m", 8)["us"] for _ in range(200)]
+            program.ask("hold", 0)
+            program.finish()
+            return statistics.median(figures)
 
         with self.containers(self.contenders[:2], 65536) as containers:
+            self.compare("64 MiB among 30,000 objects", containers, among_objects, 16)
+
+    def many_processes(self):
+        with self.containers(self.contenders[:2], 65536) as containers:
             pools = start_pools(containers, ["/programs/calls"], 4)
-            self.compare("64 MiB among 30,000 objects", pools, among_objects, 12)
             crowds = [container.program("direct", 2, 252) for container in containers.values()]
             if any(crowd.read()["status"] for crowd in crowds):
                 raise RuntimeError("the crowd of processes got no memory")
             self.time_in_pools("64 MiB among 256 processes", pools, "malloc-64m", 8, 400)
+
+    def crowded(self):
+        self.many_objects()
+        self.many_processes()

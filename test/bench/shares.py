@@ -75,7 +75,7 @@ class Shares:
             self.native(shape)
         for caps in groups:
             with Host() as host:
-                programs = [loads(host.start(compute=f"{cap}%"))[0] for cap in caps]
+                programs = [loads(Gpuslice().start(host, compute=cap))[0] for cap in caps]
                 warm = WARM_S
                 for shape in shapes:
                     for cap, answer in zip(caps, run_load(programs, shape, warm + self.seconds)):
@@ -96,7 +96,7 @@ class Shares:
         """One job, alone on the card, whose cap is changed as it runs."""
         self.native("train")
         with Host() as host:
-            container = host.start(compute=f"{caps[0]}%")
+            container = Gpuslice().start(host, compute=caps[0])
             job = loads(container, shape="train")
             for cap in caps:
                 host.gpuslice("update", container.name, f"--compute={cap}%")
