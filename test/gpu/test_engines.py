@@ -60,8 +60,16 @@ class Machine:
         return str(script)
 
     def start_daemon(self, command, probe):
-        self.daemons.append(subprocess.Popen([*self.enter, *command], stderr=subprocess.DEVNULL))
-        until(command[0], lambda: self.run(*probe, check=False).returncode == 0)
+        log = self.directory / f"{command[0]}.log"
+        with log.open("w") as errors:
+            daemon = subprocess.Popen([*self.enter, *command], stderr=errors)
+        self.daemons.append(daemon)
+
+        def answers():
+            assert daemon.poll() is None, f"{command[0]} ended: {log.read_text()[-2000:]}"
+            return self.run(*probe, check=False).returncode == 0
+
+        until(command[0], answers)
 
     def install(self, engine, *flags):
         self.run(GPUSLICE, "install", engine, "--prefix", self.directory / "prefix", *flags)
