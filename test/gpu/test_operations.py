@@ -15,7 +15,7 @@ def test_a_running_pytorch_job_is_resized(host):
     job = container.spawn(*MODELS)
     assert job.ask("info")["total"] == 8 * GIB
     assert not job.ask("take", 8192)["taken"]
-    alone = rate(run_load([job], "train", 1.5)[0])
+    alone = rate(run_load([job], "train", 2)[0])
 
     # libcuda reads the total once, so only a new process sees that change.
     free = job.ask("info")["free"]
@@ -28,11 +28,19 @@ def test_a_running_pytorch_job_is_resized(host):
     host.gpuslice("update", container.name, "--memory=16g")
     assert container.program("routes").ask("info")["total"] == 16 * GIB
 
-    for cap, wanted in (("50", 50), ("25", 25), ("75", 75), ("max", 100)):
+    # The job never rests: after a rest it would get a new burst, and repay it for seconds.
+    start = time.time()
+    job.send("run", "train", start, 12)
+    spans = {}
+    for cap, settle_s in (("50", 2), ("25", 0.3), ("75", 0.3), ("max", 0.3)):
         host.gpuslice("update", container.name, f"--compute={cap}")
-        share = 100 * rate(run_load([job], "train", 3 if cap == "50" else 2)[0]) / alone
-        print(f"cap {cap}: {share:.1f}")
-        assert abs(share - wanted) < 6
+        first = time.time() - start + settle_s
+        spans[cap] = (first, first + 2)
+        time.sleep(settle_s + 2)
+    answer = job.read()
+    shares = {cap: 100 * rate(answer, *span) / alone for cap, span in spans.items()}
+    print(shares)
+    assert shares == pytest.approx({"50": 50, "25": 25, "75": 75, "max": 100}, abs=5)
 
 
 def test_the_guard_stops_raw_system_calls_while_a_neighbour_trains(host):
