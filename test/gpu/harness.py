@@ -22,7 +22,7 @@ import pynvml
 MIB = 1 << 20
 GIB = 1 << 30
 ROOT = Path(__file__).resolve().parents[2]
-GPUSLICE = ROOT / "dist/gpuslice"
+GPUSLICE = Path(os.environ.get("GPUSLICE_TEST_EXECUTABLE") or ROOT / "dist/gpuslice").resolve()
 PROGRAMS = ROOT / "build/gpu"
 SCRIPTS = ROOT / "test/gpu/programs"
 PATIENCE_S = 120

@@ -2,14 +2,21 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync } from "node:fs";
 import { homedir, machine } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 
 export const ROOT = join(import.meta.dirname, "..", "..");
-export const GPUSLICE = join(ROOT, "dist", "gpuslice");
+/** The executable under test: this checkout's build, unless the variable names another. */
+export const GPUSLICE = resolve(
+  process.env.GPUSLICE_TEST_EXECUTABLE || join(ROOT, "dist/gpuslice"),
+);
 export const NATIVE = join(ROOT, "build", "native");
 export const SIM = join(ROOT, "build", "sim");
-/** Where each setup.sh keeps its downloads. */
+/** Where each setup.sh keeps what it downloads or builds. */
 export const CACHE = process.env.GPUSLICE_TEST_CACHE ?? join(homedir(), ".cache/gpuslice-tests");
+/** The executable that upgrades start from. setup.sh builds it. */
+export const EARLIER = resolve(
+  process.env.GPUSLICE_TEST_EARLIER || join(CACHE, "gpuslice-5e56f3d/gpuslice"),
+);
 export const LIBRARIES = `/usr/lib/${machine()}-linux-gnu`;
 
 let built = false;

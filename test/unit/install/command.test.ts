@@ -2,10 +2,9 @@ import { spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { afterEach, beforeEach, expect, test } from "vitest";
+import { GPUSLICE } from "../../support/paths.js";
 
-const GPUSLICE = fileURLToPath(new URL("../../../dist/gpuslice", import.meta.url));
 const ORIGINAL = '{\n  "debug": true\n}\n';
 
 let dir, file;
