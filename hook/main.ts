@@ -1,8 +1,8 @@
 // The executable carries two programs. Every GPU container waits for the hook, so that is one of
 // them, small and compiled ahead. The other is the whole command line.
 import { Script } from "node:vm";
-import { readAsset } from "./assets.js";
-import { type HookCall, parseHookCall } from "./engines/hook-call.js";
+import { readAsset } from "./base/assets.js";
+import { type HookCall, parseHookCall } from "./integrations/oci/hook-call.js";
 
 type Program = (load: NodeJS.Require, hookCall: HookCall | undefined) => void;
 

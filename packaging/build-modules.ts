@@ -1,4 +1,4 @@
-// The generated modules that hook/virtual.d.ts declares.
+// The generated modules that hook/base/generated.d.ts declares.
 import { Ajv } from "ajv";
 import standaloneCode from "ajv/dist/standalone/index.js";
 import { readdirSync, readFileSync } from "node:fs";
@@ -14,7 +14,7 @@ export function generateModule(id: string): string {
 }
 
 function commandList(): string {
-  const directory = join(ROOT, "hook/commands");
+  const directory = join(ROOT, "hook/cli/commands");
   const files = readdirSync(directory)
     .filter((name) => name.endsWith(".ts"))
     .sort();

@@ -44,7 +44,10 @@ export async function bundle(workDir: string): Promise<void> {
   await build({ ...options, entryPoints: [`./hook/${LAUNCHER}`] });
   await build({
     ...options,
-    entryPoints: PROGRAMS.map((name) => `./hook/${name}`),
+    entryPoints: {
+      "main-hook": "./hook/integrations/oci/main.ts",
+      "main-cli": "./hook/cli/main.ts",
+    },
     banner: { js: "(function (require, hookCall) {" },
     footer: { js: "})" },
   });

@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import * as fs from "node:fs";
 import { machine } from "node:os";
 import { join } from "node:path";
-import { messageOf } from "../hook/errors.js";
+import { messageOf } from "../hook/base/errors.js";
 import { description, license, version } from "../package.json";
 import { ROOT } from "./build-modules.js";
 import { EXECUTABLE, packedFiles, read, writeFiles } from "./stage.js";

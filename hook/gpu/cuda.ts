@@ -1,7 +1,7 @@
 // The little of CUDA's driver API that the doctor's probe needs. It comes with the driver.
 import type { IKoffiLib, KoffiFunction } from "koffi";
 import { koffi } from "../linux/koffi.js";
-import { MIB } from "../units.js";
+import { MIB } from "../base/units.js";
 
 const CUDA_SUCCESS = 0;
 const CUDA_ERROR_OUT_OF_MEMORY = 2;

@@ -1,8 +1,8 @@
 // The host's GPUs, and which of them can be sliced.
 import { dirname } from "node:path";
-import { problemOf, SliceError } from "../errors.js";
-import { describeGpu, type Gpu } from "../plan/slice.js";
-import { quote } from "../text.js";
+import { problemOf, SliceError } from "../base/errors.js";
+import { describeGpu, type Gpu } from "../policy/types.js";
+import { quote } from "../base/text.js";
 import { loadedNvmlPath, Nvml, NVML_SUCCESS } from "./nvml.js";
 
 const OLDEST_DRIVER = 535;

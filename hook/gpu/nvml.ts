@@ -1,7 +1,7 @@
 // The driver's management library.
 import type { IKoffiLib, KoffiFunction } from "koffi";
 import { readFileSync } from "node:fs";
-import { messageOf, SliceError } from "../errors.js";
+import { messageOf, SliceError } from "../base/errors.js";
 import { koffi } from "../linux/koffi.js";
 
 export const NVML_SUCCESS = 0;

@@ -1,7 +1,7 @@
 // Replaces this process with another program, after undoing what Node did to it at start-up.
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { constants } from "node:os";
-import { tolerate } from "../errors.js";
+import { tolerate } from "../base/errors.js";
 import { libcFunction } from "./libc.js";
 import { readProcFile } from "./processes.js";
 

@@ -1,6 +1,6 @@
 import { closeSync, openSync, readSync, renameSync, type Stats, writeFileSync } from "node:fs";
-import { hasErrno } from "../errors.js";
-import { formatBytes } from "../units.js";
+import { hasErrno } from "../base/errors.js";
+import { formatBytes } from "../base/units.js";
 
 export const O_PATH = 0o10000000;
 

@@ -2,8 +2,8 @@ import type * as Koffi from "koffi";
 import { closeSync, constants, openSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { isSea } from "node:sea";
-import { readAsset } from "../assets.js";
-import { messageOf, SliceError } from "../errors.js";
+import { readAsset } from "../base/assets.js";
+import { messageOf, SliceError } from "../base/errors.js";
 
 const O_TMPFILE = 0o20000000 | constants.O_DIRECTORY;
 

@@ -1,4 +1,4 @@
-import { tolerate } from "../errors.js";
+import { tolerate } from "../base/errors.js";
 import { libcFunction } from "./libc.js";
 
 const LOCK_EX = 2;

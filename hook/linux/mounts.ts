@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { hasErrno, tolerate } from "../errors.js";
+import { hasErrno, tolerate } from "../base/errors.js";
 import { libcFunction } from "./libc.js";
 
 export const MS_RDONLY = 1;

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { tolerate } from "../errors.js";
+import { tolerate } from "../base/errors.js";
 import { readProcFile } from "./processes.js";
 
 const CAP_SYS_ADMIN = 21n;

@@ -1,6 +1,6 @@
 // What /proc says about a process. Any process may vanish between two calls.
 import { readdirSync, readFileSync, statSync } from "node:fs";
-import { hasErrno, tolerate } from "../errors.js";
+import { hasErrno, tolerate } from "../base/errors.js";
 
 /** A PID is used again, but not within the same tick of the same boot. */
 export type ProcessId = Readonly<{ pid: number; startTicks: number }>;

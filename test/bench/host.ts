@@ -3,7 +3,7 @@
  * `node -e 0`, and `ps`. Run it as root after a build: npx tsx test/bench/host.ts [ROUNDS]
  */
 import { readFileSync, rmSync } from "node:fs";
-import { formatTable } from "../../hook/table.js";
+import { formatTable } from "../../hook/cli/table.js";
 import type { Spec } from "../support/bundle.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";

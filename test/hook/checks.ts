@@ -2,8 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { expect } from "vitest";
-import { GPU_LIMITS, LIMITS } from "../../hook/state/region.js";
-import type { SliceStatus } from "../../hook/state/status.js";
+import { GPU_LIMITS, LIMITS } from "../../hook/store/region.js";
+import type { SliceStatus } from "../../hook/slices/status.js";
 import type { Client, ContainerOptions, Host, Spec } from "../support/index.js";
 import { Container, GiB, GPUSLICE, OUT_OF_MEMORY } from "../support/index.js";
 
@@ -64,12 +64,12 @@ export async function expectRefusal(
 }
 
 /** Window and turn on the first GPU, as the container's processes see them now. */
-export function timingOf({ pid }: Container): [start: number, cap: number, turnUs: number] {
+export function timingOf({ pid }: Container): [start: number, cap: number, quantumUs: number] {
   const limits = readFileSync(`/proc/${pid}/root/etc/.gpuslice/limits`).subarray(LIMITS.gpus);
   return [
     limits.readUInt32LE(GPU_LIMITS.windowStartPpm) / 1e4,
     limits.readUInt32LE(GPU_LIMITS.capPpm) / 1e4,
-    limits.readUInt32LE(GPU_LIMITS.turnUs),
+    limits.readUInt32LE(GPU_LIMITS.quantumUs),
   ];
 }
 

@@ -1,6 +1,6 @@
 import * as fs from "node:fs";
 import { expect, test } from "vitest";
-import { USAGE } from "../../hook/state/region.js";
+import { USAGE } from "../../hook/store/region.js";
 import {
   Container,
   CONTAINERS,

@@ -1,5 +1,5 @@
 /** What the limiter's tests share: slices, and what the host says of them. */
-import type { GpuStatus, SliceStatus } from "../../hook/state/status.js";
+import type { GpuStatus, SliceStatus } from "../../hook/slices/status.js";
 import {
   type Client,
   Container,

@@ -1,7 +1,7 @@
 import { readdirSync, writeFileSync, writeSync } from "node:fs";
 import { expect, test } from "vitest";
 import { withFile } from "../../hook/linux/files.js";
-import { SLOT, SLOT_GPU, USAGE } from "../../hook/state/region.js";
+import { SLOT, SLOT_GPU, USAGE } from "../../hook/store/region.js";
 import {
   Client,
   Container,

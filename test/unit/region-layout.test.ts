@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { expect, test } from "vitest";
-import * as region from "../../hook/state/region.js";
+import * as region from "../../hook/store/region.js";
 import { describeWith, program, ROOT } from "../support/index.js";
 
 const STRUCTS = {

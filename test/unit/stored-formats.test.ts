@@ -4,12 +4,12 @@ import fc from "fast-check";
 import * as fs from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { DEFAULT_CONFIG } from "../../hook/config.js";
+import { DEFAULT_CONFIG } from "../../hook/policy/config.js";
 import { libcFunction } from "../../hook/linux/libc.js";
 import { bootId, identify } from "../../hook/linux/processes.js";
-import { requestFromOptions as ask } from "../../hook/request/request.js";
-import { slicePaths } from "../../hook/state/paths.js";
-import { findSlice, listSlices, RECORD_VERSION, type Slice } from "../../hook/state/records.js";
+import { requestFromOptions as ask } from "../../hook/policy/request/request.js";
+import { slicePaths } from "../../hook/store/paths.js";
+import { findSlice, listSlices, RECORD_VERSION, type Slice } from "../../hook/store/records.js";
 import {
   GPU_LIMITS,
   LIMITS,
@@ -18,10 +18,10 @@ import {
   SLOT,
   SLOT_GPU,
   USAGE,
-} from "../../hook/state/region.js";
-import { updateSlice } from "../../hook/state/slices.js";
-import { readStatus, readUsage } from "../../hook/state/status.js";
-import { GIB, MIB } from "../../hook/units.js";
+} from "../../hook/store/region.js";
+import { updateSlice } from "../../hook/slices/lifecycle.js";
+import { readStatus, readUsage } from "../../hook/slices/status.js";
+import { GIB, MIB } from "../../hook/base/units.js";
 import { scratchDir } from "./scratch.js";
 
 const FORMATS = `${import.meta.dirname}/formats`;

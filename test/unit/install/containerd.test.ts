@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { readFileSync } from "node:fs";
 import { getStaticTOMLValue, parseTOML } from "toml-eslint-parser";
 import { expect, test } from "vitest";
-import { containerd } from "../../../hook/engines/install/containerd.js";
+import { containerd } from "../../../hook/install/containerd.js";
 import { fakeHost, wrapperOf } from "./fake-host.js";
 
 const FILE = "/etc/containerd/config.toml";

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { docker } from "../../../hook/engines/install/docker.js";
-import { podman } from "../../../hook/engines/install/podman.js";
+import { docker } from "../../../hook/install/docker.js";
+import { podman } from "../../../hook/install/podman.js";
 import { fakeHost, wrapperOf } from "./fake-host.js";
 
 const FILE = "/etc/docker/daemon.json";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { podman } from "../../../hook/engines/install/podman.js";
+import { podman } from "../../../hook/install/podman.js";
 import { fakeHost, wrapperOf } from "./fake-host.js";
 
 const SETTINGS = "/etc/containers/containers.conf";

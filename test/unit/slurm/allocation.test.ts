@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { DEFAULT_CONFIG } from "../../../hook/config.js";
-import { expandNames, readConf } from "../../../hook/engines/slurm/conf.js";
-import { describeNode, holdingsOf, locateShares } from "../../../hook/engines/slurm/gres.js";
-import { parseOptions, requestFor } from "../../../hook/engines/slurm/request.js";
-import { checkAdmission } from "../../../hook/plan/admission.js";
-import { planGrants } from "../../../hook/plan/grants.js";
-import { GIB, MIB } from "../../../hook/units.js";
+import { DEFAULT_CONFIG } from "../../../hook/policy/config.js";
+import { expandNames, readConf } from "../../../hook/integrations/slurm/conf.js";
+import { describeNode, holdingsOf, locateShares } from "../../../hook/integrations/slurm/gres.js";
+import { parseOptions, requestFor } from "../../../hook/integrations/slurm/request.js";
+import { checkAdmission } from "../../../hook/policy/admission.js";
+import { planGrants } from "../../../hook/policy/grants.js";
+import { GIB, MIB } from "../../../hook/base/units.js";
 
 const gpuAt = (minor, index) => ({
   ...{ uuid: `GPU-${minor}`, index, minor, name: "H100", isMig: false },

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { slurm } from "../../../hook/engines/install/slurm.js";
-import { readOciSetup, withPreamble } from "../../../hook/engines/slurm/oci-conf.js";
-import { holdsSettings, withLine } from "../../../hook/engines/slurm/plugstack.js";
+import { slurm } from "../../../hook/install/slurm.js";
+import { readOciSetup, withPreamble } from "../../../hook/integrations/slurm/oci-conf.js";
+import { holdsSettings, withLine } from "../../../hook/install/slurm-plugstack.js";
 import { fakeHost } from "../install/fake-host.js";
 
 const LINE = "required /new/gpuslice.so hook=/bin/gpuslice\n";

@@ -1,0 +1,156 @@
+// What the agent gives Prometheus. All but the guard's counts is read afresh for each scrape.
+import { Counter, Gauge, Registry } from "prom-client";
+import { version } from "../../package.json";
+import type { Config } from "../policy/config.js";
+import { listSlices, type Slice, type StoredGrant } from "../store/records.js";
+import { readUsage } from "../slices/status.js";
+import type { GpuUsage } from "../store/usage-file.js";
+import { escapeControls } from "../base/text.js";
+import type { GpuMonitor } from "../gpu/monitor.js";
+import type { Action } from "./guard.js";
+import { type GpuOverview, readOverview } from "../slices/overview.js";
+
+export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
+
+type Labels = Readonly<Record<string, string>>;
+
+/** A name that ends in _total is a counter's. A source with no value has no series. */
+type Family<Source> = readonly [
+  name: string,
+  help: string,
+  read: (source: Source) => number | null | undefined,
+];
+
+type Tenancy = Readonly<{
+  labels: Labels;
+  grant: StoredGrant;
+  use: GpuUsage | undefined;
+  fault: string | null | undefined;
+}>;
+
+const ratio = (percent: number | null | undefined): number | null =>
+  typeof percent === "number" ? percent / 100 : null;
+
+const GPU_FAMILIES: readonly Family<GpuOverview>[] = [
+  ["slices", "Slices on the GPU", (gpu) => gpu.sliceCount],
+  ["memory_usable_bytes", "Memory that the driver can give out", (gpu) => gpu.usableBytes],
+  ["memory_capacity_bytes", "Memory that may be promised to slices", (gpu) => gpu.capacityBytes],
+  ["memory_reserved_bytes", "Sum of the slices' memory limits", (gpu) => gpu.reservedBytes],
+  ["memory_used_bytes", "Memory in use, as the driver has it", (gpu) => gpu.usedBytes],
+  ["memory_outside_bytes", "Memory of processes in no slice", (gpu) => gpu.outsideBytes],
+  ["compute_reserved_ratio", "Sum of the slices' caps", (gpu) => ratio(gpu.reservedPercent)],
+  [
+    "utilization_ratio",
+    "Share of time that the GPU is busy",
+    (gpu) => ratio(gpu.utilizationPercent),
+  ],
+];
+
+const SLICE_FAMILIES: readonly Family<Tenancy>[] = [
+  ["memory_limit_bytes", "Memory limit, if any", ({ grant }) => grant.memoryBytes],
+  ["memory_used_bytes", "Memory charged to the slice", ({ use }) => use?.usedBytes],
+  ["memory_peak_bytes", "Most memory ever charged", ({ use }) => use?.peakBytes],
+  ["refusals_total", "Allocations that were refused", ({ use }) => use?.refusals],
+  ["compute_cap_ratio", "Compute cap, if any", ({ grant }) => ratio(grant.computePercent)],
+  ["weight", "Share under contention", ({ grant }) => grant.weight],
+  ["utilization_ratio", "Share of GPU time in use", ({ use }) => ratio(use?.utilizationPercent)],
+  ["busy_seconds_total", "GPU time used", ({ use }) => use?.busySeconds],
+  ["throttled_seconds_total", "Time paused by the cap", ({ use }) => use?.throttledSeconds],
+  ["faulty", "1 if the limiter reports a fault or cannot be read", (one) => +(one.fault !== null)],
+];
+
+export class Metrics {
+  readonly #config: Config;
+  readonly #cards: GpuMonitor;
+  /** By "UUID ACTION" for a GPU, and by "KEY UUID ACTION" for a slice. */
+  readonly #actions = new Map<string, number>();
+  #failures = 0;
+
+  constructor(config: Config, cards: GpuMonitor) {
+    this.#config = config;
+    this.#cards = cards;
+  }
+
+  countAction({ action, slice, gpu }: Action): void {
+    for (const scope of [gpu.uuid, `${slice.key} ${gpu.uuid}`]) {
+      const key = `${scope} ${action}`;
+      this.#actions.set(key, (this.#actions.get(key) ?? 0) + 1);
+    }
+  }
+
+  countFailure(): void {
+    this.#failures++;
+  }
+
+  async scrape(): Promise<string> {
+    const slices = listSlices(this.#config.stateDir);
+    const { gpus, failures } = readOverview(this.#config, this.#cards, slices);
+    const cards = gpus.map((gpu) => ({ ...gpu, labels: labelsOf(gpu) }));
+    const tenancies = slices.flatMap((slice) => this.#tenanciesOf(slice));
+
+    const registry = new Registry();
+    const { driverVersion: driver } = this.#cards.inventory;
+    const info = { labels: { version, driver, guard: this.#config.guard } };
+    add(registry, "", [["agent_info", "Versions, and the guard's policy", () => 1]], [info]);
+    const health: Family<unknown>[] = [
+      ["unreadable_gpus", "GPUs about which the driver fails to answer", () => failures.length],
+      ["guard_failures_total", "Checks that the guard could not finish", () => this.#failures],
+    ];
+    add(registry, "", health, [{ labels: {} }]);
+    add(registry, "gpu_", GPU_FAMILIES, cards);
+    add(registry, "slice_", SLICE_FAMILIES, tenancies);
+    // A slice may end with the process that was killed, so its GPU keeps a count too.
+    this.#addActions(registry, "gpu_", cards, ({ uuid }) => `${uuid}`);
+    this.#addActions(registry, "slice_", tenancies, ({ key, uuid }) => `${key} ${uuid}`);
+    return registry.metrics();
+  }
+
+  #tenanciesOf(slice: Slice): Tenancy[] {
+    const usage = readUsage(this.#config.stateDir, slice);
+    const { name, engine, key } = slice;
+    return slice.gpus.map((grant, place) => ({
+      labels: { slice: escapeControls(name), engine, key, ...labelsOf(grant) },
+      grant,
+      use: usage?.gpus[place],
+      fault: usage?.fault,
+    }));
+  }
+
+  #addActions(
+    registry: Registry,
+    prefix: string,
+    sources: readonly { labels: Labels }[],
+    scopeOf: (labels: Labels) => string,
+  ): void {
+    const counts = sources.flatMap(({ labels }) =>
+      ["kill", "warn"].map((action) => ({
+        labels: { ...labels, action },
+        count: this.#actions.get(`${scopeOf(labels)} ${action}`) ?? 0,
+      })),
+    );
+    const help = "Processes that the guard killed or warned of";
+    add(registry, prefix, [["guard_actions_total", help, ({ count }) => count]], counts);
+  }
+}
+
+function labelsOf({ index, uuid }: Readonly<{ index: number; uuid: string }>): Labels {
+  return { gpu: String(index), uuid };
+}
+
+function add<Source extends { labels: Labels }>(
+  registry: Registry,
+  prefix: string,
+  families: readonly Family<Source>[],
+  sources: readonly Source[],
+): void {
+  if (!sources[0]) return;
+  const labelNames = Object.keys(sources[0].labels);
+  for (const [name, help, read] of families) {
+    const settings = { name: `gpuslice_${prefix}${name}`, help, labelNames, registers: [registry] };
+    const metric = name.endsWith("_total") ? new Counter(settings) : new Gauge(settings);
+    for (const source of sources) {
+      const value = read(source);
+      if (typeof value === "number") metric.inc(source.labels, value);
+    }
+  }
+}

@@ -1,0 +1,34 @@
+import type { Command } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { SliceError } from "../../base/errors.js";
+import type { Address } from "../../agent/agent.js";
+import { quote } from "../../base/text.js";
+
+const LOOPBACK = "127.0.0.1";
+const DEFAULT_ADDRESS = `${LOOPBACK}:9477`;
+
+function parseAddress(text: string): Address | undefined {
+  if (text === "none") return undefined;
+  const [, bracketed, plain, port] = /^(?:\[(.+)\]:|([^:]+):)?(\d{1,5})$/.exec(text) ?? [];
+  if (Number(port) < 2 ** 16) return { host: bracketed ?? plain ?? LOOPBACK, port: Number(port) };
+  const remedy = `give HOST:PORT, such as ${DEFAULT_ADDRESS}, or none`;
+  throw new SliceError("BAD_USAGE", `--listen ${quote(text)} is not an address`, remedy);
+}
+
+const command: Command<{ listen: string }> = {
+  command: "agent",
+  describe: "Serve Prometheus metrics, and stop programs that go round the limiter",
+  builder: (yargs) =>
+    yargs.parserConfiguration({ "duplicate-arguments-array": false }).option("listen", {
+      type: "string",
+      requiresArg: true,
+      default: DEFAULT_ADDRESS,
+      describe: "HOST:PORT for the metrics, or none",
+    }),
+  handler: async ({ config, listen }) => {
+    const address = parseAddress(listen);
+    const { runAgent } = await import("../../agent/agent.js"); // spares other commands prom-client
+    await runAgent(loadConfig(config), address);
+  },
+};
+export default command;

@@ -1,0 +1,36 @@
+import { type Command, JSON_OPTION } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { SliceError } from "../../base/errors.js";
+import { describeRequest } from "../describe-request.js";
+import { type Pairs, parsePairs, readRequest } from "../../policy/request/sources.js";
+import { quote, toJson } from "../../base/text.js";
+
+function pairsOf(option: string, entries: readonly string[]): Pairs {
+  const bare = entries.find((entry) => !entry.includes("="));
+  if (bare === undefined) return parsePairs(entries);
+  throw new SliceError("BAD_USAGE", `${option} ${quote(bare)} has no value`, "write KEY=VALUE");
+}
+
+const pairs = { type: "string", array: true, requiresArg: true, default: [] as string[] } as const;
+
+const command: Command<{ annotation: string[]; env: string[]; json: boolean }> = {
+  command: "check",
+  describe: "Show how a request is read; needs no GPU and no root",
+  builder: (yargs) =>
+    yargs
+      .option("annotation", { ...pairs, describe: "KEY=VALUE, as given to the engine" })
+      .option("env", { ...pairs, alias: "e", describe: "NAME=VALUE in the container" })
+      .option("json", JSON_OPTION)
+      .example("$0 check --annotation gpuslice.memory=8g", ""),
+  handler: (argv) => {
+    const { readEnvironment } = loadConfig(argv.config);
+    const environment = pairsOf("--env", argv.env);
+    const annotations = pairsOf("--annotation", argv.annotation);
+    const request = readRequest(annotations, readEnvironment ? environment : {});
+    if (!readEnvironment && argv.env.length > 0) {
+      console.error("gpuslice: this host ignores the environment (readEnvironment is false)");
+    }
+    console.log(argv.json ? toJson(request) : describeRequest(request));
+  },
+};
+export default command;

@@ -1,0 +1,56 @@
+import { type Command, JSON_OPTION } from "../command.js";
+import { DEFAULT_PREFIX } from "../../install/host.js";
+import { type Colour, type Paint, paintForOutput } from "../colour.js";
+import { examine, type Visit } from "../../doctor/doctor.js";
+import type { Finding, Status } from "../../doctor/finding.js";
+import { escapeControls, toJson } from "../../base/text.js";
+
+const COLOURS: Readonly<Record<Status, Colour>> = {
+  ok: "green",
+  skip: "cyan",
+  warn: "yellow",
+  fail: "red",
+};
+
+function describe({ check, status, detail, remedy }: Finding, paint: Paint): string {
+  const head = `${status.padEnd(4)}  ${check.padEnd(14)}  `;
+  const line = `${head.replace(status, paint(COLOURS[status], status))}${escapeControls(detail)}`;
+  return remedy ? `${line}\n${" ".repeat(head.length)}-> ${escapeControls(remedy)}` : line;
+}
+
+const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
+  command: "doctor",
+  describe: "Check this host, and prove on a GPU that the limits hold",
+  builder: (yargs) =>
+    yargs
+      .parserConfiguration({ "duplicate-arguments-array": false })
+      .option("gpu", {
+        type: "string",
+        requiresArg: true,
+        describe: "The GPU for the proof: an index or a UUID",
+        defaultDescription: "the least busy",
+      })
+      .option("proof", {
+        type: "boolean",
+        default: true,
+        describe: "Try a slice for some seconds; --no-proof runs nothing on a GPU",
+      })
+      .option("prefix", {
+        type: "string",
+        requiresArg: true,
+        default: DEFAULT_PREFIX,
+        describe: "As it was given to install",
+      })
+      .option("json", JSON_OPTION),
+  handler: async (argv) => {
+    const paint = paintForOutput();
+    const findings: Finding[] = [];
+    for await (const finding of examine(argv)) {
+      findings.push(finding);
+      if (!argv.json) console.log(describe(finding, paint));
+    }
+    if (argv.json) console.log(toJson(findings));
+    if (findings.some(({ status }) => status === "fail")) process.exitCode = 1;
+  },
+};
+export default command;

@@ -1,0 +1,16 @@
+import type { Command } from "../command.js";
+import { type HookCall, STAGES } from "../../integrations/oci/hook-call.js";
+import { runHook } from "../../integrations/oci/hook.js";
+
+const command: Command<HookCall> = {
+  command: "hook <stage>",
+  describe: "Run as an OCI hook, with the container's state on standard input",
+  builder: (yargs) =>
+    yargs.positional("stage", {
+      choices: STAGES,
+      demandOption: true,
+      describe: "prestart also serves as a createRuntime hook",
+    }),
+  handler: runHook,
+};
+export default command;

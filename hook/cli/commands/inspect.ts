@@ -1,0 +1,76 @@
+import { type Command, JSON_OPTION, SLICE_ARGUMENT } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { findSlice, listSlices } from "../../store/records.js";
+import { type GpuStatus, type ProcessStatus, readStatus } from "../../slices/status.js";
+import type { SliceStatus } from "../../slices/status.js";
+import { formatTable } from "../table.js";
+import { toJson } from "../../base/text.js";
+import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
+
+const PROCESS_HEADINGS = ["HOST PID", "INSIDE", "MEMORY", "MANAGED", "UTIL", "KIND", "COMMAND"];
+
+function describeOwner(slice: SliceStatus): string {
+  const facts = {
+    name: slice.name,
+    engine: slice.engine,
+    id: slice.id,
+    key: slice.key,
+    started: slice.createdAt,
+    "host PID": slice.hostPid,
+    cgroup: slice.cgroup,
+    fault: slice.isUsageReadable ? slice.fault : "its usage file cannot be read",
+  };
+  return formatTable(
+    Object.entries(facts).flatMap(([key, value]) => (value === null ? [] : [[key, `${value}`]])),
+  );
+}
+
+function describeUse(gpu: GpuStatus, isMeasured: boolean): string {
+  const { limitBytes, computePercent, refusals, processes } = gpu;
+  const limits = [
+    ["memory limit", limitBytes === null ? "none" : formatBytes(limitBytes)],
+    ["compute cap", computePercent === null ? "none" : formatPercent(computePercent)],
+    ["weight", String(gpu.weight)],
+  ];
+  const use = [
+    ["memory used", `${formatBytes(gpu.usedBytes)} (peak ${formatBytes(gpu.peakBytes)})`],
+    ["refused", refusals ? `${refusals} (last: ${formatBytes(gpu.lastRefusedBytes)})` : "0"],
+    ["utilization", formatPercent(gpu.utilizationPercent)],
+    ["time busy", formatSeconds(gpu.busySeconds)],
+    ["time throttled", formatSeconds(gpu.throttledSeconds)],
+  ];
+  const tables = [
+    isMeasured ? [...limits, ...use] : limits,
+    ...(processes.length > 0 ? [[PROCESS_HEADINGS, ...processes.map(rowOf)]] : []),
+  ];
+  return `GPU ${gpu.index} (${gpu.uuid})\n${tables
+    .map(formatTable)
+    .join("\n\n")
+    .replace(/^(?=.)/gm, "  ")}`;
+}
+
+function rowOf(one: ProcessStatus): string[] {
+  return [
+    String(one.hostPid ?? "?"),
+    String(one.pid),
+    formatBytes(one.usedBytes),
+    formatBytes(one.managedBytes),
+    formatPercent(Math.round(one.utilizationPercent)),
+    [one.isCompute && "compute", one.isGraphics && "graphics"].filter(Boolean).join("+") || "-",
+    one.name ?? "?",
+  ];
+}
+
+const command: Command<{ slice: string; json: boolean }> = {
+  command: "inspect <slice>",
+  describe: "Show one slice in full",
+  builder: (yargs) => yargs.positional("slice", SLICE_ARGUMENT).option("json", JSON_OPTION),
+  handler: (argv) => {
+    const { stateDir } = loadConfig(argv.config);
+    for (const slice of readStatus(stateDir, [findSlice(listSlices(stateDir), argv.slice)])) {
+      const uses = slice.gpus.map((gpu) => describeUse(gpu, slice.isUsageReadable));
+      console.log(argv.json ? toJson(slice) : [describeOwner(slice), ...uses].join("\n\n"));
+    }
+  },
+};
+export default command;

@@ -1,0 +1,59 @@
+import type { Argv } from "yargs";
+import type { Command, GlobalOptions } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { applyChange, describeChange, pendingChanges } from "../../install/apply.js";
+import { DEFAULT_PREFIX, thisHost } from "../../install/host.js";
+import type { Installer } from "../../install/installer.js";
+import { INSTALLERS } from "../../install/installers.js";
+
+type Verb = "install" | "uninstall";
+
+/** `install` or `uninstall`, with a subcommand for each engine. */
+export function setupCommand(verb: Verb, describe: string): Command {
+  const names = INSTALLERS.map(({ name }) => name).join(", ");
+  return {
+    command: verb,
+    describe,
+    builder: (yargs) =>
+      INSTALLERS.reduce((all, installer) => addEngine(all, verb, installer), yargs).demandCommand(
+        1,
+        `name an engine: ${names}`,
+      ),
+    handler: () => undefined,
+  };
+}
+
+function addEngine(
+  yargs: Argv<GlobalOptions>,
+  verb: Verb,
+  installer: Installer,
+): Argv<GlobalOptions> {
+  return yargs.command(
+    installer.name,
+    installer.describe,
+    (engine) => {
+      engine.options({ ...installer.options, ...(verb === "install" && installer.installOptions) });
+      return engine
+        .parserConfiguration({ "duplicate-arguments-array": false })
+        .option("prefix", {
+          type: "string",
+          requiresArg: true,
+          default: DEFAULT_PREFIX,
+          describe: "Where the programs that the engine calls are kept",
+        })
+        .option("dry-run", { type: "boolean", describe: "Show the changes, and make none" });
+    },
+    (argv) => {
+      // The hook would refuse every GPU container for settings that it cannot use.
+      if (verb === "install" && argv.config !== undefined) loadConfig(argv.config);
+      const plan = installer[verb](thisHost(argv.prefix, argv.config), argv);
+      const pending = pendingChanges(plan);
+      const carryOut = argv.dryRun ? describeChange : applyChange;
+      for (const change of pending) process.stdout.write(carryOut(change));
+      if (pending.length === 0) console.log("Nothing to change.");
+      if (!argv.dryRun) for (const note of plan.notes) console.log(note);
+    },
+  );
+}
+
+export default setupCommand("install", "Set an engine up to give out GPU slices");

@@ -1,0 +1,54 @@
+import { type Command, JSON_OPTION } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { listSlices } from "../../store/records.js";
+import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";
+import { formatTable } from "../table.js";
+import { escapeControls, toJson } from "../../base/text.js";
+import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
+
+const LISTED_PROCESSES = 4;
+const HEADINGS = [
+  ...["NAME", "GPU", "LIMIT", "USED", "PEAK", "REFUSED"],
+  ...["CAP", "WEIGHT", "UTIL", "THROTTLED", "PIDS (HOST:INSIDE)"],
+];
+
+function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
+  const measured = (text: string): string => (slice.isUsageReadable ? text : "?");
+  const pids = gpu.processes.map(({ hostPid, pid }) => `${hostPid ?? "?"}:${pid}`);
+  const unlisted = pids.splice(LISTED_PROCESSES).length;
+  return [
+    slice.name,
+    String(gpu.index),
+    gpu.limitBytes === null ? "-" : formatBytes(gpu.limitBytes),
+    measured(formatBytes(gpu.usedBytes)),
+    measured(formatBytes(gpu.peakBytes)),
+    measured(String(gpu.refusals)),
+    gpu.computePercent === null ? "-" : formatPercent(gpu.computePercent),
+    String(gpu.weight),
+    measured(formatPercent(Math.round(gpu.utilizationPercent))),
+    measured(formatSeconds(gpu.throttledSeconds)),
+    measured([...pids, ...(unlisted > 0 ? [`+${unlisted}`] : [])].join(" ") || "-"),
+  ];
+}
+
+function notesOf({ name, fault, isUsageReadable }: SliceStatus): string[] {
+  if (!isUsageReadable) return [`${escapeControls(name)}: its usage file cannot be read`];
+  return fault === null ? [] : [`${escapeControls(name)}: a call was refused because ${fault}`];
+}
+
+function describe(slices: readonly SliceStatus[]): string {
+  const rows = slices.flatMap((slice) => slice.gpus.map((gpu) => rowOf(slice, gpu)));
+  return [formatTable([HEADINGS, ...rows]), ...slices.flatMap(notesOf)].join("\n");
+}
+
+const command: Command<{ json: boolean }> = {
+  command: "ps",
+  describe: "List the slices, their use and their processes",
+  builder: (yargs) => yargs.option("json", JSON_OPTION),
+  handler: ({ config, json }) => {
+    const { stateDir } = loadConfig(config);
+    const slices = readStatus(stateDir, listSlices(stateDir));
+    console.log(json ? toJson(slices) : describe(slices));
+  },
+};
+export default command;

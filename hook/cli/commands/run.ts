@@ -1,0 +1,74 @@
+import { existsSync, writeSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { Command } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { enterSlice } from "../../integrations/run/run.js";
+import { messageOf, SliceError } from "../../base/errors.js";
+import { execTrailingArguments } from "../../linux/exec.js";
+import { slicesEveryone } from "../../policy/grants.js";
+import { isEmpty, requestFromOptions, type Setting } from "../../policy/request/request.js";
+import { quote } from "../../base/text.js";
+
+type Options = Record<Setting | "gpus" | "name", string | undefined> & { quiet: boolean };
+
+const EXAMPLE = "gpuslice run --memory 8g --compute 30 -- python train.py";
+const WEAKER =
+  "gpuslice: without root this slice reserves nothing, is not in `gpuslice ps`, and is lost " +
+  "by a program that drops LD_PRELOAD (--quiet hides this note)\n";
+
+const text = { type: "string", requiresArg: true } as const;
+
+/** The error of exec does not tell: a directory in PATH that may not be searched hides ENOENT. */
+function exists(program: string): boolean {
+  if (program.includes("/")) return existsSync(program);
+  return (process.env.PATH ?? "").split(":").some((each) => existsSync(join(each, program)));
+}
+
+const command: Command<Options> = {
+  command: "run",
+  describe: "Run a command in a slice, with no container",
+  builder: (yargs) =>
+    yargs
+      .usage("Usage: $0 run [options] -- COMMAND [ARGUMENT]...")
+      .option("memory", { ...text, describe: "Limit on each GPU: 8g, 50%, or 0=8g,1=4g" })
+      .option("compute", { ...text, describe: "Cap on GPU time, in percent" })
+      .option("weight", { ...text, describe: "Share under contention (default 100)" })
+      .option("gpus", {
+        ...text,
+        describe: "Indexes or UUIDs, as nvidia-smi gives them",
+        defaultDescription: "CUDA_VISIBLE_DEVICES, or all",
+        coerce: (lists: string | string[]) => [lists].flat().join(","),
+      })
+      .option("name", { ...text, describe: "For `ps` and `update`", coerce: String })
+      .option("quiet", { type: "boolean", alias: "q", default: false, describe: "Print no notes" })
+      .strict(false)
+      .strictOptions()
+      .example(EXAMPLE, ""),
+  handler: (argv) => {
+    const words = (argv["--"] ?? []) as string[];
+    const [program] = words;
+    if (program === undefined || argv._.length > 1) {
+      throw new SliceError("BAD_USAGE", "the command has to follow --", `for example: ${EXAMPLE}`);
+    }
+    const config = loadConfig(argv.config);
+    const request = requestFromOptions(argv);
+    if (isEmpty(request) && !slicesEveryone(config)) {
+      throw new SliceError(
+        "BAD_USAGE",
+        "no limit was given",
+        "add --memory, --compute or --weight",
+      );
+    }
+    const name = argv.name ?? `${basename(program)}-${process.pid}`;
+    const isHosts = enterSlice(config, { request, gpus: argv.gpus, name, command: program });
+    if (!isHosts && !argv.quiet) writeSync(2, WEAKER);
+    try {
+      execTrailingArguments(words.length);
+    } catch (cause) {
+      const code = exists(program) ? "COMMAND_NOT_RUNNABLE" : "COMMAND_NOT_FOUND";
+      const problem = `cannot run ${quote(program)} (${messageOf(cause)})`;
+      throw new SliceError(code, problem, "check its name, its permissions and PATH", { cause });
+    }
+  },
+};
+export default command;

@@ -1,0 +1,53 @@
+import type { Command } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { SliceError } from "../../base/errors.js";
+import { GpuMonitor } from "../../gpu/monitor.js";
+import { isTerminal, paintForOutput } from "../colour.js";
+import { readOverview } from "../../slices/overview.js";
+import { showLive } from "../pager.js";
+import { drawPicture, type Picture } from "../top-screen.js";
+import { listSlices } from "../../store/records.js";
+import { readStatus } from "../../slices/status.js";
+import { quote, toJson } from "../../base/text.js";
+
+const COLUMNS_OF_A_PIPE = 100;
+
+function parseInterval(text: string): number {
+  const seconds = Number(text);
+  if (seconds >= 0.1 && seconds <= 3600) return seconds * 1000;
+  const problem = `--interval ${quote(text)} is not a usable time`;
+  throw new SliceError("BAD_USAGE", problem, "give seconds, from 0.1 to 3600");
+}
+
+const command: Command<{ interval: string; once: boolean; json: boolean }> = {
+  command: "top",
+  describe: "Watch the GPUs and their slices",
+  builder: (yargs) =>
+    yargs
+      .parserConfiguration({ "duplicate-arguments-array": false })
+      .option("interval", { type: "string", requiresArg: true, default: "1", describe: "Seconds" })
+      .option("once", { type: "boolean", default: false, describe: "Print it once, as to a pipe" })
+      .option("json", { type: "boolean", default: false, describe: "Print it once, as JSON" }),
+  handler: async (argv) => {
+    const everyMs = parseInterval(argv.interval);
+    const config = loadConfig(argv.config);
+    const cards = new GpuMonitor(config.nvmlLibrary);
+    const read = (): Picture => {
+      const slices = listSlices(config.stateDir);
+      return {
+        ...readOverview(config, cards, slices),
+        slices: readStatus(config.stateDir, slices),
+      };
+    };
+    const { LC_ALL, LC_CTYPE, LANG = "" } = process.env;
+    const isUnicode = /utf-?8/i.test(LC_ALL || LC_CTYPE || LANG);
+    const paint = paintForOutput();
+    const draw = (picture: Picture, columns: number): string[] =>
+      drawPicture(picture, { columns, paint, isUnicode });
+
+    if (argv.json) console.log(toJson(read()));
+    else if (isTerminal() && !argv.once) await showLive({ read, draw, everyMs, paint });
+    else console.log(draw(read(), process.stdout.columns || COLUMNS_OF_A_PIPE).join("\n"));
+  },
+};
+export default command;

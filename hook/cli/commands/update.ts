@@ -1,0 +1,89 @@
+import { type Command, SLICE_ARGUMENT } from "../command.js";
+import { loadConfig } from "../../store/config-file.js";
+import { SliceError } from "../../base/errors.js";
+import type { Grant } from "../../policy/types.js";
+import {
+  isEmpty,
+  requestFromOptions,
+  type Setting,
+  SETTINGS,
+} from "../../policy/request/request.js";
+import { findSlice, listSlices } from "../../store/records.js";
+import { updateSlice } from "../../slices/lifecycle.js";
+import { readStatus, readUsage } from "../../slices/status.js";
+import { escapeControls, toJson } from "../../base/text.js";
+import { formatBytes, formatPercent } from "../../base/units.js";
+
+const LIFTED = "max";
+/** libcuda reads the card's total once in a process (driver 580). */
+const STALE_TOTAL =
+  "gpuslice: running CUDA programs get the new limit now, but show the old total until they restart";
+
+const SHOWN: Readonly<Record<Setting, (grant: Grant) => string>> = {
+  memory: ({ memoryBytes }) => (memoryBytes === null ? "unlimited" : formatBytes(memoryBytes)),
+  compute: ({ computePercent: cap }) => (cap === null ? "uncapped" : formatPercent(cap)),
+  weight: ({ weight }) => String(weight),
+};
+
+function describeChange(before: Grant, after: Grant): string {
+  const changes = SETTINGS.filter((key) => SHOWN[key](before) !== SHOWN[key](after)).map(
+    (key) => `${key} ${SHOWN[key](before)} -> ${SHOWN[key](after)}`,
+  );
+  return changes.join(", ") || "no change";
+}
+
+type Options = { slice: string; json: boolean } & Record<Setting, string | string[] | undefined>;
+
+const value = { type: "string", requiresArg: true } as const;
+
+const command: Command<Options> = {
+  command: "update <slice>",
+  describe: "Change the limits of a running slice",
+  builder: (yargs) =>
+    yargs
+      .positional("slice", SLICE_ARGUMENT)
+      .option("memory", { ...value, describe: `8g or 50%; ${LIFTED} lifts the limit` })
+      .option("compute", { ...value, describe: `A cap in percent; ${LIFTED} lifts it` })
+      .option("weight", { ...value, describe: "Share under contention, from 1 to 10000" })
+      .option("json", { type: "boolean", default: false, describe: "Print the slice as JSON" })
+      .example("$0 update trainer --memory 20g", "")
+      .example("$0 update trainer --memory 0=20g,1=8g", "One value for each of its GPUs"),
+  handler: (argv) => {
+    const lifted = (["memory", "compute"] as const).filter((key) => argv[key] === LIFTED);
+    const request = requestFromOptions({
+      ...argv,
+      ...Object.fromEntries(lifted.map((key) => [key, undefined])),
+    });
+    if (isEmpty(request) && lifted.length === 0) {
+      throw new SliceError(
+        "BAD_USAGE",
+        "nothing to change",
+        "give --memory, --compute or --weight",
+      );
+    }
+    const config = loadConfig(argv.config);
+    const before = findSlice(listSlices(config.stateDir), argv.slice);
+    const after = updateSlice(config, before, request, lifted);
+
+    if (argv.json) console.log(toJson(readStatus(config.stateDir, [after])[0]));
+    const usage = readUsage(config.stateDir, after);
+    after.gpus.forEach((grant, place) => {
+      const where = `${escapeControls(after.name)} on GPU ${grant.index}`;
+      const change = describeChange(before.gpus[place] ?? grant, grant);
+      if (!argv.json) console.log(`${where}: ${change}`);
+      const usedBytes = usage?.gpus[place]?.usedBytes ?? 0;
+      if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
+      console.error(
+        `gpuslice: ${where} holds ${formatBytes(usedBytes)}, more than its limit; it keeps that, ` +
+          `and new allocations fail until it is under ${formatBytes(grant.memoryBytes)}`,
+      );
+    });
+    const isTotalStale = after.gpus.some(
+      ({ memoryBytes }, place) =>
+        memoryBytes !== before.gpus[place]?.memoryBytes &&
+        usage?.processes.some(({ gpus }) => gpus[place]?.isCompute),
+    );
+    if (isTotalStale) console.error(STALE_TOTAL);
+  },
+};
+export default command;

@@ -1,0 +1,91 @@
+// Containers that run without the slice they are due, found in the runtimes' own state.
+import { readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { Config } from "../policy/config.js";
+import { withRootfs } from "../inject/rootfs.js";
+import { awaitedGpus, hasGpusByAccident, presentGpus } from "../integrations/oci/devices.js";
+import type { Host } from "../install/installer.js";
+import { matchingPaths } from "../install/patterns.js";
+import { identifyContainer } from "../integrations/oci/names.js";
+import { type OciConfig, readOciConfig } from "../integrations/oci/documents.js";
+import { tolerate } from "../base/errors.js";
+import { isHostRoot } from "../linux/privileges.js";
+import { isRunning } from "../linux/processes.js";
+import { slicesEveryone } from "../policy/grants.js";
+import { isEmpty } from "../policy/request/request.js";
+import { type Pairs, parsePairs, readRequest } from "../policy/request/sources.js";
+import { listSlices } from "../store/records.js";
+import { quote } from "../base/text.js";
+import { sliceOf } from "../slices/membership.js";
+import { fail, type Finding, ok, skip, warn } from "./finding.js";
+
+const CHECK = "containers";
+
+/** Under /run, the directory that runc or crun keeps for each container. */
+const STATE_ROOTS = ["runc/*", "crun/*", "containerd/runc/*/*", "docker/runtime-*/*/*"];
+
+type Running = Readonly<{ id: string; pid: number; bundle: string; spec: OciConfig }>;
+
+export function checkContainers(host: Host, config: Config): Finding[] {
+  if (!isHostRoot()) return [skip(CHECK, "only root can see what they asked for", "use sudo")];
+  const running = STATE_ROOTS.flatMap((pattern) => matchingPaths(host, `/run/${pattern}`)).flatMap(
+    (directory) => readRunning(directory) ?? [],
+  );
+  const slices = listSlices(config.stateDir);
+  const findings = running
+    .filter(({ pid }) => !sliceOf(pid, slices))
+    .flatMap((container) => checkUnsliced(container, config) ?? []);
+  const summary = `${running.length} running, and none lacks a slice that it is due`;
+  return findings.length > 0 ? findings : [ok(CHECK, summary)];
+}
+
+function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Finding | undefined {
+  const annotations = spec.annotations ?? {};
+  if (annotations["io.kubernetes.cri.container-type"] === "sandbox") return undefined;
+  const environment = parsePairs(spec.process?.env ?? []);
+  const name = quote(identifyContainer(id, bundle, spec).name);
+  const remedy = "set its engine up, reload that, and make the container again";
+  if (hasAsked(annotations, config.readEnvironment ? environment : {})) {
+    const problem = `${name} asks for a slice, but the request never reached gpuslice: it has no limits`;
+    return fail(CHECK, problem, remedy);
+  }
+  if (!slicesEveryone(config) || hasGpusByAccident(spec)) return undefined;
+  const present = tolerate(["ENOENT"], () =>
+    withRootfs(pid, "/", (root) => presentGpus(spec, root)),
+  );
+  if ([...(present ?? []), ...awaitedGpus(spec, environment)].length === 0) return undefined;
+  return warn(CHECK, `${name} has a GPU, but not the slice that this host gives to all`, remedy);
+}
+
+/** A request that is malformed is still one. */
+function hasAsked(annotations: Pairs, environment: Pairs): boolean {
+  try {
+    return !isEmpty(readRequest(annotations, environment));
+  } catch {
+    return true;
+  }
+}
+
+type RuncState = Readonly<{
+  init_process_pid: number;
+  init_process_start: number;
+  config: { labels: string[] };
+}>;
+type CrunState = Readonly<{ pid: number; "process-start-time": number; bundle: string }>;
+
+/** Undefined for a container that has ended, or is only half made. */
+function readRunning(directory: string): Running | undefined {
+  const read = (name: string): unknown =>
+    tolerate(["ENOENT"], () => JSON.parse(readFileSync(join(directory, name), "utf8")) as unknown);
+  try {
+    const runc = read("state.json") as RuncState | undefined;
+    const crun = read("status") as CrunState | undefined;
+    const pid = runc?.init_process_pid ?? crun?.pid ?? 0;
+    const startTicks = runc?.init_process_start ?? crun?.["process-start-time"] ?? 0;
+    const bundle = runc ? parsePairs(runc.config.labels).bundle : crun?.bundle;
+    if (bundle === undefined || !isRunning({ pid, startTicks })) return undefined;
+    return { id: basename(directory), pid, bundle, spec: readOciConfig(bundle) };
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,138 @@
+// Shows on a real GPU that the limits hold, by running the probe in a slice made by `gpuslice run`.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Config } from "../policy/config.js";
+import { SliceError } from "../base/errors.js";
+import { type HostGpu, libraryDirsOf } from "../gpu/inventory.js";
+import { isHostRoot } from "../linux/privileges.js";
+import { checkAdmission } from "../policy/admission.js";
+import { planGrants } from "../policy/grants.js";
+import { describeGpu } from "../policy/types.js";
+import { listSlices } from "../store/records.js";
+import { releaseSlices } from "../slices/lifecycle.js";
+import { formatBytes, GIB } from "../base/units.js";
+import type { GpuMonitor } from "../gpu/monitor.js";
+import { type Finding, skip } from "./finding.js";
+import { CAP_PERCENT, judgeCap, judgeMemory, LIMIT_BYTES } from "./proof-result.js";
+import { BLOCK_BYTES, type LoadReport, type MemoryReport, type Task } from "./probe.js";
+
+/** Enough for a probe that nothing limits, so that a refusal can only be the limiter's. */
+const NEEDED_BYTES = LIMIT_BYTES + 1.5 * GIB;
+const BUSY_PERCENT = 5;
+const PROBE_DEADLINE_MS = 120_000;
+
+const BARE = { fillBytes: 0, warmUpMs: 300, loadMs: 1000 };
+/** Timed from its start: a slice runs flat out until pacing begins, and then pays that back. */
+const SLICED = { fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
+
+const SLICE_REMEDY = "mend what it names; if that is a CUDA call, report it with this output";
+const DRIVER_REMEDY = "install the driver's libcuda and PTX compiler, and load nvidia-uvm";
+
+export type Bench = Readonly<{ config: Config; configPath: string | undefined; cards: GpuMonitor }>;
+
+type Outcome = Readonly<{ memory: MemoryReport; bookedBytes: number | undefined }> & LoadReport;
+
+/** Uses the least busy of the GPUs that have room. */
+export async function proveLimits(bench: Bench, gpus: readonly HostGpu[]): Promise<Finding[]> {
+  const { cards } = bench;
+  const busyPercent = (gpu: HostGpu): number => cards.utilizationPercent(gpu) ?? 0;
+  const ranked = gpus
+    .map((gpu) => ({ gpu, obstacle: obstacleOn(gpu, bench), busy: busyPercent(gpu) }))
+    .sort((a, b) => Number(!!a.obstacle) - Number(!!b.obstacle) || a.busy - b.busy);
+  if (!ranked[0]) return [skip("proof", "no GPU here can have a slice", "see the findings above")];
+  const { gpu, obstacle } = ranked[0];
+  if (obstacle) {
+    const remedy = `run it again when ${formatBytes(LIMIT_BYTES)} and ${CAP_PERCENT}% are free, and within the host's maximum`;
+    return [skip("proof", `no room for a trial slice: ${obstacle}`, remedy)];
+  }
+
+  const isIdle = async (): Promise<boolean> => {
+    // The driver's figure trails the load by up to a second.
+    for (let tries = 0; tries < 6 && busyPercent(gpu) > BUSY_PERCENT; tries++) await sleep(250);
+    return busyPercent(gpu) <= BUSY_PERCENT;
+  };
+  const bare = (await isIdle()) ? await probe(bench, gpu, [], BARE) : undefined;
+  const task = bare ? SLICED : { ...SLICED, loadMs: 0 };
+  const sliced = await probe(bench, gpu, inSlice(bench, gpu), task);
+  const busy = `${describeGpu(gpu)} is busy, and the cap can only be measured on an idle one`;
+  return [
+    ...judgeMemory(gpu, sliced.memory, sliced.bookedBytes),
+    bare && (await isIdle())
+      ? judgeCap((100 * sliced.kernelsPerSecond) / bare.kernelsPerSecond)
+      : skip("compute cap", busy, "run it again later, or choose another with --gpu"),
+  ];
+}
+
+function obstacleOn(gpu: HostGpu, { config, cards }: Bench): string | undefined {
+  const request = { memory: { bytes: LIMIT_BYTES }, compute: { percent: CAP_PERCENT } };
+  try {
+    const wanted = planGrants(request, [gpu], config);
+    checkAdmission({ wanted, others: listSlices(config.stateDir), hostGpus: [], policy: config });
+  } catch (error) {
+    if (error instanceof SliceError) return error.problem;
+    throw error;
+  }
+  if (!cards.takesNewProcess(gpu)) {
+    return `the compute mode of ${describeGpu(gpu)} lets no new process in`;
+  }
+  const { freeBytes } = cards.memory(gpu);
+  if (freeBytes >= NEEDED_BYTES) return undefined;
+  return `${describeGpu(gpu)} has only ${formatBytes(freeBytes)} that is not in use`;
+}
+
+function inSlice({ configPath }: Bench, gpu: HostGpu): string[] {
+  return [
+    ...(configPath === undefined ? [] : ["--config", configPath]),
+    ...["run", "--gpus", gpu.uuid, "--memory", `${LIMIT_BYTES}b`, "--compute", `${CAP_PERCENT}%`],
+    ...["--", process.execPath],
+  ];
+}
+
+async function probe(
+  { config, cards }: Bench,
+  gpu: HostGpu,
+  prefix: readonly string[],
+  work: Omit<Task, "uuid" | "nvmlLibrary">,
+): Promise<Outcome> {
+  const task: Task = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
+  const child = spawn(process.execPath, [...prefix, "doctor-probe", JSON.stringify(task)], {
+    env: {
+      ...process.env,
+      CUDA_CACHE_DISABLE: "1",
+      LD_LIBRARY_PATH: [...libraryDirsOf(cards.inventory), process.env.LD_LIBRARY_PATH]
+        .filter(Boolean)
+        .join(":"),
+    },
+    stdio: ["ignore", "pipe", "pipe"],
+    timeout: PROBE_DEADLINE_MS,
+  });
+  const ended = once(child, "close");
+  let complaint = "";
+  child.stderr.setEncoding("utf8").on("data", (text: string) => (complaint += text));
+
+  let outcome: Partial<Outcome> = {};
+  for await (const line of createInterface(child.stdout)) {
+    if (!line.startsWith("{")) continue;
+    const found = JSON.parse(line) as MemoryReport | LoadReport;
+    outcome =
+      "pid" in found
+        ? { memory: found, bookedBytes: cards.memoryByPid(gpu).get(found.pid) }
+        : { ...outcome, ...found };
+  }
+  await ended;
+  if (isHostRoot()) releaseSlices(config, () => false); // clears away the slice that just ended
+  const { memory, bookedBytes, kernelsPerSecond } = outcome;
+  if (memory && kernelsPerSecond) return { memory, bookedBytes, kernelsPerSecond };
+
+  const reason = complaint
+    .trim()
+    .split("\n")
+    .at(-1)
+    ?.replace(/^gpuslice: /, "");
+  const ending = reason || `it ended with ${child.signalCode ?? child.exitCode}`;
+  throw prefix.length > 0
+    ? new SliceError("HOST_FAULT", `the probe failed in a slice: ${ending}`, SLICE_REMEDY)
+    : new SliceError("HOST_FAULT", `CUDA fails even without a slice: ${ending}`, DRIVER_REMEDY);
+}

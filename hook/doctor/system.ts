@@ -1,0 +1,85 @@
+// The kernel, the driver and the modes of its cards.
+import { readFileSync } from "node:fs";
+import { release } from "node:os";
+import { tolerate } from "../base/errors.js";
+import { checkSupported } from "../gpu/inventory.js";
+import { allPids, namesOf } from "../linux/processes.js";
+import { describeGpu } from "../policy/types.js";
+import type { GpuMonitor } from "../gpu/monitor.js";
+import { fail, type Finding, ok, warn } from "./finding.js";
+
+const OLDEST_KERNEL = "4.18";
+
+export function checkKernel(version = release()): Finding[] {
+  if (version.localeCompare(OLDEST_KERNEL, "en", { numeric: true }) >= 0) {
+    return [ok("kernel", `Linux ${version}`)];
+  }
+  return [
+    warn(
+      "kernel",
+      `Linux ${version} is older than gpuslice allows for`,
+      `upgrade to ${OLDEST_KERNEL} or later`,
+    ),
+  ];
+}
+
+export function checkDriver({ inventory }: GpuMonitor): Finding[] {
+  const { driverVersion, gpus, failures } = inventory;
+  checkSupported(inventory, []);
+  const names = [...new Set(gpus.map(({ name }) => name))].map(
+    (name) => `${gpus.filter((gpu) => gpu.name === name).length} x ${name}`,
+  );
+  const remedy = "see `nvidia-smi` and `dmesg`";
+  return [
+    gpus.length > 0
+      ? ok("driver", `${driverVersion}, with ${names.join(", ")}`)
+      : fail("driver", `${driverVersion} has no working GPU`, remedy),
+    ...failures.map((failure) => warn("driver", failure, remedy)),
+  ];
+}
+
+export function checkModes(cards: GpuMonitor): Finding[] {
+  const mig = cards.inventory.gpus
+    .filter(({ isMig }) => isMig)
+    .map((gpu) => {
+      const remedy = `use its MIG devices as they are, or run \`nvidia-smi -i ${gpu.index} -mig 0\``;
+      return warn("MIG", `${describeGpu(gpu)} is in MIG mode, and cannot have slices`, remedy);
+    });
+  const unshared = cards.sliceable
+    .map((gpu) => ({ gpu, mode: cards.computeMode(gpu) }))
+    .filter(({ mode }) => mode !== "default")
+    .map(({ gpu, mode }) => {
+      const problem = `${describeGpu(gpu)} is in ${mode} mode, so slices cannot share it`;
+      return warn("compute mode", problem, `run \`nvidia-smi -i ${gpu.index} -c DEFAULT\``);
+    });
+  return [
+    ...(mig.length > 0 ? mig : [ok("MIG", "off")]),
+    ...(unshared.length > 0 ? unshared : [ok("compute mode", "shared")]),
+  ];
+}
+
+export function checkMps(): Finding[] {
+  // The kernel cuts a name at 15 bytes, which leaves the same for the daemon and the server.
+  const pid = allPids().find((each) => namesOf(each)?.name === "nvidia-cuda-mps");
+  if (pid === undefined) return [ok("MPS", "not running")];
+  return [
+    warn(
+      "MPS",
+      `it runs (process ${pid}), and does its clients' work where no cap or weight reaches`,
+      "keep its pipe directory out of slices, or run `echo quit | nvidia-cuda-mps-control`",
+    ),
+  ];
+}
+
+export function checkSelinux(): Finding[] {
+  const read = (): string => readFileSync("/sys/fs/selinux/enforce", "utf8").trim();
+  const enforce = tolerate(["ENOENT", "EACCES"], read);
+  if (enforce !== "1") return [ok("SELinux", enforce === undefined ? "off" : "permissive")];
+  return [
+    warn(
+      "SELinux",
+      "it is enforcing, and a container that the policy keeps from loading the limiter runs unlimited",
+      "check that nvidia-smi in a sliced container shows the slice; `ausearch -m avc` lists denials",
+    ),
+  ];
+}

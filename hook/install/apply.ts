@@ -1,0 +1,72 @@
+import { createTwoFilesPatch, FILE_HEADERS_ONLY } from "diff";
+import * as fs from "node:fs";
+import { dirname } from "node:path";
+import { tolerate } from "../base/errors.js";
+import { fileFault, readBytes } from "./host.js";
+import type { FileChange, Plan } from "./installer.js";
+
+const BACKUP_SUFFIX = ".before-gpuslice";
+
+/** A change that makes a difference, with the bytes that it replaces. */
+export type Pending = FileChange & Readonly<{ old: Buffer | undefined }>;
+
+export function pendingChanges(plan: Plan): Pending[] {
+  return plan.changes
+    .filter(({ path }, index, all) => all.findIndex((other) => other.path === path) === index)
+    .map((change) => ({ ...change, old: readBytes(change.path) }))
+    .filter(({ content, old }) =>
+      content === undefined || old === undefined
+        ? content !== old
+        : !old.equals(typeof content === "string" ? Buffer.from(content) : content),
+    );
+}
+
+export function describeChange({ path, content, old }: Pending): string {
+  if (Buffer.isBuffer(content)) return `Would ${old ? "replace" : "write"} the program ${path}\n`;
+  if (old?.includes(0)) return `Would remove the program ${path}\n`;
+  return createTwoFilesPatch(
+    old === undefined ? "/dev/null" : path,
+    content === undefined ? "/dev/null" : path,
+    old?.toString() ?? "",
+    content ?? "",
+    undefined,
+    undefined,
+    { headerOptions: FILE_HEADERS_ONLY },
+  );
+}
+
+/** Returns a line that says what was done. */
+export function applyChange({ path, content, mode, backup, old }: Pending): string {
+  // Rootless engines read these files too, whatever root's own mask is.
+  const mask = process.umask(0o022);
+  try {
+    const target = tolerate(["ENOENT"], () => fs.realpathSync(path)) ?? path;
+    const like = old === undefined ? { mode } : fs.statSync(target);
+    const kept = backup && old !== undefined;
+    if (kept) replaceFile(path + BACKUP_SUFFIX, old, like);
+    if (content === undefined) fs.rmSync(path);
+    else replaceFile(target, content, like);
+    const done = content === undefined ? "Removed" : "Wrote";
+    return `${done} ${path}${kept ? ` (the old one is ${path}${BACKUP_SUFFIX})` : ""}\n`;
+  } catch (cause) {
+    throw fileFault("write", path, cause);
+  } finally {
+    process.umask(mask);
+  }
+}
+
+type Attributes = Readonly<{ mode: number; uid?: number; gid?: number }>;
+
+// By rename, so that a running program keeps its old image and no reader sees half a file.
+function replaceFile(path: string, content: string | Buffer, like: Attributes): void {
+  const draft = `${path}.${process.pid}.new`;
+  fs.mkdirSync(dirname(path), { recursive: true });
+  try {
+    fs.writeFileSync(draft, content, { mode: 0o600, flag: "wx", flush: true });
+    fs.chownSync(draft, like.uid ?? -1, like.gid ?? -1);
+    fs.chmodSync(draft, like.mode & 0o7777);
+    fs.renameSync(draft, path);
+  } finally {
+    fs.rmSync(draft, { force: true });
+  }
+}

@@ -1,0 +1,136 @@
+import { isDeepStrictEqual } from "node:util";
+import { SliceError } from "../base/errors.js";
+import { escapeControls } from "../base/text.js";
+import type { FileChange, Host } from "./installer.js";
+
+export type KeyPath = readonly string[];
+export type Table = Readonly<Record<string, unknown>>;
+
+/** How to read one kind of file, and to change one value in its text and nothing else. */
+export type Syntax = Readonly<{
+  parse: (text: string) => { table: Table } | { line: number; fault: string };
+  set: (text: string, key: KeyPath, value: unknown) => string;
+  remove: (text: string, key: KeyPath) => string;
+}>;
+
+export function isTable(value: unknown): value is Table {
+  return (
+    typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Date)
+  );
+}
+
+export function isUnder(key: readonly unknown[], parent: readonly unknown[]): boolean {
+  return parent.every((part, index) => key[index] === part);
+}
+
+/** Every value that is not a table, with its whole key. */
+export function leaves(value: unknown, key: KeyPath = []): [KeyPath, unknown][] {
+  if (!isTable(value)) return value === undefined ? [] : [[key, value]];
+  return Object.entries(value).flatMap(([name, inner]) => leaves(inner, [...key, name]));
+}
+
+/** Another program's config, being edited in memory. Each edit is read back and checked. */
+export class ConfigFile {
+  readonly path: string;
+  readonly #syntax: Syntax;
+  readonly #original: string | undefined;
+  #text: string;
+  #table: Table;
+
+  /** `text` is undefined if there is no such file yet. */
+  constructor(path: string, syntax: Syntax, text: string | undefined) {
+    this.path = path;
+    this.#syntax = syntax;
+    this.#original = text;
+    this.#text = text ?? "";
+    const parsed = syntax.parse(this.#text);
+    if ("fault" in parsed) {
+      throw new SliceError(
+        "BAD_CONFIG",
+        `${path}, line ${parsed.line}: ${escapeControls(parsed.fault)}`,
+        "mend the file and try again; nothing was changed",
+      );
+    }
+    this.#table = parsed.table;
+  }
+
+  static read(host: Host, path: string, syntax: Syntax): ConfigFile {
+    return new ConfigFile(path, syntax, host.readText(path));
+  }
+
+  /** One of the files in oci-config/engines. */
+  static fragment(host: Host, name: string, syntax: Syntax): ConfigFile {
+    return new ConfigFile(name, syntax, host.asset(`oci-config/engines/${name}`).toString());
+  }
+
+  get text(): string {
+    return this.#text;
+  }
+
+  get(key: KeyPath): unknown {
+    return key.reduce<unknown>((at, name) => (isTable(at) ? at[name] : undefined), this.#table);
+  }
+
+  /** A string that is empty counts as absent, as it does for the engines. */
+  string(key: KeyPath): string | undefined {
+    const value = this.get(key) ?? "";
+    if (typeof value !== "string") throw this.#wrongKind(key, "a string");
+    return value === "" ? undefined : value;
+  }
+
+  strings(key: KeyPath): string[] | undefined {
+    const value = this.get(key) ?? undefined;
+    if (value === undefined) return undefined;
+    if (Array.isArray(value) && value.every((item) => typeof item === "string")) return value;
+    throw this.#wrongKind(key, "a list of strings");
+  }
+
+  names(key: KeyPath): string[] {
+    const value = this.get(key) ?? {};
+    if (!isTable(value)) throw this.#wrongKind(key, "a table");
+    return Object.keys(value);
+  }
+
+  /** A table is merged into what is there. Undefined removes the key. */
+  set(key: KeyPath, value: unknown): void {
+    if (value === undefined && this.get(key) !== undefined) {
+      this.#accept(this.#syntax.remove(this.#text, key), key, undefined);
+    }
+    for (const [leaf, wanted] of leaves(value, key)) {
+      if (isDeepStrictEqual(this.get(leaf), wanted)) continue;
+      this.#accept(this.#syntax.set(this.#text, leaf, wanted), leaf, wanted);
+    }
+  }
+
+  changes(): FileChange[] {
+    if (this.#text === (this.#original ?? "")) return [];
+    return [{ path: this.path, content: this.#text, mode: 0o644, backup: true }];
+  }
+
+  #accept(text: string, key: KeyPath, value: unknown): void {
+    const byKey = (list: [KeyPath, unknown][]): Map<string, unknown> =>
+      new Map(list.map(([leaf, held]) => [JSON.stringify(leaf), held]));
+    const others = leaves(this.#table).filter(
+      ([leaf, held]) => !isUnder(leaf, key) && !(held === null && isUnder(key, leaf)),
+    );
+    const parsed = this.#syntax.parse(text);
+    const wanted = byKey([...others, ...leaves(value, key)]);
+    if ("fault" in parsed || !isDeepStrictEqual(byKey(leaves(parsed.table)), wanted)) {
+      throw new SliceError(
+        "BAD_CONFIG",
+        `${this.path}: cannot change ${escapeControls(key.join("."))} without changing something else`,
+        "write its table out in the ordinary form, once, and try again; nothing was changed",
+      );
+    }
+    this.#text = text;
+    this.#table = parsed.table;
+  }
+
+  #wrongKind(key: KeyPath, kind: string): SliceError {
+    return new SliceError(
+      "BAD_CONFIG",
+      `${this.path}: ${escapeControls(key.join("."))} is not ${kind}`,
+      "mend the file and try again; nothing was changed",
+    );
+  }
+}

@@ -1,0 +1,87 @@
+import * as fs from "node:fs";
+import { dirname, isAbsolute, join, resolve } from "node:path";
+import { readAsset } from "../base/assets.js";
+import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
+import type { Host } from "./installer.js";
+
+export const DEFAULT_PREFIX = "/usr/local/libexec/gpuslice";
+
+/** The same as in native/runtime/settings.c. */
+const SYSTEM_DIRECTORIES = [
+  "/usr/local/sbin",
+  "/usr/local/bin",
+  "/usr/sbin",
+  "/usr/bin",
+  "/sbin",
+  "/bin",
+];
+const ABSENT = ["ENOENT", "ENOTDIR"];
+
+export function thisHost(prefix: string, config: string | undefined): Host {
+  return {
+    prefix: resolve(prefix),
+    config: config === undefined ? undefined : resolve(config),
+    executable: () => standingExecutable(resolve(prefix)),
+    asset: readAsset,
+    readText,
+    list: (directory) =>
+      tolerate([...ABSENT, "EACCES"], () => fs.readdirSync(directory).sort()) ?? [],
+    hasProgram: (program) =>
+      isAbsolute(program)
+        ? isProgram(program)
+        : SYSTEM_DIRECTORIES.some((directory) => isProgram(join(directory, program))),
+  };
+}
+
+/**
+ * Engines run the hook as root for years. A package's copy is used where it is, so that upgrades
+ * reach it. One in a checkout or under a user's npm prefix may vanish, or be replaced by that user.
+ */
+function standingExecutable(prefix: string): ReturnType<Host["executable"]> {
+  const running = process.execPath;
+  if (SYSTEM_DIRECTORIES.includes(dirname(running)) && fs.statSync(running).uid === 0) {
+    return { path: running, changes: [] };
+  }
+  const path = join(prefix, "gpuslice");
+  return {
+    path,
+    changes: [{ path, content: fs.readFileSync(running), mode: 0o755, backup: false }],
+  };
+}
+
+function isProgram(path: string): boolean {
+  const found = tolerate([...ABSENT, "EACCES"], () => fs.statSync(path));
+  return found !== undefined && found.isFile() && (found.mode & 0o111) !== 0;
+}
+
+export function readBytes(path: string): Buffer | undefined {
+  try {
+    return tolerate(ABSENT, () => fs.readFileSync(path));
+  } catch (cause) {
+    throw fileFault("read", path, cause);
+  }
+}
+
+function readText(path: string): string | undefined {
+  const bytes = readBytes(path);
+  const text = bytes?.toString();
+  if (bytes === undefined || text === undefined || Buffer.from(text).equals(bytes)) return text;
+  const line = text.slice(0, text.indexOf("\ufffd")).split("\n").length;
+  throw new SliceError(
+    "BAD_CONFIG",
+    `${path}, line ${line}: not UTF-8`,
+    "mend the file and try again; nothing was changed",
+  );
+}
+
+export function fileFault(verb: string, path: string, cause: unknown): SliceError {
+  const problem = `cannot ${verb} ${path} (${messageOf(cause)})`;
+  return hasErrno(cause, "EACCES", "EPERM")
+    ? new SliceError("NOT_PERMITTED", problem, "run this command as root", { cause })
+    : new SliceError(
+        "HOST_FAULT",
+        problem,
+        "mend that, or choose another path with --file or --prefix",
+        { cause },
+      );
+}

@@ -1,0 +1,130 @@
+// Slurm gets a plugin, built here, and a few words in oci.conf if the site has one.
+import { dirname, join, resolve } from "node:path";
+import { SliceError } from "../base/errors.js";
+import { quote } from "../base/text.js";
+import {
+  FOREIGN_NOTE,
+  PREAMBLE,
+  readOciSetup,
+  withPreamble,
+} from "../integrations/slurm/oci-conf.js";
+import { buildPlugin } from "./slurm-plugin.js";
+import * as stack from "./slurm-plugstack.js";
+import { DEFAULT_PREFIX } from "./host.js";
+import type { Choices, FileChange, Host, Installer } from "./installer.js";
+import { fileOption } from "./installer.js";
+
+/** As the fragments name it. */
+const PACKAGED_EXECUTABLE = "/usr/bin/gpuslice";
+/** A node that has no configuration of its own keeps the controller's here. */
+const CONFIGLESS_CACHE = "/run/slurm/conf";
+
+export const slurm: Installer = {
+  name: "slurm",
+  describe: "Slurm, for jobs that ask for shards",
+  options: {
+    file: fileOption("The list of SPANK plugins", "as slurm.conf says"),
+    "slurm-conf": fileOption("Slurm's configuration", "SLURM_CONF, or /etc/slurm/slurm.conf"),
+  },
+  installOptions: {
+    include: fileOption("The directory that has slurm/spank.h", "that of the installed Slurm"),
+  },
+
+  install(host, choices) {
+    const { plugstack, ociConf } = locate(host, choices);
+    if (plugstack === undefined) {
+      throw new SliceError(
+        "NOT_FOUND",
+        "this host has no slurm.conf of its own",
+        "name it with --slurm-conf; on a configless node, give any path with --file, and run " +
+          "this command on the controller last",
+      );
+    }
+    if (stack.holdsSettings(host.readText(plugstack) ?? "")) {
+      throw new SliceError(
+        "BAD_USAGE",
+        `${plugstack} holds settings, and is no list of SPANK plugins`,
+        "name slurm.conf with --slurm-conf, and plugstack.conf with --file",
+      );
+    }
+    const executable = host.executable();
+    const fragment = (name: string): string =>
+      host
+        .asset(`oci-config/engines/${name}`)
+        .toString()
+        .replace(DEFAULT_PREFIX, plain(host.prefix))
+        .replace(PACKAGED_EXECUTABLE, plain(executable.path));
+    const config = host.config === undefined ? "" : ` config=${plain(host.config)}`;
+    const line = `${fragment("slurm-plugstack.conf").trim()}${config}\n`;
+    const isForeign = ociConf !== undefined && readOciSetup(host.readText, ociConf) === "foreign";
+    const preamble = isForeign ? "" : (PREAMBLE.exec(fragment("slurm-oci.conf"))?.[0] ?? "");
+
+    const plugin = buildPlugin(host, choices.include as string | undefined);
+    const listed = stack.findListings(host, plugstack)[0]?.path ?? plugstack;
+    return {
+      changes: [
+        ...executable.changes,
+        { path: pluginPath(host), content: plugin, mode: 0o755, backup: false },
+        ...edit(host, ociConf, (text) => withPreamble(text, preamble)),
+        ...edit(host, listed, (text) => stack.withLine(text, line)),
+      ],
+      notes: [
+        "Nothing needs reloading: Slurm reads its plugins whenever a step starts.",
+        `Every node and login host that reads ${plugstack} needs this command, and needs it ` +
+          "again after each upgrade of Slurm.",
+        ...(isForeign ? [`Note that ${FOREIGN_NOTE}.`] : []),
+      ],
+    };
+  },
+
+  uninstall(host, choices) {
+    const { plugstack, ociConf } = locate(host, choices);
+    const listings = plugstack === undefined ? [] : stack.findListings(host, plugstack);
+    const changes = [
+      ...listings.flatMap(({ path }) => edit(host, path, (text) => stack.withLine(text, ""))),
+      ...edit(host, ociConf, (text) => withPreamble(text, "")),
+      { path: pluginPath(host), content: undefined, mode: 0o755, backup: false },
+    ];
+    const notes = ["Steps that are running keep their limits until they end."];
+    return { changes, notes: listings.length > 0 ? notes : [] };
+  },
+};
+
+function pluginPath(host: Host): string {
+  return join(host.prefix, "slurm", stack.PLUGIN_NAME);
+}
+
+function locate(host: Host, choices: Choices): { plugstack?: string; ociConf?: string } {
+  const named = (choices["slurm-conf"] as string | undefined) ?? process.env.SLURM_CONF;
+  const found = stack.findSlurmConf(host, named);
+  if (named !== undefined && found === undefined) {
+    throw new SliceError("NOT_FOUND", `${named} does not exist`, "name Slurm's with --slurm-conf");
+  }
+  const slurmConf = found?.startsWith(CONFIGLESS_CACHE) ? undefined : found;
+  const usual = slurmConf && stack.plugstackOf(host, slurmConf);
+  return {
+    plugstack: choices.file === undefined ? usual : resolve(choices.file),
+    ociConf: slurmConf && join(dirname(slurmConf), "oci.conf"),
+  };
+}
+
+function edit(
+  host: Host,
+  path: string | undefined,
+  change: (text: string) => string,
+): FileChange[] {
+  if (path === undefined) return [];
+  const old = host.readText(path) ?? "";
+  const content = change(old);
+  return content === old ? [] : [{ path, content, mode: 0o644, backup: true }];
+}
+
+/** Slurm's files have no way to quote a path, and a shell reads the one in oci.conf. */
+function plain(path: string): string {
+  if (/^[\w/.+@:-]+$/.test(path)) return path;
+  throw new SliceError(
+    "BAD_USAGE",
+    `Slurm cannot take the path ${quote(path)}`,
+    "use a plainer one",
+  );
+}

@@ -1,0 +1,92 @@
+// Each engine gets its own copy of the runtime wrapper, since the settings file beside it
+// (native/runtime/settings.h) is the only way to tell it which runtime to run.
+import { basename, join } from "node:path";
+import type { Options } from "yargs";
+import { SliceError } from "../base/errors.js";
+import { quote } from "../base/text.js";
+import type { FileChange, Host } from "./installer.js";
+
+/** What engines call the runtime, in their configs and on their command lines. */
+export const RUNTIME_NAME = "gpuslice";
+export const WRAPPER_NAME = "gpuslice-runtime";
+const UNINSTALLED = "none";
+
+export const WRAPPER_OPTIONS: Readonly<Record<string, Options>> = {
+  default: {
+    type: "boolean",
+    default: true,
+    describe: `Make it the default runtime; --no-default only registers it as "${RUNTIME_NAME}"`,
+  },
+  runtime: {
+    type: "string",
+    requiresArg: true,
+    describe: "The OCI runtime to wrap",
+    defaultDescription: "the engine's default",
+  },
+};
+
+export type Wrapping = Readonly<{
+  runtime?: string;
+  /** The engine's name for its default runtime before gpuslice, if its config gave one. */
+  previous?: string;
+}>;
+
+type Settings = Wrapping & Readonly<{ hook?: string; config?: string }>;
+
+export function wrapperPath(host: Host, engine: string): string {
+  return join(host.prefix, engine, WRAPPER_NAME);
+}
+
+export function isWrapper(program: string): boolean {
+  return basename(program) === WRAPPER_NAME;
+}
+
+/** What an engine's wrapper was set up with, unless it never was or has been uninstalled. */
+export function readWrapping(host: Host, engine: string): Settings | undefined {
+  const settings = readSettings(host, engine);
+  return settings?.hook === UNINSTALLED ? undefined : settings;
+}
+
+export function installWrapper(host: Host, engine: string, wrapping: Wrapping): FileChange[] {
+  const { runtime, previous } = wrapping;
+  if (runtime !== undefined && (isWrapper(runtime) || !host.hasProgram(runtime))) {
+    throw new SliceError(
+      "NOT_FOUND",
+      `found no OCI runtime ${quote(runtime)} for ${engine}`,
+      "install it, or give the absolute path of runc or crun with --runtime",
+    );
+  }
+  const executable = host.executable();
+  const program = host.asset(`native/${WRAPPER_NAME}`);
+  return [
+    ...executable.changes,
+    settingsFile(host, engine, { runtime, hook: executable.path, config: host.config, previous }),
+    { path: wrapperPath(host, engine), content: program, mode: 0o755, backup: false },
+  ];
+}
+
+/** The wrapper stays: the engine calls it to stop each container that was started through it. */
+export function retireWrapper(host: Host, engine: string): FileChange[] {
+  const old = readWrapping(host, engine);
+  return old ? [settingsFile(host, engine, { runtime: old.runtime, hook: UNINSTALLED })] : [];
+}
+
+function readSettings(host: Host, engine: string): Settings | undefined {
+  const text = host.readText(`${wrapperPath(host, engine)}.conf`);
+  if (text === undefined) return undefined;
+  const value = (key: string): string | undefined =>
+    new RegExp(`^${key}=(.+)`, "m").exec(text)?.[1];
+  return { runtime: value("runtime"), hook: value("hook"), previous: value("previous") };
+}
+
+function settingsFile(host: Host, engine: string, settings: Settings): FileChange {
+  const lines = Object.entries<string | undefined>(settings).flatMap(([key, value]) =>
+    value === undefined ? [] : [`${key}=${value}`],
+  );
+  const broken = lines.find((line) => /[\r\n]/.test(line));
+  if (broken !== undefined) {
+    throw new SliceError("BAD_USAGE", `${quote(broken)} has a line break`, "use a plainer name");
+  }
+  const content = [`# Written by \`gpuslice install\` and \`uninstall\`.`, ...lines, ""].join("\n");
+  return { path: `${wrapperPath(host, engine)}.conf`, content, mode: 0o644, backup: false };
+}

@@ -1,0 +1,58 @@
+// The two documents that a runtime gives a hook: the container's state, and its bundle's config.
+import type { ValidateFunction } from "ajv";
+import validateBundle from "schema:oci-bundle";
+import validateState from "schema:oci-state";
+import { messageOf, SliceError } from "../../base/errors.js";
+import { readBounded } from "../../linux/files.js";
+import type { Pairs } from "../../policy/request/sources.js";
+import { escapeControls } from "../../base/text.js";
+import { MIB } from "../../base/units.js";
+
+const MAX_DOCUMENT_BYTES = 16 * MIB;
+
+// Runtimes written in Go give null for an empty list or map.
+type Optional<T> = T | null | undefined;
+
+export type OciState = Readonly<{
+  id: string;
+  pid?: number;
+  bundle: string;
+  annotations?: Optional<Pairs>;
+}>;
+
+export type OciHook = Readonly<{ path: string; args?: Optional<string[]> }>;
+export type OciDevice = Readonly<{ path: string; type?: string; major?: number; minor?: number }>;
+
+export type OciConfig = Readonly<{
+  root: { path: string };
+  annotations?: Optional<Pairs>;
+  process?: Optional<{ args?: Optional<string[]>; env?: Optional<string[]>; cwd?: string }>;
+  mounts?: Optional<{ destination: string; source?: string }[]>;
+  hooks?: Optional<{ prestart?: Optional<OciHook[]>; createRuntime?: Optional<OciHook[]> }>;
+  linux?: Optional<{ mountLabel?: string; devices?: Optional<OciDevice[]> }>;
+}>;
+
+export function readOciState(): OciState {
+  return readDocument(0, "the container's state on standard input", validateState) as OciState;
+}
+
+export function readOciConfig(bundle: string): OciConfig {
+  const path = `${bundle}/config.json`;
+  return readDocument(path, escapeControls(path), validateBundle) as OciConfig;
+}
+
+function readDocument(source: string | number, what: string, validate: ValidateFunction): unknown {
+  try {
+    const parsed: unknown = JSON.parse(readBounded(source, MAX_DOCUMENT_BYTES).toString());
+    const violation = validate(parsed) ? undefined : validate.errors?.[0];
+    if (violation) throw new Error(`${violation.instancePath || "it"} ${violation.message}`);
+    return parsed;
+  } catch (cause) {
+    throw new SliceError(
+      "BAD_DOCUMENT",
+      `cannot read ${what}: ${escapeControls(messageOf(cause).slice(0, 200))}`,
+      "the hook expects the JSON documents that an OCI runtime provides",
+      { cause },
+    );
+  }
+}

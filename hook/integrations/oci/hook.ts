@@ -1,0 +1,41 @@
+// The OCI hook's two stages, and what becomes of their errors.
+import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
+import { loadConfig } from "../../store/config-file.js";
+import { messageOf, reportOf, SliceError } from "../../base/errors.js";
+import { openLog } from "../../base/log.js";
+import { releaseSlices } from "../../slices/lifecycle.js";
+import type { HookCall } from "./hook-call.js";
+import { type OciState, readOciState } from "./documents.js";
+import { prestart } from "./prestart.js";
+import { tellRuntimeCaller } from "./refusal.js";
+
+export function runHook({ stage, config: configPath }: HookCall): void {
+  const state = readOciState();
+  try {
+    if (stage === "prestart") prestart(state, configPath);
+    else poststop(state, configPath);
+  } catch (error) {
+    const details = error instanceof SliceError ? { code: error.code } : { err: error };
+    // Named settings that cannot be read give no log file to write to.
+    const config =
+      usableConfig(configPath) ?? (configPath === undefined ? DEFAULT_CONFIG : undefined);
+    if (config)
+      openLog(config.logFile).error({ id: state.id, stage, ...details }, messageOf(error));
+    if (stage === "prestart") tellRuntimeCaller(state.id, reportOf(error));
+    throw error;
+  }
+}
+
+/** With broken settings the slice stays, and is cleared away by the next change to any other. */
+function poststop({ id, bundle }: OciState, configPath: string | undefined): void {
+  const config = usableConfig(configPath);
+  if (config) releaseSlices(config, (slice) => slice.id === id && slice.scope === bundle);
+}
+
+function usableConfig(path: string | undefined): Config | undefined {
+  try {
+    return loadConfig(path);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,139 @@
+// From Slurm's words for an allocation to shares of the driver's GPUs.
+import { SliceError } from "../../base/errors.js";
+import { type HostGpu, type Inventory, selectGpus } from "../../gpu/inventory.js";
+import { quote } from "../../base/text.js";
+import { expandNames, expandRanges, type Line, splitList, valueOf } from "./conf.js";
+
+/** What a job holds of the GPU that Slurm numbers `place`. Before 23.11 it does not say of how many. */
+export type Holding = Readonly<{ place: number; shards: number; outOf?: number }>;
+
+/** A whole GPU is 1 shard of 1. */
+export type GpuShare = Required<Holding> & Readonly<{ gpu: HostGpu }>;
+
+/** A node's GPUs, as Slurm was told of them. */
+export type NodeGpus = Readonly<{
+  count: number;
+  /** Slurm then numbers them as NVML does, and otherwise in the order of `files`. */
+  isDetected: boolean;
+  files: readonly string[];
+  shards: number;
+  /** By device file. Empty if the shards are dealt out evenly. */
+  shardsOn: ReadonlyMap<string, number>;
+}>;
+
+type Entry = Readonly<{ name: string; count: number; detail: string }>;
+
+/** "gpu:a100:2(S:0),shard:16", or "shard:2(IDX:1)". */
+function parseGres(text: string): Entry[] {
+  return splitList(text).map((item) => {
+    const [, head = "", detail = ""] = /^([^(]*)(?:\((.*)\))?/.exec(item) ?? [];
+    const [name = "", ...rest] = head.split(":");
+    return { name, count: parseCount(rest.at(-1)), detail };
+  });
+}
+
+function parseCount(text = ""): number {
+  const match = /^(\d+)(k?)$/i.exec(text);
+  return match ? Number(match[1]) * (match[2] ? 1024 : 1) : 1;
+}
+
+/** `nodeGres` is the controller's summary of the node, and `gresConf` the lines of gres.conf. */
+export function describeNode(node: string, nodeGres: string, gresConf: readonly Line[]): NodeGpus {
+  const total = (wanted: string): number =>
+    parseGres(nodeGres).reduce((sum, { name, count }) => sum + (name === wanted ? count : 0), 0);
+  const lines = gresConf.filter(({ nodename }) => expandNames(nodename ?? node).includes(node));
+  const named = (wanted: string): Line[] => lines.filter(({ name }) => name === wanted);
+  const ownLines = lines.filter(({ nodename }) => nodename !== undefined);
+  const detection = valueOf(ownLines, "autodetect") ?? valueOf(lines, "autodetect") ?? "off";
+
+  const files = named("gpu").flatMap(({ file, multiplefiles }) =>
+    file === undefined ? expandNames(multiplefiles ?? "").slice(0, 1) : expandNames(file),
+  );
+  const counts = named("shard").flatMap(({ file = "", count }) => {
+    const sharers = expandNames(file);
+    return sharers.map((each) => [each, Math.floor(parseCount(count) / sharers.length)] as const);
+  });
+  const isDetected = detection.toLowerCase() !== "off";
+  // The controller heeds a count for each file only where the GPUs have a type or cores.
+  const isHeeded =
+    isDetected || named("gpu").some(({ type, cores, cpus }) => type ?? cores ?? cpus);
+  const shardsOn = new Map(isHeeded ? counts : []);
+  return { count: total("gpu"), isDetected, files, shards: total("shard"), shardsOn };
+}
+
+/**
+ * Shards are "shard:2(0/8,2/8)" from Slurm 23.11, with a pair for each GPU. Before that they are
+ * "shard:2(IDX:1)", always on one GPU.
+ */
+export function holdingsOf(jobGres: string): Holding[] {
+  const byPlace = new Map<number, Holding>();
+  for (const entry of parseGres(jobGres).filter(({ name }) => name === "shard" || name === "gpu")) {
+    const found = readDetail(entry).filter(({ shards }) => shards > 0);
+    if (found.reduce((sum, { shards }) => sum + shards, 0) !== entry.count) throw unclear(jobGres);
+    for (const holding of found) {
+      const shards = holding.shards + (byPlace.get(holding.place)?.shards ?? 0);
+      byPlace.set(holding.place, { ...holding, shards });
+    }
+  }
+  return [...byPlace.values()].sort((a, b) => a.place - b.place);
+}
+
+function readDetail({ name, count, detail }: Entry): Holding[] {
+  const places = /^IDX:([\d,-]+)$/.exec(detail)?.[1];
+  if (places !== undefined) {
+    const held = name === "gpu" ? { shards: 1, outOf: 1 } : { shards: count };
+    return expandRanges(places).map((place) => ({ place: Number(place), ...held }));
+  }
+  return [...detail.matchAll(/(\d+)\/(\d+)/g)].map(([, shards, outOf], place) => {
+    return { place, shards: Number(shards), outOf: Number(outOf) };
+  });
+}
+
+function unclear(gres: string): SliceError {
+  return new SliceError(
+    "BAD_CONFIG",
+    `cannot tell what part of which GPU ${quote(gres)} is`,
+    "ask the administrator to give each GPU a File and its shards a Count in gres.conf",
+  );
+}
+
+export function locateShares(
+  holdings: readonly Holding[],
+  node: NodeGpus,
+  inventory: Inventory,
+): GpuShare[] {
+  return holdings.map((holding) => {
+    const { place, shards } = holding;
+    const gpu = findGpu(holding, holdings, node, inventory);
+    if (!gpu) {
+      throw new SliceError(
+        "BAD_CONFIG",
+        `cannot tell which of the driver's ${inventory.gpus.length} GPUs is Slurm's GPU ${place}`,
+        "ask the administrator to give each GPU a File in gres.conf",
+      );
+    }
+    // Dealt out evenly, the last GPUs get what does not divide.
+    const dealt = Math.floor((node.shards + place) / node.count);
+    const outOf = holding.outOf ?? node.shardsOn.get(fileOf(gpu)) ?? dealt;
+    if (!(shards <= outOf)) throw unclear(`shard:${shards}`);
+    return { place, shards, outOf, gpu };
+  });
+}
+
+/** Under ConstrainDevices the inventory may have only the job's own GPUs, numbered from 0. */
+function findGpu(
+  holding: Holding,
+  all: readonly Holding[],
+  { count, isDetected, files }: NodeGpus,
+  inventory: Inventory,
+): HostGpu | undefined {
+  const { place } = holding;
+  if (!isDetected) return selectGpus(inventory, files.slice(place, place + 1))[0];
+  const known = inventory.gpus.filter((gpu) => files.length < count || files.includes(fileOf(gpu)));
+  if (known.length === count) return known[place];
+  return known.length === all.length ? known[all.indexOf(holding)] : undefined;
+}
+
+function fileOf({ minor }: HostGpu): string {
+  return `/dev/nvidia${minor}`;
+}

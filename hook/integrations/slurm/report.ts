@@ -1,0 +1,37 @@
+// The line that tells a job's owner why its program ran out of memory on a card that had plenty.
+import type { Slice } from "../../store/records.js";
+import type { Usage } from "../../store/usage-file.js";
+import { formatBytes } from "../../base/units.js";
+
+/** What has gone wrong in a slice so far. */
+export type Tally = Readonly<{ refusals: number; fault: string | null }>;
+
+export function tallyOf(usage: Usage | undefined): Tally {
+  const refusals = usage?.gpus.reduce((sum, gpu) => sum + gpu.refusals, 0) ?? 0;
+  return { refusals, fault: usage?.fault ?? null };
+}
+
+/** Nothing, unless something has gone wrong since `before`. */
+export function reportSince(before: Tally, slice: Slice, usage: Usage): string[] {
+  const { refusals, fault } = tallyOf(usage);
+  return [
+    ...(fault && fault !== before.fault ? [`job ${slice.name} was refused a call: ${fault}`] : []),
+    ...(refusals > before.refusals ? describePeaks(slice, usage) : []),
+  ];
+}
+
+/** One line for each GPU on which memory was refused. */
+function describePeaks({ name, scope, gpus }: Slice, usage: Usage): string[] {
+  return gpus.flatMap(({ index, memoryBytes }, place) => {
+    const use = usage.gpus[place];
+    if (!use?.refusals || memoryBytes === null) return [];
+    const where = gpus.length > 1 ? `GPU ${index} of ${scope ?? ""}` : (scope ?? "");
+    const size = formatBytes(use.lastRefusedBytes);
+    const refused =
+      use.refusals === 1
+        ? `1 allocation of ${size} was refused`
+        : `${use.refusals} allocations were refused, the last of ${size}`;
+    const peak = `${formatBytes(use.peakBytes)} of its ${formatBytes(memoryBytes)}`;
+    return [`job ${name} peaked at ${peak} of GPU memory on ${where}; ${refused}`];
+  });
+}

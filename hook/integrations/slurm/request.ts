@@ -1,0 +1,63 @@
+// What a job's shares come to, and how far its options may lower that.
+import type { Config } from "../../policy/config.js";
+import { SliceError } from "../../base/errors.js";
+import { capacityBytes, toBytes } from "../../policy/grants.js";
+import type { Request, Settings } from "../../policy/request/request.js";
+import {
+  DEFAULT_WEIGHT,
+  MAX_WEIGHT,
+  parseCompute,
+  parseMemory,
+} from "../../policy/request/values.js";
+import { formatBytes, formatPercent, MIB } from "../../base/units.js";
+import type { GpuShare } from "./gres.js";
+
+export type JobOptions = Readonly<{ memory?: string | undefined; compute?: string | undefined }>;
+
+export function parseOptions({ memory, compute }: JobOptions): Settings {
+  return {
+    ...(memory !== undefined && { memory: parseMemory("--gpu-memory", memory) }),
+    ...(compute !== undefined && { compute: parseCompute("--gpu-compute", compute) }),
+  };
+}
+
+export function requestFor(shares: readonly GpuShare[], asked: Settings, config: Config): Request {
+  const entries = shares.map(
+    (share) => [share.gpu.uuid, settingsFor(share, asked, config)] as const,
+  );
+  return { gpus: Object.fromEntries(entries) };
+}
+
+/** Everything rounds down, so that whatever Slurm puts on one GPU also fits there. */
+function settingsFor(share: GpuShare, asked: Settings, config: Config): Settings {
+  const { gpu, shards, outOf } = share;
+  const capacity = capacityBytes(gpu, config);
+  const heldBytes = shards < outOf ? Math.floor((capacity * shards) / outOf / MIB) * MIB : capacity;
+  const heldPercent = Math.max(1, Math.floor((shards * 1e6) / outOf) / 1e4);
+
+  const bytes = asked.memory ? toBytes(asked.memory, capacity) : heldBytes;
+  // On a whole GPU the usual rule holds, by which its nominal size means all of it.
+  if (bytes > heldBytes && shards < outOf) {
+    throw tooMuch("memory", formatBytes(bytes), formatBytes(heldBytes), share);
+  }
+  // A cap takes a window on the GPU, so one above the job's share would crowd its neighbours out.
+  if (asked.compute && asked.compute.percent > heldPercent) {
+    const wanted = formatPercent(asked.compute.percent);
+    throw tooMuch("compute", wanted, formatPercent(heldPercent), share);
+  }
+  const wholeWeight = Math.min(outOf * DEFAULT_WEIGHT, config.maximum.weight ?? MAX_WEIGHT);
+  const isCapped = config.slurm?.compute === "cap";
+  return {
+    memory: { bytes },
+    compute: asked.compute ?? (isCapped ? { percent: heldPercent } : undefined),
+    weight: Math.ceil((shards * wholeWeight) / outOf),
+  };
+}
+
+function tooMuch(setting: string, wanted: string, held: string, share: GpuShare): SliceError {
+  return new SliceError(
+    "BAD_REQUEST",
+    `--gpu-${setting} asks for ${wanted}, and ${share.shards} of the GPU's ${share.outOf} shards come to ${held}`,
+    "ask for less, or for more shards",
+  );
+}

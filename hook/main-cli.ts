@@ -1,5 +1,0 @@
-import { reportFailure } from "./errors.js";
-import { noteInheritedDescriptors } from "./linux/exec.js";
-
-noteInheritedDescriptors(); // before any library opens one
-import("./cli.js").then(({ runCli }) => runCli(process.argv.slice(2))).catch(reportFailure);

@@ -1,0 +1,85 @@
+// The host's settings: oci-config/config.schema.json, read and filled in.
+import validate from "schema:config";
+import { SliceError } from "../base/errors.js";
+import type { Policy } from "./types.js";
+import { parseSetting, type Setting, type Settings, SETTINGS } from "./request/request.js";
+import { type Memory, parseMemory } from "./request/values.js";
+import { type KeyPath, parseSettingsFile, type SettingsFile } from "./config-syntax.js";
+
+export type Config = Policy &
+  Readonly<{
+    stateDir: string;
+    logFile: string;
+    nvmlLibrary?: string;
+    guard: "kill" | "warn" | "off";
+    slurm?: Readonly<{ compute?: "weight" | "cap" }>;
+  }>;
+
+export const DEFAULT_CONFIG: Config = {
+  stateDir: "/run/gpuslice",
+  logFile: "/var/log/gpuslice.log",
+  default: {},
+  maximum: {},
+  reservedMemory: { bytes: 0 },
+  overcommit: { memory: 1, compute: 1 },
+  readEnvironment: true,
+  chargeManagedMemory: true,
+  guard: "kill",
+};
+
+type Spelled = string | number;
+type Written = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit">> & {
+  default?: Partial<Record<Setting, Spelled>>;
+  maximum?: Partial<Record<Setting, Spelled>>;
+  reservedMemory?: Spelled;
+  overcommit?: Partial<Config["overcommit"]>;
+};
+
+export function parseConfig(path: string, bytes: Buffer): Config {
+  const file = parseSettingsFile(path, bytes, validate);
+  const written = file.value as Written;
+  const settings = (section: "default" | "maximum"): Settings =>
+    SETTINGS.reduce<Settings>((found, setting) => {
+      const value = written[section]?.[setting];
+      if (value === undefined) return found;
+      const parse = (source: string): Settings => parseSetting(setting, source, String(value));
+      return { ...found, ...located(file, [section, setting], parse) };
+    }, {});
+
+  const config: Config = {
+    ...DEFAULT_CONFIG,
+    ...written,
+    default: settings("default"),
+    maximum: settings("maximum"),
+    reservedMemory: located(file, ["reservedMemory"], (source) =>
+      parseReserve(source, String(written.reservedMemory ?? 0)),
+    ),
+    overcommit: { ...DEFAULT_CONFIG.overcommit, ...written.overcommit },
+  };
+  const over = SETTINGS.find((key) => exceeds(config.default[key], config.maximum[key]));
+  if (over) {
+    const problem = `default.${over} is above maximum.${over}`;
+    throw file.errorAt(["default", over], problem, "lower the one or raise the other");
+  }
+  return config;
+}
+
+function parseReserve(source: string, text: string): Memory {
+  return /^0+\s*[a-z%]*$/i.test(text) ? { bytes: 0 } : parseMemory(source, text);
+}
+
+function located<T>(file: SettingsFile, key: KeyPath, parse: (source: string) => T): T {
+  try {
+    return parse(key.join("."));
+  } catch (error) {
+    throw error instanceof SliceError ? file.errorAt(key, error.problem, error.remedy) : error;
+  }
+}
+
+/** A size and a percentage cannot be compared without a GPU; admission does that. */
+function exceeds(value: Settings[Setting], limit: Settings[Setting]): boolean {
+  if (value === undefined || limit === undefined) return false;
+  if (typeof value === "number" || typeof limit === "number") return value > limit;
+  if ("bytes" in value) return "bytes" in limit && value.bytes > limit.bytes;
+  return "percent" in limit && value.percent > limit.percent;
+}

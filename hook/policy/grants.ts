@@ -1,0 +1,145 @@
+// Turns a request into figures for each GPU, under the host's policy.
+import { SliceError } from "../base/errors.js";
+import { agree, isEmpty, type Request, type Setting, type Settings } from "./request/request.js";
+import { SETTINGS } from "./request/request.js";
+import { DEFAULT_WEIGHT, type Memory } from "./request/values.js";
+import { formatBytes, formatPercent, GIB, MIB } from "../base/units.js";
+import { describeGpu, type Gpu, type Grant, MAX_SLICE_GPUS, type Policy } from "./types.js";
+
+/** Whether the policy gives a slice to a GPU container that asks for none. */
+export function slicesEveryone({ default: usual, maximum }: Policy): boolean {
+  return !isEmpty(usual) || maximum.memory !== undefined || maximum.compute !== undefined;
+}
+
+/** The memory of a GPU that is for slices. A percentage in a request is of this. */
+export function capacityBytes(gpu: Gpu, policy: Policy): number {
+  return Math.max(0, gpu.usableBytes - toBytes(policy.reservedMemory, gpu.usableBytes));
+}
+
+export function planGrants(request: Request, gpus: readonly Gpu[], policy: Policy): Grant[] {
+  if (gpus.length > MAX_SLICE_GPUS) {
+    const problem = `a slice can span ${MAX_SLICE_GPUS} GPUs, and this one has ${gpus.length}`;
+    throw new SliceError("BAD_REQUEST", problem, "give it fewer");
+  }
+  checkNamedGpus(request, gpus);
+  return gpus.map((gpu, place) =>
+    apply({ ...policy.default, ...settingsFor(request, gpu, place) }, ceiling(gpu, policy), policy),
+  );
+}
+
+/** A weight is no limit, so there is nothing to lift. */
+export type Liftable = Exclude<Setting, "weight">;
+
+/** Changes what the request mentions, and raises the `lifted` settings to the host's maximum. */
+export function changeGrants<Held extends Grant>(
+  grants: readonly Held[],
+  request: Request,
+  lifted: readonly Liftable[],
+  policy: Policy,
+): Held[] {
+  checkNamedGpus(request, grants);
+  return grants.map((grant, place) => {
+    const top = ceiling(grant, policy);
+    const base = {
+      ...grant,
+      ...(lifted.includes("memory") && { memoryBytes: top.memoryBytes }),
+      ...(lifted.includes("compute") && { computePercent: top.computePercent }),
+    };
+    return apply(settingsFor(request, grant, place), base, policy);
+  });
+}
+
+/** What a slice gets on this GPU when neither it nor the default says anything. */
+function ceiling(gpu: Gpu, policy: Policy): Grant {
+  const { uuid, index, totalBytes, usableBytes } = gpu;
+  const { memory, compute, weight = DEFAULT_WEIGHT } = policy.maximum;
+  const capacity = capacityBytes(gpu, policy);
+  return {
+    ...{ uuid, index, totalBytes, usableBytes },
+    memoryBytes: memory ? Math.min(toBytes(memory, capacity), capacity) : null,
+    computePercent: compute && compute.percent < 100 ? compute.percent : null,
+    weight: Math.min(weight, DEFAULT_WEIGHT),
+  };
+}
+
+function apply<Held extends Grant>(settings: Settings, base: Held, policy: Policy): Held {
+  const { memory, compute, weight } = settings;
+  const top = ceiling(base, policy);
+  let grant = base;
+  if (memory) {
+    const memoryBytes = memoryOn(base, memory, policy);
+    checkMaximum("memory", memoryBytes, top.memoryBytes, formatBytes);
+    grant = { ...grant, memoryBytes };
+  }
+  if (compute) {
+    checkMaximum("compute", compute.percent, top.computePercent, formatPercent);
+    // A cap of 100% holds nothing back, so it takes no window from the neighbours.
+    grant = { ...grant, computePercent: compute.percent < 100 ? compute.percent : null };
+  }
+  if (weight !== undefined) {
+    checkMaximum("weight", weight, policy.maximum.weight ?? null, String);
+    grant = { ...grant, weight };
+  }
+  return grant;
+}
+
+function checkMaximum(
+  setting: Setting,
+  wanted: number,
+  maximum: number | null,
+  format: (value: number) => string,
+): void {
+  if (maximum === null || wanted <= maximum) return;
+  throw new SliceError(
+    "OVER_CAPACITY",
+    `${setting} ${format(wanted)} is over this host's maximum of ${format(maximum)}`,
+    `request less, or ask the administrator to raise maximum.${setting} in gpuslice's settings`,
+  );
+}
+
+function memoryOn(gpu: Gpu, memory: Memory, policy: Policy): number {
+  const capacity = capacityBytes(gpu, policy);
+  const wanted = toBytes(memory, capacity);
+  // An H100 is sold as 80 GB, reports 81,559 MiB and can use 81,079. Each means all of it.
+  const isWithinNominal = wanted <= Math.ceil(gpu.totalBytes / GIB) * GIB;
+  const bytes = isWithinNominal ? Math.min(wanted, gpu.usableBytes) : wanted;
+  if (bytes > capacity) {
+    const has = `${describeGpu(gpu)} has ${formatBytes(capacity)} for slices`;
+    const problem = `cannot reserve ${formatBytes(wanted)}: ${has}`;
+    throw new SliceError("OVER_CAPACITY", problem, "request less, or 100% for all of it");
+  }
+  if (bytes < MIB) {
+    const problem = `the memory requested comes to less than 1 MiB of ${describeGpu(gpu)}`;
+    throw new SliceError("BAD_REQUEST", problem, "request more");
+  }
+  return bytes;
+}
+
+/** Shares round down, so that those which add up to 100% always fit. */
+export function toBytes(memory: Memory, wholeBytes: number): number {
+  if ("bytes" in memory) return memory.bytes;
+  if (memory.percent === 100) return wholeBytes;
+  return Math.floor((wholeBytes * memory.percent) / 100 / MIB) * MIB;
+}
+
+function settingsFor(request: Request, gpu: Gpu, place: number): Settings {
+  const { gpus = {}, ...common } = request;
+  const [byIndex = {}, byUuid = {}] = [gpus[place], gpus[gpu.uuid]];
+  const clash = SETTINGS.find((key) => byIndex[key] && byUuid[key] && !agree(byIndex, byUuid, key));
+  if (clash) {
+    const problem = `${place} and ${gpu.uuid} are the same GPU, and their ${clash} settings differ`;
+    throw new SliceError("BAD_REQUEST", problem, "give only one");
+  }
+  return { ...common, ...byIndex, ...byUuid };
+}
+
+function checkNamedGpus(request: Request, gpus: readonly Gpu[]): void {
+  const names = gpus.flatMap(({ uuid }, place) => [String(place), uuid]);
+  const stranger = Object.keys(request.gpus ?? {}).find((name) => !names.includes(name));
+  if (stranger === undefined) return;
+  throw new SliceError(
+    "BAD_REQUEST",
+    `the request names GPU ${stranger}, which the slice does not have`,
+    `its own are ${gpus.map(({ uuid }, place) => `${place} (${uuid})`).join(", ")}`,
+  );
+}

@@ -1,0 +1,118 @@
+// What a request is, and how it is put together from the places that state parts of it.
+import { SliceError } from "../../base/errors.js";
+import { quote } from "../../base/text.js";
+import {
+  badValue,
+  type Memory,
+  parseCompute,
+  parseMemory,
+  parseWeight,
+  type Percent,
+  unwrap,
+} from "./values.js";
+
+export type Settings = Readonly<{ memory?: Memory; compute?: Percent; weight?: number }>;
+export type Setting = keyof Settings;
+
+/** Settings for every GPU, and under `gpus` for single ones, by index or UUID. */
+export type Request = Settings & Readonly<{ gpus?: Readonly<Record<string, Settings>> }>;
+
+export const SETTINGS: readonly Setting[] = ["memory", "compute", "weight"];
+
+const MAX_STATEMENTS = 256;
+const MAX_LIST_CHARS = 4096;
+
+/** One annotation, variable or option, not yet parsed. */
+export type Statement = Readonly<{
+  source: string;
+  setting: Setting;
+  gpu?: string | undefined;
+  text: string;
+  /** Replaces the usual reading, for a variable that another tool defined. */
+  parse?: (source: string, text: string) => Settings;
+}>;
+
+export function isEmpty(request: Request): boolean {
+  return Object.keys(request).length === 0;
+}
+
+export function parseSetting(setting: Setting, source: string, text: string): Settings {
+  if (setting === "memory") return { memory: parseMemory(source, text) };
+  if (setting === "compute") return { compute: parseCompute(source, text) };
+  return { weight: parseWeight(source, text) };
+}
+
+/** Reads the options --memory, --compute and --weight of a command. */
+export function requestFromOptions(
+  options: Partial<Record<Setting, string | string[] | undefined>>,
+): Request {
+  const statements = SETTINGS.flatMap((setting) =>
+    [options[setting] ?? []]
+      .flat()
+      .map((text): Statement => ({ source: `--${setting}`, setting, text })),
+  );
+  return buildRequest([statements]);
+}
+
+/**
+ * Earlier layers win. What a layer says of all GPUs hides everything that later layers say of
+ * that setting, so a bad value in an image can be overridden.
+ */
+export function buildRequest(layers: readonly (readonly Statement[])[]): Request {
+  if (layers.flat().length > MAX_STATEMENTS) {
+    const problem = `the request has more than ${MAX_STATEMENTS} parts`;
+    throw new SliceError("BAD_REQUEST", problem, "give one value per setting and GPU");
+  }
+  let common: Settings = {};
+  const gpus: Record<string, Settings> = {};
+  for (const layer of layers) {
+    const isOpen = ({ setting, gpu }: Statement): boolean =>
+      common[setting] === undefined && (gpu === undefined || gpus[gpu]?.[setting] === undefined);
+    for (const statement of layer.filter(isOpen).flatMap(splitByGpu).filter(isOpen)) {
+      const { source, setting, gpu, text, parse } = statement;
+      const parsed = parse ? parse(source, text) : parseSetting(setting, source, text);
+      const before = gpu === undefined ? common : gpus[gpu];
+      if (before?.[setting] !== undefined && !agree(before, parsed, setting)) {
+        throw badValue(source, text, `contradicts another ${setting} setting`, "give only one");
+      }
+      if (gpu === undefined) common = { ...common, ...parsed };
+      else if (!isEmpty(parsed)) gpus[gpu] = { ...before, ...parsed };
+    }
+  }
+  return Object.keys(gpus).length > 0 ? { ...common, gpus } : common;
+}
+
+export function agree(one: Settings, other: Settings, setting: Setting): boolean {
+  return JSON.stringify(one[setting]) === JSON.stringify(other[setting]);
+}
+
+/** Turns "0=1g,1=512m" into a statement for each GPU. */
+function splitByGpu(statement: Statement): Statement[] {
+  const { source, gpu, text } = statement;
+  if (gpu !== undefined) return [{ ...statement, gpu: gpuKey(source, gpu) }];
+  if (!text.includes("=")) return [statement];
+
+  const remedy = "write a list as 0=VALUE,1=VALUE";
+  if (text.length > MAX_LIST_CHARS) throw badValue(source, text, "is too long", remedy);
+  return unwrap(text)
+    .split(/,(?=[^,]*=)/)
+    .map((item) => {
+      const [name = "", value, ...rest] = item.split("=");
+      if (value === undefined || rest.length > 0) {
+        throw badValue(source, text, "is not a list of GPUs", remedy);
+      }
+      return { ...statement, gpu: gpuKey(source, name.trim()), text: value };
+    });
+}
+
+function gpuKey(source: string, name: string): string {
+  if (/^\d{1,3}$/.test(name)) return String(Number(name));
+  if (/^GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i.test(name)) {
+    return `GPU-${name.slice(4).toLowerCase()}`;
+  }
+  throw new SliceError(
+    "BAD_REQUEST",
+    `${quote(name)} in ${source} names no GPU`,
+    "use its index inside the container, or its whole UUID as `nvidia-smi -L` prints it",
+  );
+}

@@ -1,0 +1,80 @@
+import { chmodSync, closeSync, constants, mkdirSync, openSync, statSync } from "node:fs";
+import { dirname } from "node:path";
+import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
+import { sleep, withFile, withoutUmask } from "../linux/files.js";
+import { tryLockFile } from "../linux/locks.js";
+import { isHostRoot } from "../linux/privileges.js";
+import { hostPaths } from "./paths.js";
+
+const LOCK_WAIT_MS = 60_000;
+const LONGEST_NAP_MS = 50;
+
+/**
+ * Runs `action` as the only writer of the state directory. The lock lies where no other user can
+ * open it, and the kernel drops it when its holder dies.
+ */
+export function withStateLock<T>(stateDir: string, action: () => T): T {
+  try {
+    return withoutUmask(() => {
+      prepare(stateDir);
+      return withFile(hostPaths(stateDir).lock, "r", (fd) => {
+        acquire(fd, stateDir);
+        return action();
+      });
+    });
+  } catch (error) {
+    throw explain(error, stateDir);
+  }
+}
+
+/** Makes a directory, or checks that nobody else could have put anything in the one there. */
+function ensureOwnDirectory(path: string, mode: number): void {
+  tolerate(["EEXIST"], () => mkdirSync(path, { mode }));
+  const stats = statSync(path);
+  const user = process.geteuid?.();
+  if (stats.uid !== user && !isHostRoot()) {
+    throw Object.assign(new Error(`${path} belongs to another user`), { code: "EACCES" });
+  }
+  if (stats.uid !== user || (stats.mode & 0o022) !== 0) {
+    const remedy = `run \`chown ${user} ${path}; chmod ${mode.toString(8)} ${path}\``;
+    throw new SliceError("HOST_FAULT", `other users can write to ${path}`, remedy);
+  }
+  if ((stats.mode & 0o077 & ~mode) !== 0) chmodSync(path, mode);
+}
+
+function prepare(stateDir: string): void {
+  const paths = hostPaths(stateDir);
+  mkdirSync(dirname(stateDir), { recursive: true, mode: 0o755 });
+  ensureOwnDirectory(stateDir, 0o755);
+  ensureOwnDirectory(paths.slices, 0o755);
+  ensureOwnDirectory(paths.private, 0o700);
+  const create = constants.O_RDONLY | constants.O_CREAT;
+  closeSync(openSync(paths.census, create, 0o444));
+  closeSync(openSync(paths.lock, create, 0o600));
+}
+
+function acquire(fd: number, stateDir: string): void {
+  let waitedMs = 0;
+  for (let napMs = 1; !tryLockFile(fd); napMs = Math.min(napMs * 2, LONGEST_NAP_MS)) {
+    if (waitedMs > LOCK_WAIT_MS) {
+      const { lock } = hostPaths(stateDir);
+      const problem = `another gpuslice has held ${lock} for ${LOCK_WAIT_MS / 1000} s`;
+      throw new SliceError("HOST_FAULT", problem, "find it with `lslocks`, and resume or end it");
+    }
+    sleep(napMs);
+    waitedMs += napMs;
+  }
+}
+
+function explain(cause: unknown, stateDir: string): unknown {
+  if (cause instanceof SliceError) return cause;
+  const problem = `cannot change the slices in ${stateDir} (${messageOf(cause)})`;
+  if (hasErrno(cause, "EACCES", "EPERM") && !isHostRoot()) {
+    const remedy = "this takes the host's root, so use sudo (a rootless engine cannot have slices)";
+    return new SliceError("NOT_PERMITTED", problem, remedy, { cause });
+  }
+  const remedy = hasErrno(cause, "ENOSPC", "EDQUOT")
+    ? "free some space there, or choose another stateDir in gpuslice's settings"
+    : "stateDir must be a directory in which root may write and mount";
+  return new SliceError("HOST_FAULT", problem, remedy, { cause });
+}

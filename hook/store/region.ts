@@ -1,0 +1,81 @@
+// The layout of native/region/region.h: sizes, and the offsets of the fields that the host uses.
+
+export const REGION = {
+  limitsMagic: 0x4c555047,
+  usageMagic: 0x55555047,
+  version: 1,
+  maxSlots: 1024,
+  maxShares: 32768,
+  managedIsFree: 1,
+  kindCompute: 1,
+  kindGraphics: 2,
+  shareHeld: 2,
+  shareHolderShift: 8,
+  staleNs: 3e9,
+} as const;
+
+export const LIMITS = {
+  size: 1088,
+  magic: 0,
+  version: 4,
+  gpuCount: 8,
+  flags: 12,
+  frameUs: 16,
+  sliceKey: 20,
+  gpus: 64,
+} as const;
+
+export const GPU_LIMITS = {
+  size: 64,
+  uuid: 0,
+  memoryBytes: 16,
+  capPpm: 24,
+  windowStartPpm: 28,
+  quantumUs: 32,
+} as const;
+
+export const USAGE = {
+  size: 4096 + (2 << 20),
+  magic: 0,
+  version: 4,
+  slotCount: 8,
+  shareCount: 12,
+  slotsUsed: 16,
+  sharesUsed: 20,
+  fault: 24,
+  gpus: 2048,
+  slots: 4096,
+  shares: 4096 + (1 << 20),
+} as const;
+
+export const GPU_USAGE = {
+  size: 128,
+  peakBytes: 0,
+  refusals: 8,
+  lastRefusedBytes: 16,
+  busyNs: 24,
+  throttledNs: 32,
+} as const;
+
+export const SLOT = { size: 1024, taken: 0, pid: 4, pidNs: 8, gpus: 128 } as const;
+
+export const SLOT_GPU = {
+  size: 56,
+  usedBytes: 0,
+  managedBytes: 8,
+  measuredNs: 24,
+  utilizationPpm: 32,
+  kinds: 36,
+} as const;
+
+export const SHARE = { size: 32, state: 0, owner: 4, gpu: 6, identity: 8, bytes: 16 } as const;
+
+/** enum gs_fault, in words. */
+export const FAULTS: readonly (string | null)[] = [
+  null,
+  `more than ${REGION.maxSlots} of its processes used the GPU at once`,
+  `its processes shared more than ${REGION.maxShares} blocks of memory at once`,
+  "the driver was asked for memory in a form that this version of gpuslice does not know",
+  "a process allocated on a GPU that is not part of the slice",
+  "it has a compute cap, and the driver would not pause its work",
+];

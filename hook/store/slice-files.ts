@@ -1,0 +1,60 @@
+// Makes and removes the files and mounts of one slice. The caller holds the state lock.
+import { mkdirSync, realpathSync, rmSync, statSync, unlinkSync, writeFileSync } from "node:fs";
+import { tolerate } from "../base/errors.js";
+import { isSameFile } from "../linux/files.js";
+import * as mounts from "../linux/mounts.js";
+import type { Timing } from "../policy/schedule.js";
+import { encodeLimits } from "./limits-file.js";
+import { hostPaths, slicePaths, type SlicePaths } from "./paths.js";
+import { type Slice, writeRecord } from "./records.js";
+import { USAGE } from "./region.js";
+import { createUsageFile } from "./usage-file.js";
+
+export function createSliceFiles(stateDir: string, slice: Slice, timings: readonly Timing[]): void {
+  const paths = slicePaths(stateDir, slice.key);
+  mkdirSync(paths.directory, { mode: 0o755 });
+  mkdirSync(paths.view, { mode: 0o755 });
+  mkdirSync(paths.private, { mode: 0o755 });
+  writeFileSync(paths.limits, encodeLimits(slice, timings), { mode: 0o644 });
+  mounts.setLabel(paths.limits, slice.selinuxLabel);
+  // Without its categories, the label admits every container.
+  mounts.setLabel(hostPaths(stateDir).census, slice.selinuxLabel?.split(":", 4).join(":"));
+
+  mountUsageDirectory(paths, slice);
+  createUsageFile(paths.usage, 0o666);
+
+  // The view has to be read-only from birth: a later change of flags would not reach the copies
+  // that propagation leaves in other users' namespaces.
+  mounts.setMountFlags(paths.private, mounts.MS_DATA | mounts.MS_RDONLY);
+  mounts.bindMount(paths.private, paths.view);
+  mounts.setMountFlags(paths.private, mounts.MS_DATA);
+
+  writeRecord(stateDir, slice);
+}
+
+/**
+ * A tmpfs of its own keeps the usage file from growing at a neighbour's cost. Before Linux 5.2 a
+ * new mount reaches an existing container only by propagation; where it does not, the file has to
+ * lie on the state directory's own file system.
+ */
+function mountUsageDirectory(paths: SlicePaths, slice: Slice): void {
+  const options = `size=${USAGE.size},nr_inodes=4,mode=755`;
+  mounts.mountTmpfs(paths.private, mounts.MS_DATA, options, slice.selinuxLabel);
+  const isSeenBy = ({ pid }: { pid: number }): boolean => {
+    const theirs = `/proc/${pid}/root${realpathSync.native(paths.private)}`;
+    return isSameFile(statSync(paths.private), statSync(theirs, { throwIfNoEntry: false }));
+  };
+  if (mounts.canCloneMounts() || slice.holders.every(isSeenBy)) return;
+  mounts.unmountIfMounted(paths.private);
+  mounts.bindMount(paths.private, paths.private);
+}
+
+/** Works on whatever part of the slice exists, so it can be run again after a crash. */
+export function removeSliceFiles(stateDir: string, key: string): void {
+  const paths = slicePaths(stateDir, key);
+  tolerate(["ENOENT", "ENOTDIR"], () => unlinkSync(paths.record));
+  mounts.unmountIfMounted(paths.view);
+  mounts.unmountIfMounted(paths.private);
+  rmSync(paths.private, { recursive: true, force: true });
+  rmSync(paths.directory, { recursive: true, force: true });
+}

@@ -1,0 +1,155 @@
+// A slice's own account of what it uses. Its processes can put any bytes there, so every count is
+// bounded, and the file is read and never mapped: its truncation would kill a mapper.
+import { constants, truncateSync, writeFileSync } from "node:fs";
+import { tolerate } from "../base/errors.js";
+import { readAt, withFile } from "../linux/files.js";
+import { isByteWriteLocked } from "../linux/locks.js";
+import { WHOLE_PPM } from "../policy/schedule.js";
+import { FAULTS, GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, USAGE } from "./region.js";
+
+export type ProcessGpuUsage = Readonly<{
+  usedBytes: number;
+  managedBytes: number;
+  utilizationPercent: number;
+  isCompute: boolean;
+  isGraphics: boolean;
+}>;
+
+/** `pid` is in the process's own PID namespace, whose inode is `pidNamespace` (0 if unknown). */
+export type ProcessUsage = Readonly<{
+  pid: number;
+  pidNamespace: number;
+  gpus: readonly ProcessGpuUsage[];
+}>;
+
+export type GpuUsage = Readonly<{
+  usedBytes: number;
+  managedBytes: number;
+  /** Every hold on another process's memory. Some drivers count these in a process's figure. */
+  importedBytes: number;
+  peakBytes: number;
+  refusals: number;
+  lastRefusedBytes: number;
+  utilizationPercent: number;
+  busySeconds: number;
+  throttledSeconds: number;
+}>;
+
+export type Usage = Readonly<{
+  /** The latest reason, other than a full slice, for which the limiter refused a call. */
+  fault: string | null;
+  gpus: readonly GpuUsage[];
+  processes: readonly ProcessUsage[];
+}>;
+
+export function createUsageFile(path: string, mode: number): void {
+  const header = Buffer.alloc(USAGE.slotsUsed);
+  header.writeUInt32LE(REGION.usageMagic, USAGE.magic);
+  header.writeUInt32LE(REGION.version, USAGE.version);
+  header.writeUInt32LE(REGION.maxSlots, USAGE.slotCount);
+  header.writeUInt32LE(REGION.maxShares, USAGE.shareCount);
+  writeFileSync(path, header, { mode, flag: "wx" });
+  truncateSync(path, USAGE.size);
+}
+
+/** Undefined if the file is gone, out of reach or no longer a usage file. */
+export function readUsageFile(path: string, gpuCount: number): Usage | undefined {
+  // Without O_NONBLOCK, a lease taken inside the slice would hold up the open.
+  return tolerate(["ENOENT", "EACCES", "EAGAIN"], () =>
+    withFile(path, constants.O_RDONLY | constants.O_NONBLOCK, (fd) => decode(fd, gpuCount)),
+  );
+}
+
+function decode(fd: number, gpuCount: number): Usage | undefined {
+  const head = readAt(fd, 0, USAGE.slots);
+  if (head.readUInt32LE(USAGE.magic) !== REGION.usageMagic) return undefined;
+  if (head.readUInt32LE(USAGE.version) !== REGION.version) return undefined;
+
+  const slots = readLivingSlots(fd, head.readUInt32LE(USAGE.slotsUsed), gpuCount);
+  const processes = [...slots.values()];
+  const holds = readHolds(fd, head.readUInt32LE(USAGE.sharesUsed), slots);
+  const gpus = Array.from({ length: gpuCount }, (_, place): GpuUsage => {
+    const at = USAGE.gpus + place * GPU_USAGE.size;
+    const sum = (key: "usedBytes" | "managedBytes" | "utilizationPercent"): number =>
+      processes.reduce((total, { gpus: own }) => total + (own[place]?.[key] ?? 0), 0);
+    const imported = holds.filter(({ gpu }) => gpu === place);
+    const orphaned = new Map(
+      imported.filter(({ isOrphan }) => isOrphan).map((hold) => [hold.identity, hold]),
+    );
+    const usedBytes = sum("usedBytes") + sizeOf([...orphaned.values()]);
+    return {
+      usedBytes,
+      managedBytes: sum("managedBytes"),
+      importedBytes: sizeOf(imported),
+      peakBytes: Math.max(usedBytes, read64(head, at + GPU_USAGE.peakBytes)),
+      refusals: read64(head, at + GPU_USAGE.refusals),
+      lastRefusedBytes: read64(head, at + GPU_USAGE.lastRefusedBytes),
+      utilizationPercent: Math.min(100, Math.round(sum("utilizationPercent") * 10) / 10),
+      busySeconds: read64(head, at + GPU_USAGE.busyNs) / 1e9,
+      throttledSeconds: read64(head, at + GPU_USAGE.throttledNs) / 1e9,
+    };
+  });
+  const code = head.readUInt32LE(USAGE.fault);
+  return { fault: code === 0 ? null : (FAULTS[code] ?? `fault ${code}`), gpus, processes };
+}
+
+function readLivingSlots(fd: number, claimed: number, gpuCount: number): Map<number, ProcessUsage> {
+  const count = Math.min(claimed, REGION.maxSlots);
+  const table = readAt(fd, USAGE.slots, count * SLOT.size);
+  const nowNs = Date.now() * 1e6;
+  const living = new Map<number, ProcessUsage>();
+  for (let index = 0; index < count; index++) {
+    const at = index * SLOT.size;
+    if (table.readUInt32LE(at + SLOT.taken) === 0 || !isByteWriteLocked(fd, index)) continue;
+    living.set(index, {
+      pid: table.readUInt32LE(at + SLOT.pid),
+      pidNamespace: read64(table, at + SLOT.pidNs),
+      gpus: Array.from({ length: gpuCount }, (_, place) =>
+        decodeSlotGpu(table, at + SLOT.gpus + place * SLOT_GPU.size, nowNs),
+      ),
+    });
+  }
+  return living;
+}
+
+function decodeSlotGpu(table: Buffer, at: number, nowNs: number): ProcessGpuUsage {
+  const isFresh = Math.abs(nowNs - read64(table, at + SLOT_GPU.measuredNs)) < REGION.staleNs;
+  const ppm = isFresh ? Math.min(WHOLE_PPM, table.readUInt32LE(at + SLOT_GPU.utilizationPpm)) : 0;
+  const kinds = table.readUInt32LE(at + SLOT_GPU.kinds);
+  return {
+    usedBytes: read64(table, at + SLOT_GPU.usedBytes),
+    managedBytes: read64(table, at + SLOT_GPU.managedBytes),
+    utilizationPercent: (ppm * 100) / WHOLE_PPM,
+    isCompute: (kinds & REGION.kindCompute) !== 0,
+    isGraphics: (kinds & REGION.kindGraphics) !== 0,
+  };
+}
+
+/** A living process's hold on memory. It is an orphan once its allocator has let go. */
+type Hold = Readonly<{ gpu: number; identity: bigint; bytes: number; isOrphan: boolean }>;
+
+function readHolds(fd: number, claimed: number, living: ReadonlyMap<number, unknown>): Hold[] {
+  if (living.size === 0) return [];
+  const table = readAt(fd, USAGE.shares, Math.min(claimed, REGION.maxShares) * SHARE.size);
+  const holds: Hold[] = [];
+  for (let at = 0; at < table.length; at += SHARE.size) {
+    const state = table.readUInt32LE(at + SHARE.state);
+    const isHeld = (state & 0xff) === REGION.shareHeld;
+    if (!isHeld || !living.has(state >>> REGION.shareHolderShift)) continue;
+    holds.push({
+      gpu: table.readUInt16LE(at + SHARE.gpu),
+      identity: table.readBigUInt64LE(at + SHARE.identity),
+      bytes: read64(table, at + SHARE.bytes),
+      isOrphan: !living.has(table.readUInt16LE(at + SHARE.owner) - 1),
+    });
+  }
+  return holds;
+}
+
+function sizeOf(holds: readonly Hold[]): number {
+  return holds.reduce((total, { bytes }) => total + bytes, 0);
+}
+
+function read64(bytes: Buffer, offset: number): number {
+  return bytes.readUInt32LE(offset) + bytes.readUInt32LE(offset + 4) * 2 ** 32;
+}
