@@ -1,4 +1,4 @@
-// What a slice's processes see. native/region/region.h describes the same directory.
+// What a slice's processes see. native/shm/region.h describes the same directory.
 import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { readAsset } from "../base/assets.js";
 

@@ -6,7 +6,7 @@ import type { Host } from "./installer.js";
 
 export const DEFAULT_PREFIX = "/usr/local/libexec/gpuslice";
 
-/** The same as in native/runtime/settings.c. */
+/** The same as in native/wrapper/settings.c. */
 const SYSTEM_DIRECTORIES = [
   "/usr/local/sbin",
   "/usr/local/bin",

@@ -1,5 +1,5 @@
 // Each engine gets its own copy of the runtime wrapper, since the settings file beside it
-// (native/runtime/settings.h) is the only way to tell it which runtime to run.
+// (native/wrapper/settings.h) is the only way to tell it which runtime to run.
 import { basename, join } from "node:path";
 import type { Options } from "yargs";
 import { SliceError } from "../base/errors.js";

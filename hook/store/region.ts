@@ -1,4 +1,4 @@
-// The layout of native/region/region.h: sizes, and the offsets of the fields that the host uses.
+// The layout of native/shm/region.h: sizes, and the offsets of the fields that the host uses.
 
 export const REGION = {
   limitsMagic: 0x4c555047,

@@ -6,9 +6,9 @@ all: $(OUT)/libnvidia-ml.so.1
 # It defines dlsym, which leaves our reference with no version: glibc has moved dlsym from libdl
 # to libc, and an old loader stops at a version that names the wrong file.
 # Our own name must be the real library's, or ldconfig makes no link to the file we cover.
-$(OUT)/libnvidia-ml.so.1: nvml/virtual.c $(GUEST_HEADERS) | $(OUT)
+$(OUT)/libnvidia-ml.so.1: nvml/virtual.c $(LIBRARY_HEADERS) | $(OUT)
 	echo 'void dlsym(void) {}' | \
 		$(CC) -shared -nostdlib -Wl,-soname,$(REAL_NVML) -o $@.real -x c -
-	$(GUEST) -Wl,-soname,libnvidia-ml.so.1 -o $@ nvml/virtual.c \
+	$(LIBRARY) -Wl,-soname,libnvidia-ml.so.1 -o $@ nvml/virtual.c \
 		-Wl,--no-as-needed $@.real -l:libdl.so.2
 	rm $@.real

@@ -3,9 +3,9 @@
  * is not here falls through. Process lists need nothing here: the limiter answers them at the
  * ioctl, where nvidia-smi's private entry points arrive too.
  */
-#include "guest/sys.h"
+#include "nolibc/sys.h"
 #include "nvml/nvml.h"
-#include "nvml/slice_view.h"
+#include "shm/slice_view.h"
 
 #include <dlfcn.h>
 #include <string.h>

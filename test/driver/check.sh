@@ -11,7 +11,8 @@ clone=$1
 shift
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-sed -E 's/\b(NV|UVM)_/OUR_\1_/g' "$here/../../native/limiter/nvidia.h" >"$scratch/ours.h"
+sed -E 's/\b(NV[0-9A-Z]*|UVM|KEPLER|nv)_/OUR_&/g' "$here/../../native/limiter/rm/nvidia.h" >"$scratch/ours.h"
+sed -nE 's/^#define OUR_(\w+) .*/VALUE(\1);/p' "$scratch/ours.h" >"$scratch/values.h"
 
 folders=(src/common/sdk/nvidia/inc src/nvidia/arch/nvalloc/unix/include kernel-open/common/inc
   kernel-open/nvidia-uvm)

@@ -8,11 +8,11 @@ COMPILE = $(or $(CLANG),$(CC)) -std=gnu11 -D_GNU_SOURCE -O1 -g -Wall -Wextra -I$
 	-o $@ $(filter %.c,$^)
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-HEADERS := $(wildcard *.h $(NATIVE)/*/*.h)
-REGION := fixture.c $(wildcard $(NATIVE)/region/*.c)
-PACE := $(wildcard $(NATIVE)/pace/*.c)
+HEADERS := $(wildcard *.h $(NATIVE)/*/*.h $(NATIVE)/limiter/*/*.h)
+REGION := fixture.c $(wildcard $(NATIVE)/shm/*.c)
+PACE := $(addprefix $(NATIVE)/limiter/throttle/,budget.c free_run.c meter.c pace.c paced_run.c turns.c)
 # The fuzzer supplies the driver and the loader.
-LIMITER := $(filter-out %/entry.c %/device.c %/loader.c,$(wildcard $(NATIVE)/limiter/*.c))
+LIMITER := $(filter-out %/entry.c %/device.c,$(wildcard $(NATIVE)/limiter/*/*.c))
 
 .PHONY: check fuzz
 check: $(OUT)/asan $(OUT)/tsan fuzz
@@ -33,13 +33,13 @@ fuzz:
 endif
 
 $(OUT)/asan: check.c $(wildcard *_test.c model*.c) $(REGION) $(PACE) \
-		$(NATIVE)/limiter/objects.c $(NATIVE)/limiter/ranges.c $(HEADERS) | $(OUT)
+		$(NATIVE)/limiter/rm/objects.c $(NATIVE)/limiter/memory/ranges.c $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN)
 
 $(OUT)/tsan: check.c region_test.c $(REGION) $(HEADERS) | $(OUT)
 	$(COMPILE) -fsanitize=thread
 
-$(OUT)/fuzz_ioctl: fuzz_ioctl.c $(REGION) $(PACE) $(LIMITER) $(HEADERS) | $(OUT)
+$(OUT)/fuzz_ioctl: fuzz_ioctl.c $(REGION) $(LIMITER) $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN) -fsanitize=fuzzer
 
 $(OUT)/fuzz_region: fuzz_region.c $(REGION) $(PACE) $(HEADERS) | $(OUT)

@@ -2,7 +2,7 @@
 #ifndef FIXTURE_H
 #define FIXTURE_H
 
-#include "region/attach.h"
+#include "shm/attach.h"
 
 #define MIB (1ULL << 20)
 

@@ -4,11 +4,11 @@
  * hold throughout, and the use must be 0 once the clients are freed.
  */
 #include "fixture.h"
-#include "limiter/escape.h"
-#include "limiter/loader.h"
-#include "limiter/objects.h"
-#include "limiter/process.h"
-#include "region/ledger.h"
+#include "limiter/interpose/escape.h"
+#include "limiter/rm/objects.h"
+#include "limiter/rm/process.h"
+#include "nolibc/loader.h"
+#include "shm/ledger.h"
 
 #include <linux/ioctl.h>
 #include <stdio.h>
@@ -34,16 +34,16 @@ static uint8_t next_byte(void)
 static uint32_t next_word(void)
 {
     static const uint32_t notable[] = {
-        NV_CLASS_VIDEO_MEMORY,
-        NV_CLASS_CLIENT,
-        NV_CLASS_DEVICE,
-        NV_CLASS_SUBDEVICE,
-        NV_CLASS_CHANNEL_GROUP,
+        NV01_MEMORY_LOCAL_USER,
+        NV01_ROOT_CLIENT,
+        NV01_DEVICE_0,
+        NV20_SUBDEVICE_0,
+        KEPLER_CHANNEL_GROUP_A,
         0xc86f,
         0xcbc0,
         0xcb97,
-        NV_MEMORY_FREE,
-        NV_HEAP_ALLOC_RANGE,
+        NV2080_CTRL_FB_INFO_INDEX_HEAP_FREE,
+        NVOS32_FUNCTION_ALLOC_SIZE_RANGE,
         5 * MIB,
         40 * MIB,
         UINT32_MAX,
@@ -79,13 +79,15 @@ int gs_device_open(enum gs_device device)
 /* Leaves the status as it came, and answers the limiter's own questions about GPUs. */
 long gs_device_ioctl(int fd, unsigned long request, void *argument)
 {
-    struct nv_control *control = argument;
-    if (request != _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_CONTROL, struct nv_control))
+    NVOS54_PARAMETERS *control = argument;
+    if (request != _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_CONTROL, NVOS54_PARAMETERS))
         return next_byte() == 255 ? fd : 0;
-    if (control->command == NV_GET_UUID)
-        ((struct nv_gpu_uuid *)control->params)->uuid[0] = 1 + next_byte() % 3;
-    if (control->command == NV_GET_SURFACE_INFO)
-        ((struct nv_info_list *)control->params)->entries[1].value = NV_SURFACE_IN_VIDEO_MEMORY;
+    if (control->cmd == NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID)
+        ((NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS *)control->params)->gpuUuid[0] =
+            1 + next_byte() % 3;
+    if (control->cmd == NV0041_CTRL_CMD_GET_SURFACE_INFO)
+        ((NV0041_CTRL_GET_SURFACE_INFO_PARAMS *)control->params)->surfaceInfoList[1].data =
+            NV0000_CTRL_CMD_CLIENT_GET_ADDR_SPACE_TYPE_VIDMEM;
     return 0;
 }
 
@@ -104,30 +106,38 @@ void *gs_loader_next(const char *name)
 
 static void call(uint32_t escape, void *argument, uint32_t size, bool wrapped)
 {
-    struct nv_transfer transfer = {escape, size, argument};
-    struct gs_call direct = {-2, _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_TYPE, escape, size),
+    nv_ioctl_xfer_t transfer = {escape, size, argument};
+    struct gs_call direct = {-2, _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_MAGIC, escape, size),
                              argument};
-    struct gs_call indirect = {-2, _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_TRANSFER, struct nv_transfer),
+    struct gs_call indirect = {-2, _IOWR(NV_IOCTL_MAGIC, NV_ESC_IOCTL_XFER_CMD, nv_ioctl_xfer_t),
                                &transfer};
     gs_escape(wrapped ? &indirect : &direct);
 }
 
-static void *point_control(struct nv_control *control, struct nv_info **entries)
+static void *point_control(NVOS54_PARAMETERS *control, NVXXXX_CTRL_XXX_INFO **entries)
 {
     static const uint32_t commands[] = {
-        NV_GET_MEMORY_INFO, NV_GET_MEMORY_INFO_V1, NV_GET_PIDS,      NV_GET_PID_INFO,
-        NV_EXPORT_OBJECT,   NV_EXPORT_OBJECTS,     NV_IMPORT_OBJECT, NV_IMPORT_OBJECTS,
-        NV_SCHEDULE_GROUP,  NV_SET_TIME_SLICE,
+        NV2080_CTRL_CMD_FB_GET_INFO_V2,
+        NV2080_CTRL_CMD_FB_GET_INFO,
+        NV2080_CTRL_CMD_GPU_GET_PIDS,
+        NV2080_CTRL_CMD_GPU_GET_PID_INFO,
+        NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD,
+        NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD,
+        NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD,
+        NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD,
+        NVA06C_CTRL_CMD_GPFIFO_SCHEDULE,
+        NVA06C_CTRL_CMD_SET_TIMESLICE,
     };
     static const uint32_t sizes[] = {0, 1, 3, 8, 16, 20, 24, 436, 652, 1028, 2128, 3812, 14408};
-    control->command = PICK(commands);
-    control->params_size = PICK(sizes);
-    control->params = next_block(control->params_size);
-    if (control->command == NV_GET_MEMORY_INFO_V1 &&
-        control->params_size == sizeof(struct nv_info_list)) {
+    control->cmd = PICK(commands);
+    control->paramsSize = PICK(sizes);
+    control->params = next_block(control->paramsSize);
+    if (control->cmd == NV2080_CTRL_CMD_FB_GET_INFO &&
+        control->paramsSize == sizeof(NV2080_CTRL_FB_GET_INFO_PARAMS)) {
         uint32_t count = next_byte() % 8;
         *entries = next_block(count * sizeof **entries);
-        *(struct nv_info_list *)control->params = (struct nv_info_list){count, *entries};
+        *(NV2080_CTRL_FB_GET_INFO_PARAMS *)control->params =
+            (NV2080_CTRL_FB_GET_INFO_PARAMS){count, *entries};
     }
     return control->params;
 }
@@ -135,20 +145,20 @@ static void *point_control(struct nv_control *control, struct nv_info **entries)
 static void make_next_call(void)
 {
     static const uint32_t forms[][2] = {
-        {NV_ESCAPE_ALLOC, 48},   {NV_ESCAPE_ALLOC, 32}, {NV_ESCAPE_ALLOC_OBJECT, 20},
-        {NV_ESCAPE_FREE, 16},    {NV_ESCAPE_DUP, 28},   {NV_ESCAPE_HEAP, 184},
-        {NV_ESCAPE_CONTROL, 32},
+        {NV_ESC_RM_ALLOC, 48},   {NV_ESC_RM_ALLOC, 32},      {NV_ESC_RM_ALLOC_OBJECT, 20},
+        {NV_ESC_RM_FREE, 16},    {NV_ESC_RM_DUP_OBJECT, 28}, {NV_ESC_RM_VID_HEAP_CONTROL, 184},
+        {NV_ESC_RM_CONTROL, 32},
     };
     const uint32_t *form = PICK(forms);
     uint32_t size = next_byte() < 240 ? form[1] : next_byte();
     void *argument = next_block(size);
     void *params = NULL;
-    struct nv_info *entries = NULL;
-    if (form[0] == NV_ESCAPE_CONTROL && size == sizeof(struct nv_control))
+    NVXXXX_CTRL_XXX_INFO *entries = NULL;
+    if (form[0] == NV_ESC_RM_CONTROL && size == sizeof(NVOS54_PARAMETERS))
         params = point_control(argument, &entries);
-    else if (form[0] == NV_ESCAPE_ALLOC && size >= sizeof(struct nv_alloc_short))
-        params = ((struct nv_alloc_short *)argument)->params =
-            next_block(NV_MEMORY_PARAMS_OLDEST_SIZE);
+    else if (form[0] == NV_ESC_RM_ALLOC && size >= sizeof(NVOS21_PARAMETERS))
+        params = ((NVOS21_PARAMETERS *)argument)->pAllocParms =
+            next_block(GS_MEMORY_PARAMS_MIN_SIZE);
     call(form[0], argument, size, next_byte() > 200);
     free(entries);
     free(params);
@@ -167,10 +177,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         atexit(clean_up);
     }
     /* Start with a client and a device, as every program does. */
-    struct nv_alloc_bare first[] = {{.head = {0, 0, 1, NV_CLASS_CLIENT}},
-                                    {.head = {1, 1, 2, NV_CLASS_DEVICE}}};
+    NVOS05_PARAMETERS first[] = {{0, 0, 1, NV01_ROOT_CLIENT, NV_OK},
+                                 {1, 1, 2, NV01_DEVICE_0, NV_OK}};
     for (size_t i = 0; i < GS_COUNT(first); i++)
-        call(NV_ESCAPE_ALLOC_OBJECT, &first[i], sizeof first[i], false);
+        call(NV_ESC_RM_ALLOC_OBJECT, &first[i], sizeof first[i], false);
 
     for (input = data, input_left = size; input_left > 0;) {
         make_next_call();
@@ -178,8 +188,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             abort();
     }
     for (const struct gs_object *client; (client = gs_objects_first_child(NULL));) {
-        struct nv_free request = {gs_client_of(client), 0, gs_client_of(client), NV_OK};
-        call(NV_ESCAPE_FREE, &request, sizeof request, false);
+        NVOS00_PARAMETERS request = {gs_client_of(client), 0, gs_client_of(client), NV_OK};
+        call(NV_ESC_RM_FREE, &request, sizeof request, false);
     }
     if (gs_ledger_used(&gs_slice, 0) != 0 || gs_ledger_used(&gs_slice, 1) != 0)
         abort();

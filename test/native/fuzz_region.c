@@ -1,8 +1,8 @@
 /* Any bytes in the usage file: everything that reads it must end, and stay inside it. */
 #include "fixture.h"
-#include "pace/budget.h"
-#include "region/ledger.h"
-#include "region/shares.h"
+#include "limiter/throttle/budget.h"
+#include "shm/ledger.h"
+#include "shm/shares.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "model.h"
 
 #include "check.h"
-#include "pace/turns.h"
+#include "limiter/throttle/turns.h"
 
 #include <string.h>
 

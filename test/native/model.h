@@ -5,7 +5,7 @@
 #ifndef MODEL_H
 #define MODEL_H
 
-#include "pace/turns.h"
+#include "limiter/throttle/turns.h"
 
 #define MODEL_MOST 40
 #define MODEL_SECONDS 64

@@ -1,7 +1,8 @@
-/* What native/limiter/lane.c does, on the model: the census is a look at the other processes. */
+/* What native/limiter/throttle/lane.c does, on the model: the census is a look at the other
+ * processes. */
 #include "check.h"
+#include "limiter/throttle/turns.h"
 #include "model.h"
-#include "pace/turns.h"
 
 #define FRAME_NS (50 * GS_MS)
 #define LOOK_AROUND_NS (200 * GS_MS)

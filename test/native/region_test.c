@@ -1,8 +1,8 @@
 /* The ledger under contention. Threads stand for processes, so that TSan can watch them. */
 #include "check.h"
 #include "fixture.h"
-#include "region/ledger.h"
-#include "region/shares.h"
+#include "shm/ledger.h"
+#include "shm/shares.h"
 
 #include <pthread.h>
 #include <signal.h>

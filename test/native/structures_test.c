@@ -1,7 +1,7 @@
 /* The limiter's containers, against the plainest way to do the same. */
 #include "check.h"
-#include "limiter/objects.h"
-#include "limiter/ranges.h"
+#include "limiter/memory/ranges.h"
+#include "limiter/rm/objects.h"
 
 #include <string.h>
 

@@ -29,7 +29,7 @@ describeWith([program("cc")], "the host's picture of the region", () => {
       ]),
     ];
     const input = claims.map((claim) => `_Static_assert(${claim}, "${claim}");`).join("\n");
-    const flags = ["-fsyntax-only", "-include", `${ROOT}/native/region/region.h`, "-xc", "-"];
+    const flags = ["-fsyntax-only", "-include", `${ROOT}/native/shm/region.h`, "-xc", "-"];
     expect(spawnSync("cc", flags, { input, encoding: "utf8" })).toMatchObject({
       status: 0,
       stderr: "",

@@ -12,7 +12,7 @@ $(CUDA:%=$(OUT)/%): $(OUT)/%: %.cu common.cuh | $(OUT)
 $(OUT)/evader: calls.cu own_ioctl.c common.cuh | $(OUT)
 	$(NVCC) -O2 -arch=compute_75 -Xlinker --export-dynamic-symbol=ioctl -o $@ calls.cu own_ioctl.c -ldl
 
-$(OUT)/direct $(OUT)/spawn: $(OUT)/%: %.c ../../../native/limiter/nvidia.h | $(OUT)
+$(OUT)/direct $(OUT)/spawn: $(OUT)/%: %.c ../../../native/limiter/rm/nvidia.h | $(OUT)
 	$(CC) -O2 -Wall -D_GNU_SOURCE -I../../../native -o $@ $<
 
 $(OUT)/vulkan: vulkan.c | $(OUT)

@@ -2,7 +2,7 @@
  * direct MIB PROCESSES: each process takes video memory straight from the driver. Without a CUDA
  * context each, hundreds fit on one card. All hold it until stdin closes.
  */
-#include "limiter/nvidia.h"
+#include "limiter/rm/nvidia.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -15,13 +15,11 @@
 #define DEVICE 0xd0000001
 #define MEMORY 0xd0000002
 
-static uint32_t create(int fd, struct nv_alloc_head *head, void *params)
+static uint32_t create(int fd, NVOS64_PARAMETERS *call, void *params)
 {
-    struct nv_alloc call = {.head = *head, .params = params};
-    unsigned long request = _IOWR(NV_IOCTL_TYPE, NV_ESCAPE_ALLOC, struct nv_alloc);
-    long result = ioctl(fd, request, &call);
-    *head = call.head;
-    return result == 0 ? call.status : NV_CALL_FAILED;
+    call->pAllocParms = params;
+    unsigned long request = _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_ALLOC, NVOS64_PARAMETERS);
+    return ioctl(fd, request, call) == 0 ? call->status : NV_ERR_GENERIC;
 }
 
 static uint32_t take(uint64_t bytes)
@@ -29,26 +27,28 @@ static uint32_t take(uint64_t bytes)
     glob_t nodes;
     int control = open("/dev/nvidiactl", O_RDWR);
     if (glob("/dev/nvidia[0-9]*", 0, NULL, &nodes) != 0)
-        return NV_CALL_FAILED;
-    ioctl(open(nodes.gl_pathv[0], O_RDWR), _IOWR(NV_IOCTL_TYPE, REGISTER_FD, int), &control);
+        return NV_ERR_GENERIC;
+    ioctl(open(nodes.gl_pathv[0], O_RDWR), _IOWR(NV_IOCTL_MAGIC, REGISTER_FD, int), &control);
 
-    struct nv_alloc_head client = {.class_id = NV_CLASS_CLIENT};
+    NVOS64_PARAMETERS client = {.hClass = NV01_ROOT_CLIENT};
     uint32_t status = create(control, &client, NULL);
     if (status != NV_OK)
         return status;
+    uint32_t root = client.hObjectNew;
     /* Only the container's own GPU can be opened, whatever its instance is. */
-    struct nv_alloc_head device = {client.object, client.object, DEVICE, NV_CLASS_DEVICE};
-    for (uint32_t params[16] = {0}; params[0] < NV_MAX_ATTACHED; params[0]++)
+    NVOS64_PARAMETERS device = {
+        .hRoot = root, .hObjectParent = root, .hObjectNew = DEVICE, .hClass = NV01_DEVICE_0};
+    for (uint32_t params[16] = {0}; params[0] < NV0000_CTRL_GPU_MAX_ATTACHED_GPUS; params[0]++)
         if (create(control, &device, params) == NV_OK)
             break;
 
     /* With the flags and attributes that cudaMalloc uses. */
-    struct nv_memory_params params[2] = {{.owner = client.object,
-                                          .flags = 0x1c101,
-                                          .attr = 0x11800000,
-                                          .attr2 = 0x100005,
-                                          .size = bytes}};
-    struct nv_alloc_head memory = {client.object, DEVICE, MEMORY, NV_CLASS_VIDEO_MEMORY};
+    NV_MEMORY_ALLOCATION_PARAMS params[2] = {
+        {.owner = root, .flags = 0x1c101, .attr = 0x11800000, .attr2 = 0x100005, .size = bytes}};
+    NVOS64_PARAMETERS memory = {.hRoot = root,
+                                .hObjectParent = DEVICE,
+                                .hObjectNew = MEMORY,
+                                .hClass = NV01_MEMORY_LOCAL_USER};
     return create(control, &memory, params);
 }
 

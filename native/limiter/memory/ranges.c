@@ -1,0 +1,84 @@
+#include "limiter/memory/ranges.h"
+
+#include <string.h>
+
+#define FIRST_CAPACITY 256
+
+/* The index of the first range that ends after the address. */
+static size_t first_after(const struct gs_ranges *set, uint64_t address)
+{
+    size_t low = 0;
+    for (size_t high = set->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (set->items[middle].end > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+/* An addition may split a range and then insert one. */
+bool gs_ranges_make_room(struct gs_ranges *set)
+{
+    if (set->count + 2 <= set->capacity)
+        return true;
+    size_t larger = set->capacity ? set->capacity * 2 : FIRST_CAPACITY;
+    void *items =
+        gs_grow(set->items, set->capacity * sizeof *set->items, larger * sizeof *set->items);
+    if (!items)
+        return false;
+    set->items = items;
+    set->capacity = larger;
+    return true;
+}
+
+/* Puts `count` new ranges in the place of those from `first` up to `last`. */
+static void splice_in(struct gs_ranges *set, size_t first, size_t last,
+                      const struct gs_range *items, size_t count)
+{
+    memmove(&set->items[first + count], &set->items[last], (set->count - last) * sizeof *items);
+    memcpy(&set->items[first], items, count * sizeof *items);
+    set->count = set->count - (last - first) + count;
+    GS_STORE(set->lowest, set->count ? set->items[0].start : 0);
+    GS_STORE(set->highest, set->count ? set->items[set->count - 1].end : 0);
+}
+
+uint64_t gs_ranges_overlap(const struct gs_ranges *set, uint64_t start, uint64_t bytes)
+{
+    uint64_t end = gs_sum(start, bytes);
+    uint64_t overlap = 0;
+    for (size_t i = first_after(set, start); i < set->count && set->items[i].start < end; i++)
+        overlap += gs_min(end, set->items[i].end) - gs_max(start, set->items[i].start);
+    return overlap;
+}
+
+bool gs_ranges_remove(struct gs_ranges *set, uint64_t start, uint64_t bytes)
+{
+    uint64_t overlap = gs_ranges_overlap(set, start, bytes);
+    if (overlap == 0 || (set->count == set->capacity && !gs_ranges_make_room(set)))
+        return false;
+
+    uint64_t end = gs_sum(start, bytes);
+    size_t first = first_after(set, start);
+    size_t last = first;
+    while (last < set->count && set->items[last].start < end)
+        last++;
+    struct gs_range left_over[2];
+    size_t count = 0;
+    if (set->items[first].start < start)
+        left_over[count++] = (struct gs_range){set->items[first].start, start};
+    if (set->items[last - 1].end > end)
+        left_over[count++] = (struct gs_range){end, set->items[last - 1].end};
+    splice_in(set, first, last, left_over, count);
+    set->bytes -= overlap;
+    return true;
+}
+
+void gs_ranges_add(struct gs_ranges *set, uint64_t start, uint64_t bytes)
+{
+    gs_ranges_remove(set, start, bytes);
+    size_t place = first_after(set, start);
+    splice_in(set, place, place, &(struct gs_range){start, start + bytes}, 1);
+    set->bytes += bytes;
+}

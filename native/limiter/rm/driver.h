@@ -1,0 +1,39 @@
+/* Calls to the driver's resource manager: the program's, passed on, and the limiter's own. */
+#ifndef GPUSLICE_DRIVER_H
+#define GPUSLICE_DRIVER_H
+
+#include "limiter/rm/device.h"
+#include "limiter/rm/nvidia.h"
+#include "shm/region.h"
+
+/* An ioctl of the program. */
+struct gs_call {
+    int fd;
+    unsigned long request;
+    void *argument;
+};
+
+static inline long gs_forward(const struct gs_call *call)
+{
+    return gs_device_ioctl(call->fd, call->request, call->argument);
+}
+
+/* A driver object, and a descriptor through which it can be reached. */
+struct gs_target {
+    int fd;
+    uint32_t client;
+    uint32_t object;
+};
+
+/* Returns the driver's status. */
+uint32_t gs_driver_control(struct gs_target target, uint32_t command, void *params, size_t size);
+
+void gs_driver_free(struct gs_target target, uint32_t parent);
+
+/* Finds the UUID behind the number that a device object was made with. */
+bool gs_driver_uuid(int fd, uint32_t client, uint32_t device_instance, uint8_t uuid[GS_UUID_BYTES]);
+
+/* The size of a memory object, or 0 if it is not video memory. */
+uint64_t gs_driver_video_bytes(struct gs_target memory);
+
+#endif

@@ -1,0 +1,49 @@
+#include "limiter/rm/engines.h"
+
+#include "limiter/memory/managed.h"
+#include "limiter/rm/nvidia.h"
+#include "limiter/rm/process.h"
+
+#include <string.h>
+
+static uint32_t counts[GS_MAX_GPUS][GS_KIND_GRAPHICS + 1];
+
+uint32_t gs_engines_kind(uint32_t class_id)
+{
+    if (gs_in_family(class_id, GS_FAMILY_COMPUTE))
+        return GS_KIND_COMPUTE;
+    return gs_in_family(class_id, GS_FAMILY_GRAPHICS) ? GS_KIND_GRAPHICS : 0;
+}
+
+static void publish(int gpu)
+{
+    uint32_t kinds = (counts[gpu][GS_KIND_COMPUTE] ? GS_KIND_COMPUTE : 0) |
+                     (counts[gpu][GS_KIND_GRAPHICS] ? GS_KIND_GRAPHICS : 0);
+    GS_STORE(gs_slice.slot->gpus[gpu].kinds, kinds);
+}
+
+uint32_t gs_engines_add(struct gs_object *object)
+{
+    if (!object || object->gpu < 0) {
+        gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_GPU);
+        return NV_ERR_NO_MEMORY;
+    }
+    uint32_t kind = gs_engines_kind(object->class_id);
+    if (!gs_region_claim(&gs_slice) || (kind == GS_KIND_COMPUTE && !gs_managed_reach(object->gpu)))
+        return NV_ERR_NO_MEMORY;
+    object->stake.kind = kind;
+    counts[object->gpu][kind]++;
+    publish(object->gpu);
+    return NV_OK;
+}
+
+void gs_engines_remove(int gpu, uint32_t kind)
+{
+    counts[gpu][kind]--;
+    publish(gpu);
+}
+
+void gs_engines_forget(void)
+{
+    memset(counts, 0, sizeof counts);
+}

@@ -1,0 +1,156 @@
+#include "nolibc/loader.h"
+
+#include "nolibc/sys.h"
+
+#include <link.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#define OLD_VERSION 0x8000
+
+struct tables {
+    ElfW(Sym) * symbols;
+    const char *strings;
+    const uint32_t *hash;
+    const uint16_t *versions;
+};
+
+struct search {
+    const char *name;
+    void *function;
+    bool past_ourselves;
+    bool done;
+};
+
+static const ElfW(Phdr) * segment_of(const struct dl_phdr_info *library, const void *address)
+{
+    for (int i = 0; i < library->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD &&
+            (uintptr_t)address - library->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+            return segment;
+    }
+    return NULL;
+}
+
+static bool is_ourselves(const struct dl_phdr_info *library)
+{
+    return segment_of(library, (const void *)is_ourselves) != NULL;
+}
+
+static struct tables tables_of(const struct dl_phdr_info *library)
+{
+    const ElfW(Dyn) *entry = NULL;
+    for (int i = 0; i < library->dlpi_phnum; i++)
+        if (library->dlpi_phdr[i].p_type == PT_DYNAMIC)
+            entry = (const ElfW(Dyn) *)(library->dlpi_addr + library->dlpi_phdr[i].p_vaddr);
+
+    struct tables tables = {0};
+    for (; entry && entry->d_tag != DT_NULL; entry++) {
+        /* glibc relocates these in place, except where the section is read-only, as in the vDSO. */
+        uintptr_t address = entry->d_un.d_ptr;
+        if (address < library->dlpi_addr)
+            address += library->dlpi_addr;
+        if (entry->d_tag == DT_SYMTAB)
+            tables.symbols = (ElfW(Sym) *)address;
+        else if (entry->d_tag == DT_STRTAB)
+            tables.strings = (const char *)address;
+        else if (entry->d_tag == DT_GNU_HASH)
+            tables.hash = (const uint32_t *)address;
+        else if (entry->d_tag == DT_VERSYM)
+            tables.versions = (const uint16_t *)address;
+    }
+    return tables;
+}
+
+/* The default version of a function that the library defines, through its GNU hash table. */
+static ElfW(Sym) * find_function(const struct dl_phdr_info *library, const char *name)
+{
+    struct tables tables = tables_of(library);
+    if (!tables.symbols || !tables.strings || !tables.hash || tables.hash[0] == 0)
+        return NULL;
+
+    uint32_t hash = 5381;
+    for (const char *c = name; *c; c++)
+        hash = hash * 33 + (uint8_t)*c;
+    uint32_t bucket_count = tables.hash[0];
+    uint32_t first_hashed = tables.hash[1];
+    const uint32_t *buckets = tables.hash + 4 + tables.hash[2] * (sizeof(ElfW(Addr)) / 4);
+    const uint32_t *chain = buckets + bucket_count;
+
+    for (uint32_t i = buckets[hash % bucket_count]; i && i >= first_hashed; i++) {
+        ElfW(Sym) *symbol = &tables.symbols[i];
+        if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+            !(tables.versions && (tables.versions[i] & OLD_VERSION)) &&
+            strcmp(tables.strings + symbol->st_name, name) == 0)
+            return symbol;
+        if (chain[i - first_hashed] & 1)
+            break;
+    }
+    return NULL;
+}
+
+static int visit_for_path(struct dl_phdr_info *library, size_t size, void *path)
+{
+    (void)size;
+    if (!is_ourselves(library))
+        return 0;
+    *(const char **)path = library->dlpi_name;
+    return 1;
+}
+
+const char *gs_loader_own_path(void)
+{
+    const char *path = "";
+    dl_iterate_phdr(visit_for_path, &path);
+    return path;
+}
+
+static int visit_for_next(struct dl_phdr_info *library, size_t size, void *context)
+{
+    (void)size;
+    struct search *search = context;
+    const ElfW(Sym) *symbol = search->past_ourselves ? find_function(library, search->name) : NULL;
+    if (symbol)
+        search->function = (void *)(library->dlpi_addr + symbol->st_value);
+    search->past_ourselves |= is_ourselves(library);
+    return symbol != NULL;
+}
+
+void *gs_loader_next(const char *name)
+{
+    struct search search = {.name = name};
+    dl_iterate_phdr(visit_for_next, &search);
+    return search.function;
+}
+
+/* On glibc 2.17 the table shares its segment with code, which other threads may be running. */
+static int visit_for_repoint(struct dl_phdr_info *library, size_t size, void *context)
+{
+    (void)size;
+    struct search *search = context;
+    if (!find_function(library, "gnu_get_libc_version"))
+        return 0;
+    ElfW(Sym) *symbol = find_function(library, search->name);
+    const ElfW(Phdr) *segment = symbol ? segment_of(library, symbol) : NULL;
+    if (!segment)
+        return 1;
+
+    int protection = PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
+                     (segment->p_flags & PF_X ? PROT_EXEC : 0);
+    long page = (long)((uintptr_t)&symbol->st_value & ~(getauxval(AT_PAGESZ) - 1));
+    if (gs_syscall(SYS_mprotect, page, 1, protection | PROT_WRITE, 0) == 0) {
+        GS_STORE(symbol->st_value, (uintptr_t)search->function - library->dlpi_addr);
+        gs_syscall(SYS_mprotect, page, 1, protection, 0);
+        search->done = true;
+    }
+    return 1;
+}
+
+/* dl_iterate_phdr holds the loader's lock, so two threads cannot undo each other's mprotect. */
+bool gs_loader_repoint_libc(const char *name, void *function)
+{
+    struct search search = {.name = name, .function = function};
+    dl_iterate_phdr(visit_for_repoint, &search);
+    return search.done;
+}

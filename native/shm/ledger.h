@@ -1,0 +1,25 @@
+/* The slice's memory budget, shared by its processes without a lock. */
+#ifndef GPUSLICE_LEDGER_H
+#define GPUSLICE_LEDGER_H
+
+#include "shm/attach.h"
+
+/* Charges this process if the slice has room, dead processes not counted. */
+bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes);
+
+void gs_ledger_release(struct gs_region *region, int gpu, uint64_t bytes);
+
+/* Records the present use as the peak, if it is one. Call it once a charge has become memory. */
+void gs_ledger_note_peak(struct gs_region *region, int gpu);
+
+void gs_ledger_note_refusal(struct gs_region *region, int gpu, uint64_t bytes);
+
+/* What the slice uses now. Sweep first, or dead processes count. */
+uint64_t gs_ledger_used(struct gs_region *region, int gpu);
+
+static inline uint64_t gs_ledger_limit(const struct gs_region *region, int gpu)
+{
+    return GS_LOAD(region->limits->gpus[gpu].memory_bytes);
+}
+
+#endif

@@ -1,0 +1,158 @@
+/*
+ * The accounting region of one slice: the stored format that the host and the limiter share.
+ *
+ * A slice's processes see one directory (/etc/.gpuslice in a container):
+ *
+ *   limits     struct gs_limits. Read-only inside. The host rewrites it in place, and running
+ *              processes follow.
+ *   usage      struct gs_usage. Writable by every user inside, so the host trusts none of it.
+ *              The host creates it at full size, zero but for the first four fields.
+ *   census     An empty, read-only file, the same one for every slice of the host. Processes hold
+ *              locks on it to say that they are paced or busy (see limiter/throttle/census.h).
+ *   lib/NAME/  The limiter, which finds this directory two levels above its own.
+ *
+ * Fields are little-endian. Times are nanoseconds of CLOCK_REALTIME, the one clock that a time
+ * namespace does not shift.
+ */
+#ifndef GPUSLICE_REGION_H
+#define GPUSLICE_REGION_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define GS_LIMITS_MAGIC 0x4c555047U /* "GPUL" */
+#define GS_USAGE_MAGIC 0x55555047U  /* "GPUU" */
+#define GS_REGION_VERSION 1U
+
+#define GS_MAX_GPUS 16
+#define GS_MAX_SLOTS 1024
+#define GS_MAX_SHARES 32768
+#define GS_SLOT_CLIENTS 26
+
+#define GS_UUID_BYTES 16
+#define GS_UNLIMITED UINT64_MAX
+#define GS_WHOLE_PPM 1000000U
+
+/* gs_limits.flags */
+#define GS_MANAGED_IS_FREE 1U /* host policy: managed memory is not charged */
+
+struct gs_gpu_limits {
+    uint8_t uuid[GS_UUID_BYTES]; /* the 32 hex digits after "GPU-", in order */
+    uint64_t memory_bytes;       /* or GS_UNLIMITED */
+    uint32_t cap_ppm;            /* length of the slice's window in the frame; whole: no cap */
+    uint32_t window_start_ppm;   /* where the window opens; it may wrap around the frame's end */
+    uint32_t turn_us;            /* GPU time for the whole slice in one round under contention */
+    uint32_t reserved[7];
+};
+
+struct gs_limits {
+    uint32_t magic;
+    uint32_t version;
+    uint32_t gpu_count;
+    uint32_t flags;
+    uint32_t frame_us;  /* the shortest frame; the limiter doubles it as more processes are paced */
+    uint32_t slice_key; /* random; tells this slice's census locks from its neighbours' */
+    uint32_t reserved[10];
+    /* In the order nvidia-smi gives them inside. The usage file uses the same indexes. */
+    struct gs_gpu_limits gpus[GS_MAX_GPUS];
+};
+
+/* gs_usage.fault: the latest reason, other than a full slice, for which a call was refused. */
+enum gs_fault {
+    GS_FAULT_NONE,
+    GS_FAULT_NO_SLOT,        /* more than GS_MAX_SLOTS processes use the GPU */
+    GS_FAULT_NO_SHARE,       /* more than GS_MAX_SHARES imports and exports */
+    GS_FAULT_UNKNOWN_LAYOUT, /* an allocation in a layout that the limiter does not know */
+    GS_FAULT_UNKNOWN_GPU,    /* an allocation on a GPU that is not in the limits */
+    GS_FAULT_CANNOT_PAUSE,   /* the slice has a cap, and the driver will not pause its channels */
+};
+
+struct gs_gpu_usage {
+    uint64_t peak_bytes;
+    uint64_t refusals;
+    uint64_t last_refused_bytes;
+    uint64_t busy_ns;      /* GPU time used, as estimated; only grows */
+    uint64_t throttled_ns; /* time paused by the cap; only grows */
+    uint64_t pace[11];     /* the limiter's own (limiter/throttle/budget.h); the host ignores it */
+};
+
+/* gs_slot_gpu.kinds */
+#define GS_KIND_COMPUTE 1U
+#define GS_KIND_GRAPHICS 2U
+
+struct gs_slot_gpu {
+    uint64_t used_bytes;    /* everything charged to the process, managed memory included */
+    uint64_t managed_bytes; /* the part of used_bytes that the driver's own figure omits */
+    uint64_t claim_bytes;   /* a charge that is not decided yet; not part of the use */
+    uint64_t measured_ns;   /* when utilization_ppm was written; it counts as 0 after GS_STALE_NS */
+    uint32_t utilization_ppm;
+    uint32_t kinds;
+    uint16_t pace[8]; /* the limiter's own (limiter/throttle/pace.h); the host ignores it */
+};
+
+#define GS_STALE_NS 3000000000ULL
+
+/*
+ * One process. Slot i is alive while `taken` is set and an OFD write lock covers byte i of the
+ * usage file. A slot that is taken but not locked is dead, and counts for nothing.
+ */
+struct gs_slot {
+    uint32_t taken;
+    uint32_t pid;    /* in the process's own PID namespace */
+    uint64_t pid_ns; /* inode of that namespace; 0 if it has no /proc */
+    uint64_t reserved;
+    uint32_t clients[GS_SLOT_CLIENTS]; /* its driver clients, so that importers can find it */
+    struct gs_slot_gpu gpus[GS_MAX_GPUS];
+};
+
+/* gs_share.state holds one of these in its low byte, and the holder's slot index above it. */
+enum gs_share_state {
+    GS_SHARE_FREE,
+    GS_SHARE_FILLING,
+    GS_SHARE_HELD,     /* the holder imported the memory */
+    GS_SHARE_EXPORTED, /* the memory was exported to a descriptor; nobody holds the row */
+};
+#define GS_SHARE_HOLDER_SHIFT 8
+
+/*
+ * One process's hold on memory that another one allocated. The allocator pays for as long as it
+ * keeps the memory. So a GPU's use is the sum of used_bytes over living slots, plus `bytes` once
+ * for each distinct `identity` among HELD rows whose holder lives and whose owner is 0 or dead.
+ */
+struct gs_share {
+    uint32_t state;
+    uint16_t owner; /* the allocator's slot index plus 1; 0 once it has let go */
+    uint16_t gpu;
+    uint64_t identity;
+    uint64_t bytes;
+    uint64_t name; /* the holder's own handle for the memory, or a ticket's number */
+};
+
+struct gs_usage {
+    uint32_t magic;
+    uint32_t version;
+    uint32_t slot_count;  /* GS_MAX_SLOTS */
+    uint32_t share_count; /* GS_MAX_SHARES */
+    uint32_t slots_used;  /* no slot at or past this index was ever taken */
+    uint32_t shares_used; /* the same, for shares */
+    uint32_t fault;
+    uint32_t reserved0;
+    uint64_t generation; /* changes whenever the use may rise, or a charge moves */
+    uint64_t reserved1[251];
+    struct gs_gpu_usage gpus[GS_MAX_GPUS];
+    struct gs_slot slots[GS_MAX_SLOTS];
+    struct gs_share shares[GS_MAX_SHARES];
+};
+
+_Static_assert(sizeof(struct gs_gpu_limits) == 64, "stored format");
+_Static_assert(offsetof(struct gs_limits, gpus) == 64, "stored format");
+_Static_assert(sizeof(struct gs_gpu_usage) == 128, "stored format");
+_Static_assert(sizeof(struct gs_slot_gpu) == 56, "stored format");
+_Static_assert(offsetof(struct gs_slot, gpus) == 128, "stored format");
+_Static_assert(sizeof(struct gs_slot) == 1024, "stored format");
+_Static_assert(sizeof(struct gs_share) == 32, "stored format");
+_Static_assert(offsetof(struct gs_usage, gpus) == 2048, "stored format");
+_Static_assert(offsetof(struct gs_usage, slots) == 4096, "stored format");
+_Static_assert(sizeof(struct gs_usage) == 4096 + (2 << 20), "stored format");
+
+#endif

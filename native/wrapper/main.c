@@ -1,0 +1,151 @@
+/*
+ * gpuslice-runtime stands in for runc or crun, for engines that have no hook directory. When a
+ * container is made that may have a request or a GPU, it adds gpuslice's hooks to the OCI config.
+ * Then it becomes the real runtime, with the same arguments, descriptors and signal state.
+ *
+ * `gpuslice-runtime precreate` makes the same edit from stdin to stdout, as a hook of Podman's.
+ */
+#include "wrapper/hooks.h"
+#include "wrapper/invocation.h"
+#include "wrapper/settings.h"
+#include "wrapper/triage.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Returns the whole stream as a string, which the caller frees; or NULL. */
+static char *read_text(FILE *in)
+{
+    char *text = NULL;
+    size_t capacity = 0;
+    if (getdelim(&text, &capacity, '\0', in) < 0 || ferror(in)) {
+        free(text);
+        return NULL;
+    }
+    return text;
+}
+
+/* Returns the config as the container needs it, which the caller frees; NULL if it is so already.
+ */
+static char *edit_config(const char *text, const struct invocation *call, struct settings *settings)
+{
+    struct json config = json_document(text);
+    if (config.start == NULL)
+        fail(call, "the OCI config is not a JSON object; check the program that wrote the bundle");
+
+    struct container container = read_container(config);
+    bool has_request = may_have_request(&container);
+    if (is_uninstalled(settings)) {
+        if (has_request)
+            fail(call, "this container asks for a GPU slice, but gpuslice was uninstalled; "
+                       "remove the request, or run `gpuslice install` again");
+        return NULL;
+    }
+    if (!has_request && !may_have_gpu(&container, settings->runtime))
+        return NULL;
+    if (!find_hook(settings))
+        fail(call,
+             "cannot run %s, which containers with a GPU or a request need; "
+             "run `gpuslice install` again, or set hook=PATH in %s",
+             *settings->hook != '\0' ? settings->hook : "gpuslice", settings->file);
+
+    char *edited = add_hooks(text, settings);
+    if (edited == NULL)
+        fail(call, "no memory to edit the OCI config; free some and try again");
+    if (strcmp(edited, text) != 0)
+        return edited;
+    free(edited);
+    return NULL;
+}
+
+/* Replaces a file by rename, keeping its mode and owner. Returns 0 or an errno. */
+static int replace_file(const char *path, const char *text)
+{
+    struct stat old;
+    char temporary[PATH_MAX];
+    if (snprintf(temporary, sizeof temporary, "%s.XXXXXX", path) >= PATH_MAX)
+        return ENAMETOOLONG;
+    int fd = stat(path, &old) == 0 ? mkstemp(temporary) : -1;
+    if (fd < 0)
+        return errno;
+
+    /* Only root can give a file away. For anyone else, their own copy serves as well. */
+    bool written = dprintf(fd, "%s", text) >= 0 && fchmod(fd, old.st_mode & ACCESSPERMS) == 0 &&
+                   (fchown(fd, old.st_uid, old.st_gid) == 0 || errno == EPERM || errno == EINVAL);
+    int error = written ? 0 : errno;
+    if (close(fd) != 0 || (written && rename(temporary, path) != 0))
+        error = errno;
+    if (error != 0)
+        unlink(temporary);
+    return error;
+}
+
+static void edit_bundle(const struct invocation *call, struct settings *settings)
+{
+    char path[PATH_MAX];
+    if (*call->config == '/')
+        snprintf(path, sizeof path, "%s", call->config);
+    else
+        snprintf(path, sizeof path, "%s/%s", call->bundle, call->config);
+
+    FILE *file = fopen(path, "re");
+    if (file == NULL && errno == ENOENT)
+        return; /* The runtime says so itself, or was only asked for --help. */
+    char *text = file == NULL ? NULL : read_text(file);
+    if (text == NULL)
+        fail(call, "cannot read %s: %s; check the bundle", path,
+             file != NULL && feof(file) ? "it is empty" : strerror(errno));
+    fclose(file);
+
+    char *edited = edit_config(text, call, settings);
+    int error = edited == NULL ? 0 : replace_file(path, edited);
+    if (error != 0)
+        fail(call, "cannot add hooks to %s: %s; the bundle's directory must be writable", path,
+             strerror(error));
+    free(edited);
+    free(text);
+}
+
+static int edit_stream(struct settings *settings)
+{
+    /* Podman drops this hook's own stderr. */
+    char parent_stderr[32];
+    snprintf(parent_stderr, sizeof parent_stderr, "/proc/%d/fd/2", getppid());
+    const struct invocation *call =
+        &(struct invocation){.log = parent_stderr, .log_format = "text"};
+
+    char *text = read_text(stdin);
+    if (text == NULL)
+        fail(call, "precreate takes an OCI config on stdin");
+    char *edited = edit_config(text, call, settings);
+    bool written = fputs(edited != NULL ? edited : text, stdout) >= 0 && fflush(stdout) == 0;
+    free(edited);
+    free(text);
+    return written ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 1)
+        return EXIT_FAILURE;
+    struct invocation call = read_invocation(argv);
+    struct settings settings;
+    read_settings(&settings);
+
+    if (argc == 2 && strcmp(argv[1], "precreate") == 0)
+        return edit_stream(&settings);
+
+    if (!find_runtime(&settings))
+        fail(&call, "cannot find the container runtime %s; install it, or set runtime=PATH in %s",
+             *settings.runtime != '\0' ? settings.runtime : "runc or crun", settings.file);
+    if (call.makes_container)
+        edit_bundle(&call, &settings);
+
+    argv[0] = settings.runtime;
+    execv(settings.runtime, argv);
+    fail(&call, "cannot run the container runtime %s: %s; reinstall it", settings.runtime,
+         strerror(errno));
+}

@@ -1,0 +1,101 @@
+#include "wrapper/settings.h"
+
+#include "wrapper/names.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char *const SYSTEM_DIRECTORIES[] = {
+    "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", NULL,
+};
+
+static void take_setting(const char *line, const char *key, char value[PATH_MAX])
+{
+    if (!starts_with(line, key))
+        return;
+    const char *text = line + strlen(key);
+    snprintf(value, PATH_MAX, "%.*s", (int)strcspn(text, "\r\n"), text);
+}
+
+void read_settings(struct settings *settings)
+{
+    memset(settings, 0, sizeof *settings);
+    if (readlink("/proc/self/exe", settings->self, PATH_MAX - 1) < 0)
+        return;
+    /* The kernel says this when an upgrade has replaced the wrapper since it started. */
+    char *replaced = strstr(settings->self, " (deleted)");
+    if (replaced != NULL)
+        *replaced = '\0';
+    if (snprintf(settings->file, PATH_MAX, "%s.conf", settings->self) >= PATH_MAX)
+        return;
+
+    FILE *file = fopen(settings->file, "re");
+    if (file == NULL)
+        return;
+    char line[PATH_MAX];
+    while (fgets(line, sizeof line, file) != NULL) {
+        take_setting(line, "runtime=", settings->runtime);
+        take_setting(line, "hook=", settings->hook);
+        take_setting(line, "config=", settings->config);
+    }
+    fclose(file);
+}
+
+bool is_uninstalled(const struct settings *settings)
+{
+    return strcmp(settings->hook, "none") == 0;
+}
+
+/* The wrapper itself does not count: linked under the name runc, it would run itself for ever. */
+static bool is_other_program(const char *path)
+{
+    struct stat program;
+    struct stat self;
+    if (*path != '/' || stat(path, &program) != 0 || !S_ISREG(program.st_mode) ||
+        access(path, X_OK) != 0)
+        return false;
+    return stat("/proc/self/exe", &self) != 0 || self.st_ino != program.st_ino ||
+           self.st_dev != program.st_dev;
+}
+
+static bool find_in(const char *directory, const char *name, char found[PATH_MAX])
+{
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s", directory, name) >= PATH_MAX ||
+        !is_other_program(path))
+        return false;
+    memcpy(found, path, sizeof path);
+    return true;
+}
+
+static bool find_in_system(const char *name, char found[PATH_MAX])
+{
+    for (const char *const *directory = SYSTEM_DIRECTORIES; *directory != NULL; directory++) {
+        if (find_in(*directory, name, found))
+            return true;
+    }
+    return false;
+}
+
+bool find_runtime(struct settings *settings)
+{
+    char *runtime = settings->runtime;
+    if (*runtime == '\0')
+        return find_in_system("runc", runtime) || find_in_system("crun", runtime);
+    /* A runtime moves: Debian's runc is in /usr/sbin, and Docker's own in /usr/bin. */
+    return is_other_program(runtime) || find_in_system(basename(runtime), runtime);
+}
+
+bool find_hook(struct settings *settings)
+{
+    if (*settings->hook != '\0')
+        return is_other_program(settings->hook);
+
+    char directory[PATH_MAX];
+    int length = (int)(basename(settings->self) - settings->self);
+    snprintf(directory, sizeof directory, "%.*s", length > 0 ? length - 1 : 0, settings->self);
+    return find_in(directory, "gpuslice", settings->hook) ||
+           find_in_system("gpuslice", settings->hook);
+}

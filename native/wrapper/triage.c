@@ -1,0 +1,147 @@
+#include "wrapper/triage.h"
+
+#include "wrapper/names.h"
+
+#include <strings.h>
+#include <unistd.h>
+
+#define NVIDIA_MAJOR "195"
+
+static const char *const REQUEST_VARIABLES[] = {
+    "GPUSLICE_", "CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM_LIMIT", "NVIDIA_GPU_MEMORY_LIMIT",
+    NULL,
+};
+
+/* What NVIDIA's toolkit takes as asking for GPUs. CUDA_VERSION alone means all, in old images. */
+static const char *const TOOLKIT_VARIABLES[] = {"NVIDIA_VISIBLE_DEVICES=", "DOCKER_RESOURCE_",
+                                                "CUDA_VERSION=", NULL};
+static const char *const TOOLKIT_REFUSALS[] = {
+    "NVIDIA_VISIBLE_DEVICES=", "NVIDIA_VISIBLE_DEVICES=void", "NVIDIA_VISIBLE_DEVICES=none", NULL};
+#define TOOLKIT_MOUNTS "/var/run/nvidia-container-devices"
+#define TOOLKIT_ANNOTATIONS "cdi.k8s.io/"
+
+struct container read_container(struct json config)
+{
+    struct container found = {0};
+    for (struct json_item item = {0}; json_next(config, &item);) {
+        struct json_text key = json_text(item.key);
+        if (strcmp(key.chars, "annotations") == 0)
+            found.annotations = item.value;
+        else if (strcmp(key.chars, "process") == 0)
+            found.environment = json_member(item.value, "env");
+        else if (strcmp(key.chars, "linux") == 0)
+            found.devices = json_member(item.value, "devices");
+        else if (strcmp(key.chars, "mounts") == 0)
+            found.mounts = item.value;
+        else if (strcmp(key.chars, "hooks") == 0)
+            found.hooks = item.value;
+    }
+    return found;
+}
+
+/* Loose on purpose, so that the hook gets to refuse a misspelt key. */
+static bool has_annotation(const struct container *container, const char *prefix)
+{
+    for (struct json_item item = {0}; json_next(container->annotations, &item);) {
+        struct json_text key = json_text(item.key);
+        if (strncasecmp(key.chars + strspn(key.chars, " "), prefix, strlen(prefix)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool any_starts_with(struct json list, const char *key, const char *prefix)
+{
+    for (struct json_item item = {0}; json_next(list, &item);) {
+        if (starts_with(json_text(json_member(item.value, key)).chars, prefix))
+            return true;
+    }
+    return false;
+}
+
+/* containerd copies a pod's annotations to its sandbox, which only holds the namespaces. */
+static bool is_pod_sandbox(const struct container *container)
+{
+    struct json type = json_member(container->annotations, "io.kubernetes.cri.container-type");
+    return strcmp(json_text(type).chars, "sandbox") == 0;
+}
+
+bool may_have_request(const struct container *container)
+{
+    for (struct json_item item = {0}; json_next(container->environment, &item);) {
+        if (starts_with_one_of(json_text(item.value).chars, REQUEST_VARIABLES))
+            return true;
+    }
+    return has_annotation(container, "gpuslice") && !is_pod_sandbox(container);
+}
+
+static bool has_gpu_device(const struct container *container)
+{
+    for (struct json_item item = {0}; json_next(container->devices, &item);) {
+        struct json major = json_member(item.value, "major");
+        if (major.end - major.start == sizeof NVIDIA_MAJOR - 1 &&
+            starts_with(major.start, NVIDIA_MAJOR))
+            return true;
+    }
+    return any_starts_with(container->devices, "path", "/dev/nvidia");
+}
+
+static bool has_gpu_mount(const struct container *container)
+{
+    static const char *const HOST_DEV[] = {"/dev", "/dev/", NULL};
+    for (struct json_item item = {0}; json_next(container->mounts, &item);) {
+        if (is_one_of(json_text(json_member(item.value, "source")).chars, HOST_DEV) &&
+            access("/dev/nvidiactl", F_OK) == 0)
+            return true;
+    }
+    return any_starts_with(container->mounts, "destination", "/dev/nvidia");
+}
+
+static bool passes_toolkit(const struct container *container, const char *runtime)
+{
+    struct json hooks = json_member(container->hooks, "prestart");
+    for (struct json_item item = {0}; json_next(hooks, &item);) {
+        struct json_text path = json_text(json_member(item.value, "path"));
+        if (starts_with(basename(path.chars), "nvidia-"))
+            return true;
+    }
+    return starts_with(basename(runtime), "nvidia-");
+}
+
+/* `ctr --gpus` and nerdctl call the toolkit's helper from a hook, with the GPUs as arguments. */
+static bool calls_toolkit_helper(const struct container *container, const char *stage)
+{
+    struct json hooks = json_member(container->hooks, stage);
+    for (struct json_item hook = {0}; json_next(hooks, &hook);) {
+        struct json words = json_member(hook.value, "args");
+        for (struct json_item word = {0}; json_next(words, &word);) {
+            struct json_text text = json_text(word.value);
+            if (strcmp(basename(text.chars), "nvidia-container-cli") == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool asks_toolkit_for_gpu(const struct container *container)
+{
+    bool asks = false;
+    bool declines = false;
+    for (struct json_item item = {0}; json_next(container->environment, &item);) {
+        struct json_text variable = json_text(item.value);
+        asks = asks || starts_with_one_of(variable.chars, TOOLKIT_VARIABLES);
+        if (starts_with(variable.chars, TOOLKIT_VARIABLES[0]))
+            declines = is_one_of(variable.chars, TOOLKIT_REFUSALS);
+    }
+    return (asks && !declines) || has_annotation(container, TOOLKIT_ANNOTATIONS) ||
+           any_starts_with(container->mounts, "destination", TOOLKIT_MOUNTS);
+}
+
+bool may_have_gpu(const struct container *container, const char *runtime)
+{
+    /* Every CUDA image sets the toolkit's variables. They mean nothing unless the toolkit runs. */
+    return has_gpu_device(container) || has_gpu_mount(container) ||
+           calls_toolkit_helper(container, "prestart") ||
+           calls_toolkit_helper(container, "createRuntime") ||
+           (passes_toolkit(container, runtime) && asks_toolkit_for_gpu(container));
+}
