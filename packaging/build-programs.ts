@@ -6,6 +6,8 @@ import { setFlagsFromString } from "node:v8";
 import { Script } from "node:vm";
 import { GENERATED_MODULE, generateModule, ROOT } from "./build-modules.js";
 
+/** Lists every source file that went into the programs, for notices.ts. */
+export const BUNDLED_FILES = join(ROOT, "build/executable/bundled-files.txt");
 export const LAUNCHER = "main.js";
 export const PROGRAMS = ["main-hook.js", "main-cli.js"] as const;
 
@@ -42,8 +44,9 @@ export async function bundle(workDir: string): Promise<void> {
     plugins: [generatedModules],
   };
   await build({ ...options, entryPoints: [`./hook/${LAUNCHER}`] });
-  await build({
+  const { metafile } = await build({
     ...options,
+    metafile: true,
     entryPoints: {
       "main-hook": "./hook/integrations/oci/main.ts",
       "main-cli": "./hook/cli/main.ts",
@@ -51,6 +54,7 @@ export async function bundle(workDir: string): Promise<void> {
     banner: { js: "(function (require, hookCall) {" },
     footer: { js: "})" },
   });
+  writeFileSync(BUNDLED_FILES, Object.keys(metafile.inputs).join("\n"));
 }
 
 /**

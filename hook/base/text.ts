@@ -1,3 +1,5 @@
+import leven from "leven";
+
 // Controls, line separators and the marks that reverse the direction of text. Spelled out, because
 // compiling Unicode property classes would cost every hook call a millisecond.
 // eslint-disable-next-line no-control-regex
@@ -38,21 +40,8 @@ export function closest(word: string, candidates: readonly string[]): string | u
     .map((candidate) => {
       const known = candidate.toLowerCase();
       const isShortForm = typed.length >= 3 && (known.startsWith(typed) || typed.startsWith(known));
-      return { candidate, distance: Math.min(editDistance(typed, known), isShortForm ? 2 : 99) };
+      return { candidate, distance: Math.min(leven(typed, known), isShortForm ? 2 : 99) };
     })
     .sort((a, b) => a.distance - b.distance);
   return ranked.find(({ distance }) => distance <= 2)?.candidate;
-}
-
-function editDistance(from: string, to: string): number {
-  let above = Array.from({ length: to.length + 1 }, (_, column) => column);
-  for (let line = 0; line < from.length; line++) {
-    const row = [line + 1];
-    for (let column = 0; column < to.length; column++) {
-      const replaced = (above[column] ?? 0) + (from[line] === to[column] ? 0 : 1);
-      row.push(Math.min(replaced, (above[column + 1] ?? 0) + 1, (row[column] ?? 0) + 1));
-    }
-    above = row;
-  }
-  return above[to.length] ?? 0;
 }

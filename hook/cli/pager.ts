@@ -1,6 +1,6 @@
 // Shows lines that keep changing on a terminal's second screen, and gives the first one back.
 import { emitKeypressEvents, type Key } from "node:readline";
-import type { Paint } from "./colour.js";
+import { paint } from "./colour.js";
 
 const ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"; // second screen, no cursor, no wrapping
 const LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l";
@@ -11,7 +11,6 @@ export type Page<T> = Readonly<{
   /** The first line stays in place while the others scroll. */
   draw: (data: T, columns: number) => string[];
   everyMs: number;
-  paint: Paint;
 }>;
 
 /** Ends on q, Ctrl-C or a signal. */
@@ -26,7 +25,7 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
     offset = Math.max(0, Math.min(offset, lines.length - height()));
     const shown = Array.from({ length: height() }, (_, row) => lines[offset + row] ?? "");
     const where = `lines ${offset + 1}-${offset + height()} of ${lines.length}, arrows scroll, `;
-    const footer = page.paint("dim", `${lines.length > height() ? where : ""}q quits`);
+    const footer = paint("dim", `${lines.length > height() ? where : ""}q quits`);
     stdout.write(HOME + [heading, ...shown, footer].map((line) => CLEAR_LINE + line).join("\r\n"));
   };
   const take = (isOurs: boolean): void => {

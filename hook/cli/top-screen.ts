@@ -1,12 +1,14 @@
 // One picture of `top`, as lines of text.
+import widthOf from "fast-string-width";
 import type { GpuStatus, SliceStatus } from "../slices/status.js";
 import { escapeControls } from "../base/text.js";
 import { formatPercent, GIB } from "../base/units.js";
-import type { Colour, Paint } from "./colour.js";
+import { type Colour, paint } from "./colour.js";
+import { padToWidth } from "./table.js";
 import type { GpuOverview, Overview } from "../slices/overview.js";
 
 export type Picture = Overview & Readonly<{ slices: readonly SliceStatus[] }>;
-export type Canvas = Readonly<{ columns: number; paint: Paint; isUnicode: boolean }>;
+export type Canvas = Readonly<{ columns: number; isUnicode: boolean }>;
 
 /** `whole` is the bar's full length: the limit, or the card where there is none. */
 type Meter = Readonly<{ used: number | null; whole: number; text: string }>;
@@ -37,7 +39,7 @@ export function drawPicture(picture: Picture, canvas: Canvas): string[] {
   ];
   const drawRow = ({ label: name, colour, memory, compute, note = "" }: Row): string =>
     line([
-      [`${fit(name, label)}  `, colour],
+      [`${padToWidth(shorten(name, label), label)}  `, colour],
       ...meter(memory, MEMORY_TEXT),
       ...(compute ? meter(compute, COMPUTE_TEXT) : []),
       [note, colour === "bold" ? undefined : "yellow"],
@@ -113,7 +115,7 @@ function drawBar(meter: Meter, width: number, { isUnicode }: Canvas): Cell[] {
 }
 
 /** Cuts at the canvas's edge before it colours, so that no escape sequence is cut. */
-function join(cells: readonly Cell[], { columns, paint }: Canvas): string {
+function join(cells: readonly Cell[], { columns }: Canvas): string {
   let left = columns;
   const parts = cells.map(([text, colour]) => {
     const shown = shorten(text, left);
@@ -123,21 +125,8 @@ function join(cells: readonly Cell[], { columns, paint }: Canvas): string {
   return parts.join("").trimEnd();
 }
 
-function fit(text: string, width: number): string {
-  const shown = shorten(text, width);
-  return shown + " ".repeat(width - widthOf(shown));
-}
-
 function within({ least, most }: typeof BAR, value: number): number {
   return Math.min(most, Math.max(least, value));
-}
-
-/** Ideographs, Hangul and emoji take two columns of a terminal. */
-const WIDE =
-  /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff00-\uff60\u{1f300}-\u{3fffd}]/u;
-
-function widthOf(text: string): number {
-  return Array.from(text).reduce((width, char) => width + (WIDE.test(char) ? 2 : 1), 0);
 }
 
 /** Makes text inert, and marks a cut, so that the start of a number is not taken for all of it. */
@@ -145,7 +134,7 @@ function shorten(text: string, width: number): string {
   const safe = escapeControls(text);
   if (widthOf(safe) <= width) return safe;
   if (width < 1 || safe.trim() === "") return " ".repeat(width);
-  let left = width - 1;
-  const kept = Array.from(safe).filter((char) => (left -= widthOf(char)) >= 0);
+  const kept = Array.from(safe).slice(0, width);
+  while (widthOf(kept.join("")) >= width) kept.pop();
   return `${kept.join("")}~`;
 }

@@ -1,4 +1,6 @@
-// Reads a JSON file that a person edits, and says on which line it is wrong.
+// Parses the configuration file as JSON with comments and checks it against its schema. Every error
+// names a line.
+import type * as Encoding from "@exodus/bytes/encoding-lite.js";
 import type { ErrorObject, ValidateFunction } from "ajv";
 import * as jsonc from "jsonc-parser";
 import { SliceError } from "../base/errors.js";
@@ -13,8 +15,9 @@ export type SettingsFile = Readonly<{
 }>;
 
 const MAX_DEPTH = 64;
+const HAS_NUL = "found a NUL byte, as in UTF-16 without a byte-order mark";
 
-/** Takes a byte-order mark, UTF-16, any line ends, comments and trailing commas. */
+/** Accepts a byte-order mark, any line endings, comments and trailing commas. */
 export function parseSettingsFile(
   path: string,
   bytes: Buffer,
@@ -26,7 +29,7 @@ export function parseSettingsFile(
     return new SliceError("BAD_CONFIG", `${path}, line ${line}: ${problem}`, remedy);
   };
 
-  // Keys are checked on the way, since a parser keeps the last of two without a word.
+  // A first pass records where each key is, and refuses duplicates: parse() would keep the last.
   const offsets = new Map<string, number>();
   const enter = (offset: number, _a: number, _b: number, _c: number, at: () => unknown[]): void => {
     if (at().length > MAX_DEPTH) throw fail(offset, "nested too deeply", "correct the JSON");
@@ -42,6 +45,7 @@ export function parseSettingsFile(
       offsets.set(key, offset);
     },
     onError: (code, offset, length) => {
+      if (text.includes("\0")) throw fail(text.indexOf("\0"), HAS_NUL, "save the file as UTF-8");
       const found = length > 0 ? quote(text.slice(offset, offset + length)) : "the end";
       throw fail(offset, `${describeJsonError(code)} at ${found}`, "correct the JSON there");
     },
@@ -57,7 +61,7 @@ export function parseSettingsFile(
   return { value, errorAt };
 }
 
-/** The parser's "CommaExpected" is "comma expected". */
+/** Turns the parser's "CommaExpected" into "comma expected". */
 export function describeJsonError(code: jsonc.ParseErrorCode): string {
   return jsonc
     .printParseErrorCode(code)
@@ -65,13 +69,11 @@ export function describeJsonError(code: jsonc.ParseErrorCode): string {
     .toLowerCase();
 }
 
+/** UTF-8, or UTF-16 if a byte-order mark says so: the Encoding Standard's "decode" algorithm. */
 function decode(bytes: Buffer): string {
-  const even = bytes.subarray(0, bytes.length & ~1);
-  const isBigEndian = (bytes[0] === 0xfe && bytes[1] === 0xff) || bytes[0] === 0;
-  const isLittleEndian = (bytes[0] === 0xff && bytes[1] === 0xfe) || bytes[1] === 0;
-  const wide = isBigEndian ? Buffer.from(even).swap16() : even;
-  const text = isBigEndian || isLittleEndian ? wide.toString("utf16le") : bytes.toString("utf8");
-  return text.replace(/^\ufeff/, "");
+  // Loaded here, so that the hook does not pay for it on a host that has no configuration file.
+  // eslint-disable-next-line @typescript-eslint/no-require-imports
+  return (require("@exodus/bytes/encoding-lite.js") as typeof Encoding).legacyHookDecode(bytes);
 }
 
 function explain(violation: ErrorObject): [key: KeyPath, problem: string, remedy: string] {

@@ -1,6 +1,6 @@
 import { type Command, JSON_OPTION } from "../command.js";
 import { DEFAULT_PREFIX } from "../../install/host.js";
-import { type Colour, type Paint, paintForOutput } from "../colour.js";
+import { type Colour, paint } from "../colour.js";
 import { examine, type Visit } from "../../doctor/doctor.js";
 import type { Finding, Status } from "../../doctor/finding.js";
 import { escapeControls, toJson } from "../../base/text.js";
@@ -12,7 +12,7 @@ const COLOURS: Readonly<Record<Status, Colour>> = {
   fail: "red",
 };
 
-function describe({ check, status, detail, remedy }: Finding, paint: Paint): string {
+function describe({ check, status, detail, remedy }: Finding): string {
   const head = `${status.padEnd(4)}  ${check.padEnd(14)}  `;
   const line = `${head.replace(status, paint(COLOURS[status], status))}${escapeControls(detail)}`;
   return remedy ? `${line}\n${" ".repeat(head.length)}-> ${escapeControls(remedy)}` : line;
@@ -43,11 +43,10 @@ const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
       })
       .option("json", JSON_OPTION),
   handler: async (argv) => {
-    const paint = paintForOutput();
     const findings: Finding[] = [];
     for await (const finding of examine(argv)) {
       findings.push(finding);
-      if (!argv.json) console.log(describe(finding, paint));
+      if (!argv.json) console.log(describe(finding));
     }
     if (argv.json) console.log(toJson(findings));
     if (findings.some(({ status }) => status === "fail")) process.exitCode = 1;

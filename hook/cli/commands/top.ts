@@ -2,7 +2,7 @@ import type { Command } from "../command.js";
 import { loadConfig } from "../../store/config-file.js";
 import { SliceError } from "../../base/errors.js";
 import { GpuMonitor } from "../../gpu/monitor.js";
-import { isTerminal, paintForOutput } from "../colour.js";
+import { isTerminal } from "../colour.js";
 import { readOverview } from "../../slices/overview.js";
 import { showLive } from "../pager.js";
 import { drawPicture, type Picture } from "../top-screen.js";
@@ -41,12 +41,11 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
     };
     const { LC_ALL, LC_CTYPE, LANG = "" } = process.env;
     const isUnicode = /utf-?8/i.test(LC_ALL || LC_CTYPE || LANG);
-    const paint = paintForOutput();
     const draw = (picture: Picture, columns: number): string[] =>
-      drawPicture(picture, { columns, paint, isUnicode });
+      drawPicture(picture, { columns, isUnicode });
 
     if (argv.json) console.log(toJson(read()));
-    else if (isTerminal() && !argv.once) await showLive({ read, draw, everyMs, paint });
+    else if (isTerminal() && !argv.once) await showLive({ read, draw, everyMs });
     else console.log(draw(read(), process.stdout.columns || COLUMNS_OF_A_PIPE).join("\n"));
   },
 };

@@ -1,6 +1,7 @@
 import fc from "fast-check";
+import widthOf from "fast-string-width";
 import { expect, test } from "vitest";
-import { plain } from "../../../hook/cli/colour.js";
+import { formatTable } from "../../../hook/cli/table.js";
 import { drawPicture } from "../../../hook/cli/top-screen.js";
 import { GIB } from "../../../hook/base/units.js";
 
@@ -20,7 +21,7 @@ function draw(columns, name, use = {}, isUsageReadable = true) {
     failures: [],
     slices: [{ name, gpus, fault: null, isUsageReadable }],
   };
-  return drawPicture(picture as any, { columns, paint: plain, isUnicode: false });
+  return drawPicture(picture as any, { columns, isUnicode: false });
 }
 
 test("a slice's bars are of its own limits", () => {
@@ -35,6 +36,20 @@ test("a wide character takes two columns", () => {
   expect(draw(100, "学習")[2].indexOf("#")).toBe(draw(100, "job")[2].indexOf("#") - 2);
 });
 
+test("a combining accent takes none, and a cut leaves no half of a character", () => {
+  expect(draw(100, "jo\u0301b")[2].indexOf("#")).toBe(draw(100, "job")[2].indexOf("#") + 1);
+  expect(draw(100, "𠮷".repeat(40))[2]).toMatch(/^ {2}𠮷{13}~ {3}#/u);
+});
+
+test("a table's columns line up after wide characters", () => {
+  expect(
+    formatTable([
+      ["学習", "1"],
+      ["job", "2"],
+    ]),
+  ).toBe("学習  1\njob   2");
+});
+
 test("no name, figure or width breaks a line", () => {
   const usedBytes = fc.double({ min: 0, max: 2 ** 74, noNaN: true });
   const inputs = [
@@ -45,7 +60,7 @@ test("no name, figure or width breaks a line", () => {
   fc.assert(
     fc.property(...inputs, (columns, name, usedBytes) => {
       for (const line of draw(columns, `\x1b[2J\n${name}`, { usedBytes })) {
-        expect([...line].length).toBeLessThanOrEqual(columns);
+        expect(widthOf(line)).toBeLessThanOrEqual(columns);
         expect(line).not.toMatch(/\p{Cc}/u);
       }
     }),

@@ -36,6 +36,14 @@ test.each([
   });
 });
 
+test("UTF-16 with no byte-order mark gets a message that names the cause", () => {
+  for (const bytes of [Buffer.from(CLEAN, "utf16le"), Buffer.from(CLEAN, "utf16le").swap16()]) {
+    expect(() => parse(bytes)).toThrow(
+      "line 1: found a NUL byte, as in UTF-16 without a byte-order mark; save the file as UTF-8",
+    );
+  }
+});
+
 test.each(["", "// nothing yet\n", "{}", '{"reservedMemory": 0}'])("%j is the default", (text) => {
   expect(parse(text)).toEqual(DEFAULT_CONFIG);
 });
