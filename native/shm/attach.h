@@ -33,19 +33,8 @@ bool gs_region_attach(struct gs_region *region, const char *directory, size_t di
 /* Opens a file of the region's directory. */
 int gs_region_open(const struct gs_region *region, const char *name, int flags);
 
-/*
- * Makes sure that the process has a slot. The slot's lock hangs on a mapping, so it lasts until
- * this process and every child forked from it have exited or called exec.
- */
-bool gs_region_claim(struct gs_region *region);
-
-/* Clears the slots of dead processes. Returns whether there were any. */
-bool gs_region_sweep(struct gs_region *region);
-
 /* The index of a GPU in both files, or -1. */
 int gs_region_find_gpu(const struct gs_region *region, const uint8_t uuid[GS_UUID_BYTES]);
-
-uint64_t gs_own_pid_namespace(void);
 
 static inline uint32_t gs_region_gpus(const struct gs_region *region)
 {

@@ -2,7 +2,7 @@
 #ifndef GPUSLICE_LEDGER_H
 #define GPUSLICE_LEDGER_H
 
-#include "shm/attach.h"
+#include "shm/slots.h"
 
 /* Charges this process if the slice has room, dead processes not counted. */
 bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes);

@@ -4,7 +4,7 @@
  * hold throughout, and the use must be 0 once the clients are freed.
  */
 #include "fixture.h"
-#include "limiter/interpose/escape.h"
+#include "limiter/interpose/dispatch.h"
 #include "limiter/rm/objects.h"
 #include "limiter/rm/process.h"
 #include "nolibc/loader.h"
@@ -111,7 +111,7 @@ static void call(uint32_t escape, void *argument, uint32_t size, bool wrapped)
                              argument};
     struct gs_call indirect = {-2, _IOWR(NV_IOCTL_MAGIC, NV_ESC_IOCTL_XFER_CMD, nv_ioctl_xfer_t),
                                &transfer};
-    gs_escape(wrapped ? &indirect : &direct);
+    gs_dispatch_ioctl(wrapped ? &indirect : &direct);
 }
 
 static void *point_control(NVOS54_PARAMETERS *control, NVXXXX_CTRL_XXX_INFO **entries)

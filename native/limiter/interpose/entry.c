@@ -1,8 +1,10 @@
 /* The functions that the limiter puts in front of libc's. exports.map lists them. */
-#include "limiter/interpose/escape.h"
+#include "limiter/interpose/dispatch.h"
+#include "limiter/interpose/init.h"
 #include "limiter/memory/managed.h"
-#include "limiter/rm/process.h"
+#include "limiter/memory/view.h"
 #include "nolibc/loader.h"
+#include "nolibc/sys.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
@@ -25,7 +27,7 @@ static int limited_ioctl(int fd, unsigned long request, ...)
     va_start(arguments, request);
     struct gs_call call = {fd, request, va_arg(arguments, void *)};
     va_end(arguments);
-    return (int)with_errno(gs_escape(&call));
+    return (int)with_errno(gs_dispatch_ioctl(&call));
 }
 
 static void *limited_mmap(void *at, size_t bytes, int protection, int flags, int fd, off_t offset)
@@ -43,6 +45,11 @@ EXPORT_AS(limited_ioctl) __typeof__(ioctl) ioctl;
 EXPORT_AS(limited_mmap) __typeof__(mmap) mmap;
 EXPORT_AS(limited_mmap) __typeof__(mmap64) mmap64;
 EXPORT_AS(limited_munmap) __typeof__(munmap) munmap;
+
+bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view)
+{
+    return gs_init() && gs_view_slice(uuid, view);
+}
 
 /* Without this, gcc's ASan exits when it finds a library loaded ahead of its own. */
 EXPORT const char *__asan_default_options(void)

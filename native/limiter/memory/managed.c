@@ -25,16 +25,13 @@ static bool is_charged(void)
 
 long gs_managed_ioctl(const struct gs_call *call)
 {
-    if (!call->argument || !gs_device_is(call->fd, GS_DEVICE_MANAGED))
-        return gs_forward(call);
-
     uint64_t *first_field = call->argument;
     if ((uint32_t)call->request == UVM_ALLOC_SEMAPHORE_POOL) {
         GS_STORE(semaphore_pool, *first_field);
         return gs_forward(call);
     }
     /* With HMM, plain malloc memory would migrate to the card unseen. */
-    if (!gs_process_attach() || (has_memory_limit() && is_charged()))
+    if (!gs_process_attached() || (has_memory_limit() && is_charged()))
         *first_field |= UVM_INIT_FLAGS_DISABLE_HMM;
     GS_STORE(initialized, true);
     return gs_forward(call);

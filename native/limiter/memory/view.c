@@ -4,7 +4,6 @@
 #include "limiter/rm/lifetime.h"
 #include "limiter/rm/process.h"
 #include "shm/ledger.h"
-#include "shm/slice_view.h"
 
 #define KIB_SHIFT 10
 
@@ -166,10 +165,8 @@ void gs_view_processes(int fd, NVOS54_PARAMETERS *request)
     request->status = NV_OK;
 }
 
-bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view)
+bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view)
 {
-    if (!gs_process_attach())
-        return false;
     GS_HOLD(gs_process_lock);
     int gpu = gs_region_find_gpu(&gs_slice, uuid);
     if (gpu < 0)

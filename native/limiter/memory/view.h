@@ -3,6 +3,7 @@
 #define GPUSLICE_VIEW_H
 
 #include "limiter/rm/driver.h"
+#include "shm/slice_view.h"
 
 /* Makes the call. */
 long gs_view_heap(const struct gs_call *call, NVOS32_PARAMETERS *request);
@@ -15,5 +16,8 @@ void gs_view_memory(int fd, NVOS54_PARAMETERS *request);
  * and the caller's own in others.
  */
 void gs_view_processes(int fd, NVOS54_PARAMETERS *request);
+
+/* Describes the slice on one GPU, for the virtual NVML. False if the GPU is not in the slice. */
+bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view);
 
 #endif

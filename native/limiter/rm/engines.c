@@ -1,6 +1,5 @@
 #include "limiter/rm/engines.h"
 
-#include "limiter/memory/managed.h"
 #include "limiter/rm/nvidia.h"
 #include "limiter/rm/process.h"
 
@@ -22,19 +21,12 @@ static void publish(int gpu)
     GS_STORE(gs_slice.slot->gpus[gpu].kinds, kinds);
 }
 
-uint32_t gs_engines_add(struct gs_object *object)
+void gs_engines_add(struct gs_object *object)
 {
-    if (!object || object->gpu < 0) {
-        gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_GPU);
-        return NV_ERR_NO_MEMORY;
-    }
     uint32_t kind = gs_engines_kind(object->class_id);
-    if (!gs_region_claim(&gs_slice) || (kind == GS_KIND_COMPUTE && !gs_managed_reach(object->gpu)))
-        return NV_ERR_NO_MEMORY;
     object->stake.kind = kind;
     counts[object->gpu][kind]++;
     publish(object->gpu);
-    return NV_OK;
 }
 
 void gs_engines_remove(int gpu, uint32_t kind)

@@ -10,8 +10,8 @@
 /* GS_KIND_COMPUTE, GS_KIND_GRAPHICS, or 0 for a class that is neither. */
 uint32_t gs_engines_kind(uint32_t class_id);
 
-/* Admits a new engine object, NULL if it could not be recorded. Returns a driver status. */
-uint32_t gs_engines_add(struct gs_object *object);
+/* The object is on a GPU of the slice, and the process has a slot. */
+void gs_engines_add(struct gs_object *object);
 
 void gs_engines_remove(int gpu, uint32_t kind);
 

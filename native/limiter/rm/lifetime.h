@@ -1,38 +1,37 @@
-/* Follows driver objects from their creation to their end, and returns what they were charged. */
+/*
+ * Adds driver objects to the table (objects.h) and removes them. Removing one gives back everything
+ * that it and the objects below it were charged. The caller holds gs_process_lock, except where
+ * a comment says otherwise.
+ */
 #ifndef GPUSLICE_LIFETIME_H
 #define GPUSLICE_LIFETIME_H
 
 #include "limiter/rm/driver.h"
 #include "limiter/rm/objects.h"
 
-/* Locks on the driver's own descriptors mark them, out of the way of anyone else's offsets. */
+/*
+ * The limiter tags open descriptors of /dev/nvidiactl with one-byte OFD locks, to learn later if
+ * they are still open. These are the bases of the offsets, far above any that a program would lock.
+ */
 #define GS_CLIENT_MARKS (1ULL << 56)
 #define GS_TICKET_MARKS (1ULL << 57)
 
-struct gs_creation {
-    NVOS05_PARAMETERS *head;
-    void *params;
-    uint32_t *status;
-};
-
-/* Creates any object but video memory. */
-long gs_lifetime_create(const struct gs_call *call, const struct gs_creation *creation);
-
-long gs_lifetime_free(const struct gs_call *call, uint32_t client, uint32_t handle,
-                      const uint32_t *status);
-
-/* The caller of these holds gs_process_lock. */
-
-/* Records an object that the driver has just made, in place of any earlier one of its name. */
+/* Records an object that the driver has just created. It replaces any with the same handle. */
 struct gs_object *gs_lifetime_record(struct gs_target made, uint32_t parent, uint32_t class_id);
 
-/* Frees an object that the driver has just made, but that the program must not have. */
+/* Records a client that the driver has just created on `fd`. Takes the lock itself. */
+void gs_lifetime_record_client(int fd, uint32_t handle);
+
+/* Removes an object that the driver has freed, if it is in the table. */
+void gs_lifetime_forget(uint32_t client, uint32_t handle);
+
+/* Frees an object that the driver has just created, but that the program must not have. */
 void gs_lifetime_undo(struct gs_target made, uint32_t parent);
 
 /*
- * Forgets the clients whose descriptor was closed, which frees them with no call that we see.
- * The client of `busy`, through which a call is being made, is taken to be open.
+ * Removes the clients whose descriptor has been closed: the driver frees those without any ioctl
+ * that we could see. `busy_client` is in use by the present call and is not checked; it may be 0.
  */
-void gs_lifetime_reap(uint32_t busy);
+void gs_lifetime_reap(uint32_t busy_client);
 
 #endif

@@ -3,7 +3,7 @@
 #define GPUSLICE_PROCESS_H
 
 #include "nolibc/mutex.h"
-#include "shm/attach.h"
+#include "shm/slots.h"
 
 /*
  * Guards the region handle, the objects and the managed ranges. It is never held across a call
@@ -12,12 +12,6 @@
 extern struct gs_mutex gs_process_lock;
 
 extern struct gs_region gs_slice;
-
-/*
- * Attaches gs_slice unless it is attached, and returns whether it is. While it is not, video memory
- * is refused. Call it with no lock held.
- */
-bool gs_process_attach(void);
 
 static inline bool gs_process_attached(void)
 {
