@@ -3,7 +3,7 @@
 import { statSync } from "node:fs";
 import { slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
-import { readUsage } from "../slices/status.js";
+import { readUsage } from "../store/usage-file.js";
 
 /** Time for an allocation that was granted under the old limit to reach the driver's figure. */
 const REST_MS = 3000;

@@ -1,15 +1,16 @@
 // Holds each slice to its memory limit by the driver's own figures, for programs that go round
 // the limiter. A remembered picture raises a suspicion; only a fresh one can confirm it.
-import type { Config } from "../policy/config.js";
-import type { HostGpu } from "../gpu/inventory.js";
-import { namesOf, type ProcessId } from "../linux/processes.js";
-import type { Slice } from "../store/records.js";
-import { readStatus, readUsage } from "../slices/status.js";
 import type { GpuMonitor, MemoryByPid } from "../gpu/monitor.js";
+import { namesOf, type ProcessId } from "../linux/processes.js";
+import type { Config } from "../policy/config.js";
+import type { HostGpu } from "../policy/types.js";
+import { readStatus } from "../slices/status.js";
+import type { Slice } from "../store/records.js";
+import { readUsage } from "../store/usage-file.js";
 import { Ceiling } from "./enforced-limit.js";
+import { certainBytes, chooseOffenders, sumOf, TOLERANCE_BYTES } from "./guard-decision.js";
 import { hasDriverOpen, killProcess } from "./kill.js";
 import { Roster } from "./process-table.js";
-import { certainBytes, chooseOffenders, sumOf, TOLERANCE_BYTES } from "./guard-decision.js";
 
 export const ROUND_MS = 500;
 

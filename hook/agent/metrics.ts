@@ -1,14 +1,14 @@
 // What the agent gives Prometheus. All but the guard's counts is read afresh for each scrape.
 import { Counter, Gauge, Registry } from "prom-client";
 import { version } from "../../package.json";
-import type { Config } from "../policy/config.js";
-import { listSlices, type Slice, type StoredGrant } from "../store/records.js";
-import { readUsage } from "../slices/status.js";
-import type { GpuUsage } from "../store/usage-file.js";
 import { escapeControls } from "../base/text.js";
 import type { GpuMonitor } from "../gpu/monitor.js";
-import type { Action } from "./guard.js";
+import type { Config } from "../policy/config.js";
 import { type GpuOverview, readOverview } from "../slices/overview.js";
+import { listSlices } from "../store/listing.js";
+import type { Slice, StoredGrant } from "../store/records.js";
+import { type GpuUsage, readUsage } from "../store/usage-file.js";
+import type { Action } from "./guard.js";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 

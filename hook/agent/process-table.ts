@@ -2,9 +2,10 @@
 // since reading it all twice a second would cost more than everything else the agent does.
 import { statSync } from "node:fs";
 import { identify, type ProcessId } from "../linux/processes.js";
-import { hostPaths } from "../store/paths.js";
-import { listSlices, type Slice } from "../store/records.js";
 import { sliceOf } from "../slices/membership.js";
+import { listSlices } from "../store/listing.js";
+import { hostPaths } from "../store/paths.js";
+import type { Slice } from "../store/records.js";
 
 type Entry = Readonly<{
   /** Who had the PID when the driver first listed it. */

@@ -1,22 +1,23 @@
 // Containers that run without the slice they are due, found in the runtimes' own state.
 import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Config } from "../policy/config.js";
+import { tolerate } from "../base/errors.js";
+import { quote } from "../base/text.js";
 import { withRootfs } from "../inject/rootfs.js";
-import { awaitedGpus, hasGpusByAccident, presentGpus } from "../integrations/oci/devices.js";
 import type { Host } from "../install/installer.js";
 import { matchingPaths } from "../install/patterns.js";
-import { identifyContainer } from "../integrations/oci/names.js";
+import { gpusOf } from "../integrations/oci/devices.js";
 import { type OciConfig, readOciConfig } from "../integrations/oci/documents.js";
-import { tolerate } from "../base/errors.js";
+import { identifyContainer } from "../integrations/oci/names.js";
+import { requestOf } from "../integrations/oci/prestart.js";
 import { isHostRoot } from "../linux/privileges.js";
 import { isRunning } from "../linux/processes.js";
-import { slicesEveryone } from "../policy/grants.js";
+import type { Config } from "../policy/config.js";
+import { needsSlice } from "../policy/decide.js";
 import { isEmpty } from "../policy/request/request.js";
-import { type Pairs, parsePairs, readRequest } from "../policy/request/sources.js";
-import { listSlices } from "../store/records.js";
-import { quote } from "../base/text.js";
+import { parsePairs } from "../policy/request/sources.js";
 import { sliceOf } from "../slices/membership.js";
+import { listSlices } from "../store/listing.js";
 import { fail, type Finding, ok, skip, warn } from "./finding.js";
 
 const CHECK = "containers";
@@ -42,25 +43,22 @@ export function checkContainers(host: Host, config: Config): Finding[] {
 function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Finding | undefined {
   const annotations = spec.annotations ?? {};
   if (annotations["io.kubernetes.cri.container-type"] === "sandbox") return undefined;
-  const environment = parsePairs(spec.process?.env ?? []);
   const name = quote(identifyContainer(id, bundle, spec).name);
   const remedy = "set its engine up, reload that, and make the container again";
-  if (hasAsked(annotations, config.readEnvironment ? environment : {})) {
+  if (hasAsked(spec, config)) {
     const problem = `${name} asks for a slice, but the request never reached gpuslice: it has no limits`;
     return fail(CHECK, problem, remedy);
   }
-  if (!slicesEveryone(config) || hasGpusByAccident(spec)) return undefined;
-  const present = tolerate(["ENOENT"], () =>
-    withRootfs(pid, "/", (root) => presentGpus(spec, root)),
-  );
-  if ([...(present ?? []), ...awaitedGpus(spec, environment)].length === 0) return undefined;
+  if (!needsSlice({}, config)) return undefined;
+  const gpus = tolerate(["ENOENT"], () => withRootfs(pid, "/", (root) => gpusOf(spec, root)));
+  if (!gpus || !needsSlice({}, config, gpus)) return undefined;
   return warn(CHECK, `${name} has a GPU, but not the slice that this host gives to all`, remedy);
 }
 
 /** A request that is malformed is still one. */
-function hasAsked(annotations: Pairs, environment: Pairs): boolean {
+function hasAsked(spec: OciConfig, config: Config): boolean {
   try {
-    return !isEmpty(readRequest(annotations, environment));
+    return !isEmpty(requestOf(spec, config.readEnvironment));
   } catch {
     return true;
   }

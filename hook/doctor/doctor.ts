@@ -1,9 +1,9 @@
 // All the doctor's checks, in the order in which one fault would explain the next.
-import { type Config, DEFAULT_CONFIG } from "../policy/config.js";
-import { DEFAULT_CONFIG_PATH, loadConfig } from "../store/config-file.js";
-import { thisHost } from "../install/host.js";
-import { selectGpus } from "../gpu/inventory.js";
 import { GpuMonitor } from "../gpu/monitor.js";
+import { thisHost } from "../install/host.js";
+import { type Config, DEFAULT_CONFIG } from "../policy/config.js";
+import { selectGpus } from "../policy/gpus.js";
+import { DEFAULT_CONFIG_PATH, loadConfig } from "../store/config-file.js";
 import { checkContainers } from "./containers.js";
 import { checkEngines, checkScheduler } from "./engines.js";
 import { attempt, type Finding, findingOf, ok } from "./finding.js";

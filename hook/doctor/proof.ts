@@ -3,20 +3,19 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Config } from "../policy/config.js";
 import { SliceError } from "../base/errors.js";
-import { type HostGpu, libraryDirsOf } from "../gpu/inventory.js";
-import { isHostRoot } from "../linux/privileges.js";
-import { checkAdmission } from "../policy/admission.js";
-import { planGrants } from "../policy/grants.js";
-import { describeGpu } from "../policy/types.js";
-import { listSlices } from "../store/records.js";
-import { releaseSlices } from "../slices/lifecycle.js";
 import { formatBytes, GIB } from "../base/units.js";
+import { libraryDirsOf } from "../gpu/inventory.js";
 import type { GpuMonitor } from "../gpu/monitor.js";
+import { isHostRoot } from "../linux/privileges.js";
+import type { Config } from "../policy/config.js";
+import { decide } from "../policy/decide.js";
+import { describeGpu, type HostGpu } from "../policy/types.js";
+import { releaseSlices } from "../slices/release.js";
+import { listSlices } from "../store/listing.js";
 import { type Finding, skip } from "./finding.js";
-import { CAP_PERCENT, judgeCap, judgeMemory, LIMIT_BYTES } from "./proof-result.js";
 import { BLOCK_BYTES, type LoadReport, type MemoryReport, type Task } from "./probe.js";
+import { CAP_PERCENT, judgeCap, judgeMemory, LIMIT_BYTES } from "./proof-result.js";
 
 /** Enough for a probe that nothing limits, so that a refusal can only be the limiter's. */
 const NEEDED_BYTES = LIMIT_BYTES + 1.5 * GIB;
@@ -68,8 +67,12 @@ export async function proveLimits(bench: Bench, gpus: readonly HostGpu[]): Promi
 function obstacleOn(gpu: HostGpu, { config, cards }: Bench): string | undefined {
   const request = { memory: { bytes: LIMIT_BYTES }, compute: { percent: CAP_PERCENT } };
   try {
-    const wanted = planGrants(request, [gpu], config);
-    checkAdmission({ wanted, others: listSlices(config.stateDir), hostGpus: [], policy: config });
+    const host = {
+      policy: config,
+      inventory: cards.inventory,
+      slices: listSlices(config.stateDir),
+    };
+    decide({ kind: "command", request, gpus: { names: [gpu.uuid] } }, host);
   } catch (error) {
     if (error instanceof SliceError) return error.problem;
     throw error;
@@ -122,7 +125,7 @@ async function probe(
         : { ...outcome, ...found };
   }
   await ended;
-  if (isHostRoot()) releaseSlices(config, () => false); // clears away the slice that just ended
+  if (isHostRoot()) releaseSlices(config); // clears away the slice that just ended
   const { memory, bookedBytes, kernelsPerSecond } = outcome;
   if (memory && kernelsPerSecond) return { memory, bookedBytes, kernelsPerSecond };
 

@@ -2,10 +2,10 @@
 import { readFileSync } from "node:fs";
 import { release } from "node:os";
 import { tolerate } from "../base/errors.js";
-import { checkSupported } from "../gpu/inventory.js";
-import { allPids, namesOf } from "../linux/processes.js";
-import { describeGpu } from "../policy/types.js";
 import type { GpuMonitor } from "../gpu/monitor.js";
+import { allPids, namesOf } from "../linux/processes.js";
+import { checkSupported } from "../policy/gpus.js";
+import { describeGpu } from "../policy/types.js";
 import { fail, type Finding, ok, warn } from "./finding.js";
 
 const OLDEST_KERNEL = "4.18";

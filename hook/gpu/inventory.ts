@@ -1,22 +1,10 @@
-// The host's GPUs, and which of them can be sliced.
+// Reads the list of the host's GPUs from NVML.
 import { dirname } from "node:path";
-import { problemOf, SliceError } from "../base/errors.js";
-import { describeGpu, type Gpu } from "../policy/types.js";
-import { quote } from "../base/text.js";
+import { problemOf } from "../base/errors.js";
+import type { HostGpu, Inventory } from "../policy/types.js";
 import { loadedNvmlPath, Nvml, NVML_SUCCESS } from "./nvml.js";
 
-const OLDEST_DRIVER = 535;
-
-export type HostGpu = Gpu & Readonly<{ name: string; minor: number; isMig: boolean }>;
-
-export type Inventory = Readonly<{
-  driverVersion: string;
-  nvmlPath: string | undefined;
-  gpus: readonly HostGpu[];
-  /** Why GPUs that the driver counts are missing from `gpus`. One lost card stops no other. */
-  failures: readonly string[];
-}>;
-
+/** nvmlMemory_v2_t: its size, its version tag, and the offsets of its fields. */
 const MEMORY_V2 = {
   bytes: 40,
   version: 40 | (2 << 24),
@@ -81,7 +69,7 @@ export function readMemory(nvml: Nvml, device: bigint, isMig: boolean): CardMemo
   const memory = Buffer.alloc(MEMORY_V2.bytes);
   memory.writeUInt32LE(MEMORY_V2.version);
   const getMemory = "int nvmlDeviceGetMemoryInfo_v2(size_t, void *)";
-  // In MIG mode the driver may keep the whole card's figures to itself.
+  // In MIG mode the driver may refuse to give the whole card's figures, which then stay 0.
   if (isMig) nvml.status(getMemory, device, memory);
   else nvml.call(getMemory, device, memory);
   const at = (offset: number): number => Number(memory.readBigUInt64LE(offset));
@@ -93,52 +81,7 @@ export function readMemory(nvml: Nvml, device: bigint, isMig: boolean): CardMemo
   };
 }
 
-/** Where the driver's libraries lie, also if the loader has not been told of them. */
+/** The directory of the driver's libraries, which need not be on the loader's search path. */
 export function libraryDirsOf({ nvmlPath }: Inventory): string[] {
   return nvmlPath === undefined ? [] : [dirname(nvmlPath)];
-}
-
-export function isMigName(name: string): boolean {
-  return /^(MIG-|\d+:\d+$)/i.test(name);
-}
-
-/**
- * The GPUs with these names, in the host's order. A name is "all", an index, a UUID or its start,
- * or a device node such as "/dev/nvidia0".
- */
-export function selectGpus(inventory: Inventory, names: readonly string[]): HostGpu[] {
-  const chosen = new Set<HostGpu>();
-  for (const name of names) {
-    if (isMigName(name)) throw migRefusal(`${quote(name)} is a MIG device`);
-    const found = inventory.gpus.filter((gpu) => answersTo(gpu, name));
-    if (found.length === 0 || (found.length > 1 && name !== "all")) {
-      const problem = `${quote(name)} is not one of the driver's working GPUs`;
-      throw new SliceError(
-        "NO_GPU",
-        [problem, ...inventory.failures].join(", "),
-        "`nvidia-smi -L` on the host lists them",
-      );
-    }
-    found.forEach((gpu) => chosen.add(gpu));
-  }
-  return inventory.gpus.filter((gpu) => chosen.has(gpu));
-}
-
-function answersTo({ index, minor, uuid }: HostGpu, name: string): boolean {
-  if (["all", String(index), `/dev/nvidia${minor}`].includes(name)) return true;
-  return /^GPU-./i.test(name) && uuid.toLowerCase().startsWith(name.toLowerCase());
-}
-
-export function checkSupported({ driverVersion }: Inventory, gpus: readonly HostGpu[]): void {
-  if (!(Number.parseInt(driverVersion, 10) >= OLDEST_DRIVER)) {
-    const problem = `NVIDIA driver ${driverVersion} is too old to be limited`;
-    throw new SliceError("UNSUPPORTED_GPU", problem, `upgrade it to ${OLDEST_DRIVER} or later`);
-  }
-  const mig = gpus.find(({ isMig }) => isMig);
-  if (mig) throw migRefusal(`${describeGpu(mig)} is in MIG mode`);
-}
-
-function migRefusal(problem: string): SliceError {
-  const remedy = "MIG sets its own limits, so drop the request or use a GPU without MIG";
-  return new SliceError("UNSUPPORTED_GPU", problem, remedy);
 }

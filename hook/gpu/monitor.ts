@@ -1,18 +1,12 @@
-// The driver's own figures for each GPU, which nothing inside a slice can write to.
-import {
-  type CardMemory,
-  deviceHandle,
-  type HostGpu,
-  type Inventory,
-  inventoryOf,
-  readMemory,
-} from "./inventory.js";
+// Keeps NVML open and reads each GPU's current figures. Nothing inside a slice can falsify them.
+import type { HostGpu, Inventory } from "../policy/types.js";
+import { type CardMemory, deviceHandle, inventoryOf, readMemory } from "./inventory.js";
 import { Nvml, NVML_NOT_SUPPORTED, NVML_SUCCESS } from "./nvml.js";
 
 const NVML_INSUFFICIENT_SIZE = 7;
 const NOT_AVAILABLE = 2n ** 64n - 1n;
 
-// The first form of these calls has all that is needed, in a structure that no release changes.
+// Version 1 of these calls has all that is needed, in a structure that no release changes.
 const PROCESS_INFO = { bytes: 16, pid: 0, usedBytes: 8 };
 const PROCESS_LISTS = ["Compute", "Graphics"].map(
   (kind) => `int nvmlDeviceGet${kind}RunningProcesses(size_t, void *, void *)`,
@@ -38,7 +32,7 @@ export class GpuMonitor {
     );
   }
 
-  /** Those that can have slices. */
+  /** The GPUs that can have slices. */
   get sliceable(): HostGpu[] {
     return this.inventory.gpus.filter(({ isMig }) => !isMig);
   }
@@ -68,16 +62,16 @@ export class GpuMonitor {
 
   memoryByPid(gpu: HostGpu): MemoryByPid {
     // A process that both computes and draws is on both lists, each time with all that it holds.
-    const holdings = new Map<number, number>();
+    const bytesByPid = new Map<number, number>();
     for (const list of PROCESS_LISTS) {
       const end = this.#fillProcessList(list, gpu) * PROCESS_INFO.bytes;
       for (let at = 0; at < end; at += PROCESS_INFO.bytes) {
         const bytes = this.#processList.readBigUInt64LE(at + PROCESS_INFO.usedBytes);
         const pid = this.#processList.readUInt32LE(at + PROCESS_INFO.pid);
-        holdings.set(pid, bytes === NOT_AVAILABLE ? 0 : Number(bytes));
+        bytesByPid.set(pid, bytes === NOT_AVAILABLE ? 0 : Number(bytes));
       }
     }
-    return holdings;
+    return bytesByPid;
   }
 
   #fillProcessList(prototype: string, gpu: HostGpu): number {

@@ -1,4 +1,4 @@
-// The driver's management library.
+// Loads NVML, the driver's management library, and calls its functions.
 import type { IKoffiLib, KoffiFunction } from "koffi";
 import { readFileSync } from "node:fs";
 import { messageOf, SliceError } from "../base/errors.js";
@@ -9,7 +9,7 @@ export const NVML_NOT_SUPPORTED = 3;
 
 const SONAME = "libnvidia-ml.so.1";
 
-/** Where drivers are installed, also by hosts that do not tell the loader. */
+/** Where drivers are installed, including directories that are not on the loader's search path. */
 export const DRIVER_LIBRARY_DIRS: readonly string[] = [
   "/usr/local/nvidia/lib64",
   "/usr/local/nvidia/lib",
@@ -33,7 +33,7 @@ export class Nvml {
   readonly #library: IKoffiLib;
   readonly #functions = new Map<string, KoffiFunction>();
 
-  /** `libraryPath` is the host's setting `nvmlLibrary`. */
+  /** `libraryPath` is `nvmlLibrary` of the configuration. */
   constructor(libraryPath: string | undefined) {
     this.#library = load(libraryPath);
     this.call("int nvmlInit_v2()");
@@ -95,7 +95,7 @@ function load(libraryPath: string | undefined): IKoffiLib {
   throw new SliceError(
     "NO_GPU",
     `cannot load the NVIDIA driver's ${SONAME}: ${messageOf(cause)}`,
-    "install the driver, or give the library's path as nvmlLibrary in gpuslice's settings",
+    "install the driver, or give the library's path as nvmlLibrary in gpuslice's configuration",
     { cause },
   );
 }

@@ -1,4 +1,4 @@
-// Puts the processes of one mount namespace under a slice.
+// Mounts the limiter, the slice's files and the virtual NVML into one mount namespace.
 import { statSync } from "node:fs";
 import { messageOf, SliceError } from "../base/errors.js";
 import { isSameFile } from "../linux/files.js";
@@ -16,41 +16,46 @@ import {
   SLICE_DIR_NAME,
   writeLimiter,
 } from "./layout.js";
+import { checkLoader, type Program } from "./loader.js";
 import { prepareEtc } from "./mount-points.js";
 import { type Entry, type Rootfs, withRootfs } from "./rootfs.js";
-import { coverNvml, type NvmlSearch, prepareNvml } from "./virtual-nvml.js";
+import { coverNvml, prepareNvml } from "./virtual-nvml.js";
 
 const MAX_PRELOAD_BYTES = 64 * KIB;
 
-export type Target = Readonly<{
-  /** A process in the namespace. That must not be the host's, nor send mounts back to it. */
+export type MountTarget = Readonly<{
+  /** A process in the namespace. It must not be the host's, nor propagate mounts to the host. */
   pid: number;
   /** Where a container that has not pivoted yet has its root. */
   rootfs?: string;
   /** Where NVML may be inside, besides the usual places. */
-  libraryDirs?: readonly string[];
-  /** The host's NVML, if NVIDIA's hook has yet to bring it in. */
-  awaitedNvml?: string | undefined;
+  libraryDirs: readonly string[];
 }>;
 
-type Region = Readonly<Record<"limits" | "usage" | "census", HostFile>>;
+type Region = Readonly<Record<"limits" | "usage" | "presence", HostFile>>;
+
+/** Refuses what cannot be limited, and changes nothing. This process may yet leave its namespace. */
+export function checkTarget({ pid, rootfs = "/" }: MountTarget, program: Program): void {
+  const isInOurs = namespaceOf(pid, "mnt") === namespaceOf(process.pid, "mnt");
+  if (isInOurs && pid !== process.pid) throw sharesHostMounts();
+  withRootfs(pid, rootfs, (inside) => checkLoader(inside, program));
+}
 
 /** Programs that start in the namespace from now on are limited. Doing it twice changes nothing. */
-export function attachSlice(stateDir: string, slice: Slice, target: Target): void {
+export function attachSlice(stateDir: string, slice: Slice, target: MountTarget): void {
   if (namespaceOf(target.pid, "mnt") === slice.hostMountNamespace) throw sharesHostMounts();
   const { limits, usage } = slicePaths(stateDir, slice.key);
   try {
     const hostEtc = statSync("/etc");
     withHostFiles((take) => {
-      const { census } = hostPaths(stateDir);
-      const region = { limits: take(limits), usage: take(usage), census: take(census) };
-      const awaited = target.awaitedNvml === undefined ? undefined : take(target.awaitedNvml);
+      const { presence } = hostPaths(stateDir);
+      const region = { limits: take(limits), usage: take(usage), presence: take(presence) };
       withRootfs(target.pid, target.rootfs ?? "/", (rootfs) => {
         if (isSameFile(rootfs.resolve(`${SLICE_DIR}/limits`)?.stats, region.limits.stats)) return;
         const lists = PRELOAD_FILES.map((name) => preloadList(readPreloadFile(rootfs, name)));
         const etc = prepareEtc(rootfs, hostEtc, slice.selinuxLabel);
-        const search = { directories: target.libraryDirs ?? [], awaited };
-        furnish(rootfs, etc, { region, lists, search, label: slice.selinuxLabel });
+        const { libraryDirs } = target;
+        mountAll(rootfs, etc, { region, lists, libraryDirs, label: slice.selinuxLabel });
       });
     });
   } catch (cause) {
@@ -61,12 +66,12 @@ export function attachSlice(stateDir: string, slice: Slice, target: Target): voi
   }
 }
 
-export function sharesHostMounts(): SliceError {
+function sharesHostMounts(): SliceError {
   const problem = "the container has no mount namespace of its own, so it cannot be limited alone";
   return new SliceError("BAD_DOCUMENT", problem, "give it one, and run it with runc or crun");
 }
 
-/** A file that not everyone may read is left out, or a link to it would publish its content. */
+/** A file that is not world-readable is ignored: copying it would reveal its content. */
 export function readPreloadFile(rootfs: Rootfs, name: string): string {
   const file = rootfs.resolve(`/etc/${name}`);
   if (!file?.stats.isFile() || (file.stats.mode & 0o004) === 0) return "";
@@ -77,26 +82,30 @@ export function readPreloadFile(rootfs: Rootfs, name: string): string {
   return rootfs.read(file, 0, MAX_PRELOAD_BYTES).toString();
 }
 
-type Furniture = Readonly<{
+type Contents = Readonly<{
   region: Region;
   lists: readonly string[];
-  search: NvmlSearch;
+  libraryDirs: readonly string[];
   label: string | undefined;
 }>;
 
-/** The libraries are copied to a tmpfs made here, so they load whatever the host mounts noexec. */
-function furnish(rootfs: Rootfs, etc: Entry, { region, lists, search, label }: Furniture): void {
-  const guarded = mounts.MS_NOSUID | mounts.MS_NODEV;
-  const directory = mountSliceDir(rootfs, etc, guarded, label);
+/** The libraries are copied to a tmpfs made here, so they load even if the state directory is noexec. */
+function mountAll(
+  rootfs: Rootfs,
+  etc: Entry,
+  { region, lists, libraryDirs, label }: Contents,
+): void {
+  const flags = mounts.MS_NOSUID | mounts.MS_NODEV;
+  const directory = mountSliceDir(rootfs, etc, flags, label);
   writeLimiter(directory.path);
   placeFile(rootfs, region.limits, directory, "limits", mounts.MS_DATA | mounts.MS_RDONLY);
-  placeFile(rootfs, region.census, directory, "census", mounts.MS_DATA | mounts.MS_RDONLY);
+  placeFile(rootfs, region.presence, directory, "census", mounts.MS_DATA | mounts.MS_RDONLY);
   placeFile(rootfs, region.usage, directory, "usage", mounts.MS_DATA);
   PRELOAD_FILES.forEach((name, index) => rootfs.makeFile(directory, name, lists[index]));
   rootfs.makeFile(directory, NESTED_PRELOAD_NAME, preloadList(""));
   const lib = rootfs.reopen(directory, "lib");
-  const nvmlCopies = prepareNvml(rootfs, lib, search);
-  mounts.setMountFlags(directory.path, guarded | mounts.MS_RDONLY);
+  const nvmlCopies = prepareNvml(rootfs, lib, libraryDirs);
+  mounts.setMountFlags(directory.path, flags | mounts.MS_RDONLY);
 
   coverNvml(rootfs, lib, nvmlCopies);
   for (const name of PRELOAD_FILES) {
@@ -111,7 +120,7 @@ function furnish(rootfs: Rootfs, etc: Entry, { region, lists, search, label }: F
   }
 }
 
-/** Only in a file system that is new and ours can paths be used without care. */
+/** Paths below the result are safe to use, since it is checked to be the tmpfs just mounted. */
 function mountSliceDir(rootfs: Rootfs, etc: Entry, flags: number, label?: string): Entry {
   const point = rootfs.reopen(etc, SLICE_DIR_NAME);
   mounts.mountTmpfs(point.path, flags, "mode=755", label);

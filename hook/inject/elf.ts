@@ -1,3 +1,4 @@
+// Reads what the hook needs to know from ELF files in an image.
 import type { Entry, Rootfs } from "./rootfs.js";
 
 const HEADER = { bytes: 64, class: 4, machine: 18, table: 32, entryBytes: 54, entries: 56 };

@@ -1,4 +1,4 @@
-// Carries files of the host's into another mount namespace.
+// Bind-mounts files of the host into another mount namespace.
 import { closeSync, type Stats, statSync } from "node:fs";
 import { SliceError } from "../base/errors.js";
 import { isSameFile } from "../linux/files.js";
@@ -38,9 +38,9 @@ export function placeFile(
   mounts.setMountFlags(rootfs.reopen(directory, name).path, flags);
 }
 
-/** With no clone to attach, it is the namespace's own copy of the host's tree that serves. */
+/** Without open_tree (before Linux 5.2), the file is found in the namespace's copy of the host's mounts. */
 function findAgain(rootfs: Rootfs, { path, stats }: HostFile): Entry {
-  const entry = rootfs.hold(path);
+  const entry = rootfs.openHostPath(path);
   if (entry && isSameFile(entry.stats, stats)) return entry;
   throw new SliceError(
     "HOST_FAULT",

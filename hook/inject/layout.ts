@@ -17,8 +17,8 @@ const LIMITER_NAME = "libgpuslice.so";
 
 /**
  * The loader puts the processor's name in place of $PLATFORM, so that a 32-bit program finds a
- * stub of its own word size and has nothing to complain of. ($LIB cannot do that: "lib" is 32-bit
- * in some distributions and 64-bit in others.) glibc calls some Intel processors by their own names.
+ * stub of its own word size and prints no loader error. ($LIB cannot do that: "lib" is 32-bit
+ * in some distributions and 64-bit in others.) glibc gives some Intel processors platform names of their own.
  */
 const PLATFORMS: Readonly<Record<string, readonly [string, ...string[]]>> =
   process.arch === "arm64"

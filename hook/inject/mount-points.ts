@@ -7,7 +7,7 @@ import { PRELOAD_FILES, SLICE_DIR, SLICE_DIR_NAME } from "./layout.js";
 import type { Entry, Rootfs } from "./rootfs.js";
 
 const MAX_MIRRORED = 4096;
-export const UNWRITABLE = ["EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT", "EOVERFLOW"];
+const UNWRITABLE = ["EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT", "EOVERFLOW"];
 
 /**
  * Gives an /etc that has all the mount points. An image's own /etc gains empty ones, as it does
@@ -69,13 +69,14 @@ function mirror(rootfs: Rootfs, original: Entry, label: string | undefined): Ent
   if (!etc || !rootfs.isOnNewMount(etc)) {
     throw inTheWay("/etc", "changing");
   }
-  for (const name of names) rootfs.briefly(() => reflect(rootfs, original, etc, name));
+  for (const name of names)
+    rootfs.withTemporaryEntries(() => mirrorEntry(rootfs, original, etc, name));
   addMountPoints(rootfs, etc);
   mounts.setMountFlags(etc.path, mounts.MS_DATA | mounts.MS_RDONLY);
   return etc;
 }
 
-function reflect(rootfs: Rootfs, from: Entry, to: Entry, name: string): void {
+function mirrorEntry(rootfs: Rootfs, from: Entry, to: Entry, name: string): void {
   const source = rootfs.child(from, name);
   if (!source) return;
   if (source.stats.isSymbolicLink()) {

@@ -1,4 +1,4 @@
-// The only way into a container's files. The image is hostile, and until the runtime pivots, its
+// The only way into a container's files. The image is not trusted, and until the runtime pivots, its
 // symlinks point into the host. So paths are walked here one name at a time, from descriptor to
 // descriptor, and the kernel never follows a link or a "..". That needs no openat2.
 import {
@@ -44,7 +44,7 @@ export class Rootfs {
   #mountTable: string | undefined;
 
   constructor(path: string) {
-    const root = this.hold(path, constants.O_DIRECTORY);
+    const root = this.openHostPath(path, constants.O_DIRECTORY);
     if (!root) {
       const problem = `the container's mount namespace has no root file system at ${path}`;
       throw new SliceError("HOST_FAULT", problem, "use runc or crun, not a sandboxing runtime");
@@ -57,7 +57,7 @@ export class Rootfs {
   }
 
   /** Closes the entries that `action` opens, as soon as it ends. */
-  briefly<T>(action: () => T): T {
+  withTemporaryEntries<T>(action: () => T): T {
     const before = this.#opened.length;
     try {
       return action();
@@ -66,8 +66,8 @@ export class Rootfs {
     }
   }
 
-  /** Opens a path that the host vouches for. */
-  hold(path: string, flags = 0): Entry | undefined {
+  /** Lets the kernel resolve the path, so the path must not come from the image. */
+  openHostPath(path: string, flags = 0): Entry | undefined {
     const fd = tolerate(ABSENT, () => openSync(path, O_PATH | flags));
     if (fd === undefined) return undefined;
     this.#opened.push(fd);
@@ -77,7 +77,7 @@ export class Rootfs {
   /** One name in a directory. A symlink is given as itself. */
   child(directory: Entry, name: string): Entry | undefined {
     if (name.includes("\0")) return undefined;
-    return this.hold(`${directory.path}/${name}`, constants.O_NOFOLLOW);
+    return this.openHostPath(`${directory.path}/${name}`, constants.O_NOFOLLOW);
   }
 
   /** What the container would find at `path`. */
@@ -94,27 +94,27 @@ export class Rootfs {
   }
 
   #walk(path: string): Entry | undefined {
-    const trail: Entry[] = [];
+    const ancestors: Entry[] = [];
     const names = path.split("/");
     for (let steps = 0, links = 0; names.length > 0; steps++) {
       const name = names.shift() ?? "";
       if (steps > MAX_STEPS) return undefined;
-      if (name === "..") trail.pop();
+      if (name === "..") ancestors.pop();
       if (name === "" || name === "." || name === "..") continue;
 
-      const directory = trail.at(-1) ?? this.root;
+      const directory = ancestors.at(-1) ?? this.root;
       const entry = this.child(directory, name);
       if (!entry) return undefined;
       if (entry.stats.isSymbolicLink()) {
         const target = this.readLink(directory, name);
         if (target === undefined || ++links > MAX_LINKS) return undefined;
-        if (target.startsWith("/")) trail.length = 0;
+        if (target.startsWith("/")) ancestors.length = 0;
         names.unshift(...target.split("/"));
       } else {
-        trail.push(entry);
+        ancestors.push(entry);
       }
     }
-    return trail.at(-1) ?? this.root;
+    return ancestors.at(-1) ?? this.root;
   }
 
   readLink(directory: Entry, name: string): string | undefined {

@@ -3,7 +3,7 @@ import { SliceError } from "../base/errors.js";
 import { escapeControls } from "../base/text.js";
 import { formatBytes, formatPercent, roundPercent } from "../base/units.js";
 import { capacityBytes } from "./grants.js";
-import { describeGpu, type Gpu, type Grant, type Policy, type Tenant } from "./types.js";
+import { describeGpu, type Gpu, type Grant, type Policy, type Reservation } from "./types.js";
 
 export const MAX_SLICES = 4096;
 const LISTED_HOLDERS = 10;
@@ -16,11 +16,11 @@ const RESOURCES = [
 type Resource = (typeof RESOURCES)[number];
 export type Amounts = Readonly<Record<Resource["key"], number>>;
 
-/** What may be promised on a GPU in all (overcommit included), what is, and the rest. */
+/** What may be reserved on a GPU in all (overcommit included), what is reserved, and the rest. */
 export type Room = Readonly<{ offered: Amounts; reserved: Amounts; free: Amounts }>;
 
-export function roomOn(gpu: Gpu, tenants: readonly Tenant[], policy: Policy): Room {
-  const grants = tenants.flatMap(({ gpus }) => gpus.filter(({ uuid }) => uuid === gpu.uuid));
+export function roomOn(gpu: Gpu, slices: readonly Reservation[], policy: Policy): Room {
+  const grants = slices.flatMap(({ gpus }) => gpus.filter(({ uuid }) => uuid === gpu.uuid));
   const sum = (key: Resource["key"]): number =>
     grants.reduce((total, grant) => total + (grant[key] ?? 0), 0);
   const offered = {
@@ -38,8 +38,8 @@ export function roomOn(gpu: Gpu, tenants: readonly Tenant[], policy: Policy): Ro
   return { offered, reserved, free };
 }
 
-export function fits(grant: Grant, tenants: readonly Tenant[], policy: Policy): boolean {
-  const { free } = roomOn(grant, tenants, policy);
+export function fits(grant: Grant, slices: readonly Reservation[], policy: Policy): boolean {
+  const { free } = roomOn(grant, slices, policy);
   return (
     (grant.memoryBytes ?? 0) <= capacityBytes(grant, policy) &&
     RESOURCES.every(({ key }) => (grant[key] ?? 0) <= free[key])
@@ -50,9 +50,9 @@ export type Admission = Readonly<{
   wanted: readonly Grant[];
   /** What a running slice has now. Asking for no more than that always succeeds. */
   held?: readonly Grant[];
-  others: readonly Tenant[];
-  /** For pointing to the GPUs that have room. */
-  hostGpus: readonly Gpu[];
+  others: readonly Reservation[];
+  /** The GPUs that a refusal may suggest instead, if they have room. */
+  alternatives: readonly Gpu[];
   policy: Policy;
 }>;
 
@@ -62,10 +62,10 @@ export function checkAdmission(admission: Admission): void {
     const problem = `this host already has ${MAX_SLICES} slices, which is the most it can`;
     throw new SliceError("OVER_CAPACITY", problem, "stop one of them");
   }
-  for (const [place, grant] of wanted.entries()) {
+  for (const [position, grant] of wanted.entries()) {
     const { free } = roomOn(grant, others, policy);
     const lacking = RESOURCES.find(
-      ({ key }) => (grant[key] ?? 0) > Math.max(free[key], held?.[place]?.[key] ?? 0),
+      ({ key }) => (grant[key] ?? 0) > Math.max(free[key], held?.[position]?.[key] ?? 0),
     );
     if (lacking) throw noRoom(grant, lacking, admission);
   }
@@ -85,8 +85,8 @@ function noRoom(grant: Grant, resource: Resource, admission: Admission): SliceEr
   );
 }
 
-function listHolders(gpu: Gpu, { key, format }: Resource, tenants: readonly Tenant[]): string {
-  const holders = tenants
+function listHolders(gpu: Gpu, { key, format }: Resource, slices: readonly Reservation[]): string {
+  const holders = slices
     .map(({ name, gpus }) => ({
       name,
       amount: gpus.find(({ uuid }) => uuid === gpu.uuid)?.[key] ?? 0,
@@ -100,16 +100,16 @@ function listHolders(gpu: Gpu, { key, format }: Resource, tenants: readonly Tena
 }
 
 function listAlternatives(grant: Grant, admission: Admission): string {
-  const { wanted, held, others, hostGpus, policy } = admission;
+  const { wanted, held, others, alternatives, policy } = admission;
   if (held) return ""; // a running slice cannot move
-  const roomy = hostGpus
+  const withRoom = alternatives
     .filter((gpu) => !wanted.some(({ uuid }) => uuid === gpu.uuid))
     .filter((gpu) => fits({ ...grant, ...gpu }, others, policy))
     .map((gpu) => {
       const { memoryBytes, computePercent } = roomOn(gpu, others, policy).free;
       return `GPU ${gpu.index} (${formatBytes(memoryBytes)} and ${computePercent}% free)`;
     });
-  return roomy.length > 0
-    ? `, or use a GPU that has room: ${roomy.join(", ")}`
+  return withRoom.length > 0
+    ? `, or use a GPU that has room: ${withRoom.join(", ")}`
     : " (no other GPU has room)";
 }

@@ -1,4 +1,4 @@
-// The host's settings: oci-config/config.schema.json, read and filled in.
+// The host's configuration (oci-config/config.schema.json): parsed, checked, with its defaults.
 import validate from "schema:config";
 import { SliceError } from "../base/errors.js";
 import type { Policy } from "./types.js";
@@ -27,34 +27,34 @@ export const DEFAULT_CONFIG: Config = {
   guard: "kill",
 };
 
-type Spelled = string | number;
-type Written = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit">> & {
-  default?: Partial<Record<Setting, Spelled>>;
-  maximum?: Partial<Record<Setting, Spelled>>;
-  reservedMemory?: Spelled;
+type RawValue = string | number;
+type RawConfig = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit">> & {
+  default?: Partial<Record<Setting, RawValue>>;
+  maximum?: Partial<Record<Setting, RawValue>>;
+  reservedMemory?: RawValue;
   overcommit?: Partial<Config["overcommit"]>;
 };
 
 export function parseConfig(path: string, bytes: Buffer): Config {
   const file = parseSettingsFile(path, bytes, validate);
-  const written = file.value as Written;
+  const raw = file.value as RawConfig;
   const settings = (section: "default" | "maximum"): Settings =>
     SETTINGS.reduce<Settings>((found, setting) => {
-      const value = written[section]?.[setting];
+      const value = raw[section]?.[setting];
       if (value === undefined) return found;
       const parse = (source: string): Settings => parseSetting(setting, source, String(value));
-      return { ...found, ...located(file, [section, setting], parse) };
+      return { ...found, ...atLineOf(file, [section, setting], parse) };
     }, {});
 
   const config: Config = {
     ...DEFAULT_CONFIG,
-    ...written,
+    ...raw,
     default: settings("default"),
     maximum: settings("maximum"),
-    reservedMemory: located(file, ["reservedMemory"], (source) =>
-      parseReserve(source, String(written.reservedMemory ?? 0)),
+    reservedMemory: atLineOf(file, ["reservedMemory"], (source) =>
+      parseReserve(source, String(raw.reservedMemory ?? 0)),
     ),
-    overcommit: { ...DEFAULT_CONFIG.overcommit, ...written.overcommit },
+    overcommit: { ...DEFAULT_CONFIG.overcommit, ...raw.overcommit },
   };
   const over = SETTINGS.find((key) => exceeds(config.default[key], config.maximum[key]));
   if (over) {
@@ -68,7 +68,7 @@ function parseReserve(source: string, text: string): Memory {
   return /^0+\s*[a-z%]*$/i.test(text) ? { bytes: 0 } : parseMemory(source, text);
 }
 
-function located<T>(file: SettingsFile, key: KeyPath, parse: (source: string) => T): T {
+function atLineOf<T>(file: SettingsFile, key: KeyPath, parse: (source: string) => T): T {
   try {
     return parse(key.join("."));
   } catch (error) {

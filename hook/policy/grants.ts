@@ -1,17 +1,11 @@
 // Turns a request into figures for each GPU, under the host's policy.
 import { SliceError } from "../base/errors.js";
-import { agree, isEmpty, type Request, type Setting, type Settings } from "./request/request.js";
-import { SETTINGS } from "./request/request.js";
+import { agree, type Request, type Setting, type Settings, SETTINGS } from "./request/request.js";
 import { DEFAULT_WEIGHT, type Memory } from "./request/values.js";
 import { formatBytes, formatPercent, GIB, MIB } from "../base/units.js";
 import { describeGpu, type Gpu, type Grant, MAX_SLICE_GPUS, type Policy } from "./types.js";
 
-/** Whether the policy gives a slice to a GPU container that asks for none. */
-export function slicesEveryone({ default: usual, maximum }: Policy): boolean {
-  return !isEmpty(usual) || maximum.memory !== undefined || maximum.compute !== undefined;
-}
-
-/** The memory of a GPU that is for slices. A percentage in a request is of this. */
+/** The memory of a GPU that slices may reserve. A percentage in a request refers to this. */
 export function capacityBytes(gpu: Gpu, policy: Policy): number {
   return Math.max(0, gpu.usableBytes - toBytes(policy.reservedMemory, gpu.usableBytes));
 }
@@ -22,12 +16,16 @@ export function planGrants(request: Request, gpus: readonly Gpu[], policy: Polic
     throw new SliceError("BAD_REQUEST", problem, "give it fewer");
   }
   checkNamedGpus(request, gpus);
-  return gpus.map((gpu, place) =>
-    apply({ ...policy.default, ...settingsFor(request, gpu, place) }, ceiling(gpu, policy), policy),
+  return gpus.map((gpu, position) =>
+    apply(
+      { ...policy.default, ...settingsFor(request, gpu, position) },
+      maximumGrant(gpu, policy),
+      policy,
+    ),
   );
 }
 
-/** A weight is no limit, so there is nothing to lift. */
+/** The settings whose limit `update` can remove. A weight is not a limit. */
 export type Liftable = Exclude<Setting, "weight">;
 
 /** Changes what the request mentions, and raises the `lifted` settings to the host's maximum. */
@@ -38,19 +36,19 @@ export function changeGrants<Held extends Grant>(
   policy: Policy,
 ): Held[] {
   checkNamedGpus(request, grants);
-  return grants.map((grant, place) => {
-    const top = ceiling(grant, policy);
+  return grants.map((grant, position) => {
+    const maximum = maximumGrant(grant, policy);
     const base = {
       ...grant,
-      ...(lifted.includes("memory") && { memoryBytes: top.memoryBytes }),
-      ...(lifted.includes("compute") && { computePercent: top.computePercent }),
+      ...(lifted.includes("memory") && { memoryBytes: maximum.memoryBytes }),
+      ...(lifted.includes("compute") && { computePercent: maximum.computePercent }),
     };
-    return apply(settingsFor(request, grant, place), base, policy);
+    return apply(settingsFor(request, grant, position), base, policy);
   });
 }
 
 /** What a slice gets on this GPU when neither it nor the default says anything. */
-function ceiling(gpu: Gpu, policy: Policy): Grant {
+function maximumGrant(gpu: Gpu, policy: Policy): Grant {
   const { uuid, index, totalBytes, usableBytes } = gpu;
   const { memory, compute, weight = DEFAULT_WEIGHT } = policy.maximum;
   const capacity = capacityBytes(gpu, policy);
@@ -64,16 +62,16 @@ function ceiling(gpu: Gpu, policy: Policy): Grant {
 
 function apply<Held extends Grant>(settings: Settings, base: Held, policy: Policy): Held {
   const { memory, compute, weight } = settings;
-  const top = ceiling(base, policy);
+  const maximum = maximumGrant(base, policy);
   let grant = base;
   if (memory) {
     const memoryBytes = memoryOn(base, memory, policy);
-    checkMaximum("memory", memoryBytes, top.memoryBytes, formatBytes);
+    checkMaximum("memory", memoryBytes, maximum.memoryBytes, formatBytes);
     grant = { ...grant, memoryBytes };
   }
   if (compute) {
-    checkMaximum("compute", compute.percent, top.computePercent, formatPercent);
-    // A cap of 100% holds nothing back, so it takes no window from the neighbours.
+    checkMaximum("compute", compute.percent, maximum.computePercent, formatPercent);
+    // A cap of 100% limits nothing, so it is stored as no cap and reserves no GPU time.
     grant = { ...grant, computePercent: compute.percent < 100 ? compute.percent : null };
   }
   if (weight !== undefined) {
@@ -93,7 +91,7 @@ function checkMaximum(
   throw new SliceError(
     "OVER_CAPACITY",
     `${setting} ${format(wanted)} is over this host's maximum of ${format(maximum)}`,
-    `request less, or ask the administrator to raise maximum.${setting} in gpuslice's settings`,
+    `request less, or ask the administrator to raise maximum.${setting} in gpuslice's configuration`,
   );
 }
 
@@ -122,24 +120,24 @@ export function toBytes(memory: Memory, wholeBytes: number): number {
   return Math.floor((wholeBytes * memory.percent) / 100 / MIB) * MIB;
 }
 
-function settingsFor(request: Request, gpu: Gpu, place: number): Settings {
+function settingsFor(request: Request, gpu: Gpu, position: number): Settings {
   const { gpus = {}, ...common } = request;
-  const [byIndex = {}, byUuid = {}] = [gpus[place], gpus[gpu.uuid]];
+  const [byIndex = {}, byUuid = {}] = [gpus[position], gpus[gpu.uuid]];
   const clash = SETTINGS.find((key) => byIndex[key] && byUuid[key] && !agree(byIndex, byUuid, key));
   if (clash) {
-    const problem = `${place} and ${gpu.uuid} are the same GPU, and their ${clash} settings differ`;
+    const problem = `${position} and ${gpu.uuid} are the same GPU, and their ${clash} settings differ`;
     throw new SliceError("BAD_REQUEST", problem, "give only one");
   }
   return { ...common, ...byIndex, ...byUuid };
 }
 
 function checkNamedGpus(request: Request, gpus: readonly Gpu[]): void {
-  const names = gpus.flatMap(({ uuid }, place) => [String(place), uuid]);
-  const stranger = Object.keys(request.gpus ?? {}).find((name) => !names.includes(name));
-  if (stranger === undefined) return;
+  const names = gpus.flatMap(({ uuid }, position) => [String(position), uuid]);
+  const unknown = Object.keys(request.gpus ?? {}).find((name) => !names.includes(name));
+  if (unknown === undefined) return;
   throw new SliceError(
     "BAD_REQUEST",
-    `the request names GPU ${stranger}, which the slice does not have`,
-    `its own are ${gpus.map(({ uuid }, place) => `${place} (${uuid})`).join(", ")}`,
+    `the request names GPU ${unknown}, which the slice does not have`,
+    `its own are ${gpus.map(({ uuid }, position) => `${position} (${uuid})`).join(", ")}`,
   );
 }

@@ -1,35 +1,42 @@
-// Shares out GPU time: a window in the frame for each cap, and a turn for each weight.
-import type { Grant, Tenant } from "./types.js";
+// Turns caps and weights into the timing that the limiter follows.
+//
+// Time is divided into frames. A slice with a cap of N% gets a window of N% of each frame, in which
+// it runs while it is throttled; the windows on one GPU do not overlap. A weight becomes a quantum:
+// how long the slice keeps a contended GPU before the driver switches to the next one.
+import type { Grant, Reservation } from "./types.js";
 
 export const WHOLE_PPM = 1_000_000;
 export const FRAME_US = 50_000;
 
-const TURN_UNIT_US = 20.48; // the default weight then gets the 2,048 us that CUDA sets
-const LONGEST_TURN_US = 8192;
+const QUANTUM_US_PER_WEIGHT = 20.48; // the default weight then gets the 2,048 us that CUDA sets
+const LONGEST_QUANTUM_US = 8192;
 
 export type Timing = Readonly<{ capPpm: number; windowStartPpm: number; quantumUs: number }>;
 
 type Window = { readonly uuid: string; readonly length: number; start: number };
 
-/** One GPU's frame. `taken` joins the windows that touch, so it stays short. */
-type Frame = { windows: Window[]; taken: { start: number; end: number }[]; isCrowded: boolean };
+/** One GPU's frame. `taken` merges adjacent windows, which keeps the list short. */
+type Frame = { windows: Window[]; taken: { start: number; end: number }[]; isFragmented: boolean };
 
 /**
- * The timing of each tenant on each of its GPUs, in the order given. Give the oldest tenant first:
- * a newcomer then moves as few windows as can be.
+ * The timing of each slice on each of its GPUs, in the order given. Pass the oldest slice first, so
+ * that a new slice moves as few existing windows as possible.
  */
-export function planSchedule(tenants: readonly Tenant[]): Timing[][] {
+export function planSchedule(slices: readonly Reservation[]): Timing[][] {
   const heaviest = new Map<string, number>();
-  for (const { uuid, weight } of tenants.flatMap(({ gpus }) => gpus)) {
+  for (const { uuid, weight } of slices.flatMap(({ gpus }) => gpus)) {
     heaviest.set(uuid, Math.max(weight, heaviest.get(uuid) ?? 0));
   }
-  const windows = tenants.map(({ gpus }) => gpus.map(unplacedWindow));
+  const windows = slices.map(({ gpus }) => gpus.map(unplacedWindow));
   placeWindows(windows.map((own) => own.filter(({ length }) => length < WHOLE_PPM)));
 
-  return tenants.map(({ gpus }, tenant) =>
-    gpus.map(({ uuid, weight }, place) => {
-      const { length = WHOLE_PPM, start = 0 } = windows[tenant]?.[place] ?? {};
-      const unitUs = Math.min(TURN_UNIT_US, LONGEST_TURN_US / (heaviest.get(uuid) ?? weight));
+  return slices.map(({ gpus }, slice) =>
+    gpus.map(({ uuid, weight }, position) => {
+      const { length = WHOLE_PPM, start = 0 } = windows[slice]?.[position] ?? {};
+      const unitUs = Math.min(
+        QUANTUM_US_PER_WEIGHT,
+        LONGEST_QUANTUM_US / (heaviest.get(uuid) ?? weight),
+      );
       const quantumUs = Math.max(1, Math.round(weight * unitUs));
       return { capPpm: length, windowStartPpm: start, quantumUs };
     }),
@@ -41,14 +48,14 @@ function unplacedWindow({ uuid, computePercent }: Grant): Window {
 }
 
 /**
- * A collective runs only while all its GPUs do, so a slice's windows should open together. Slices
- * on the most GPUs choose first. Where the gaps that this leaves are too small for the rest, or the
- * GPU is overcommitted, its windows go end to end instead.
+ * A collective operation (NCCL) makes progress only while all its GPUs run, so a slice's windows
+ * should open at the same time. Slices on the most GPUs are placed first. If the gaps that remain on
+ * a GPU are too small for the rest, or it is overcommitted, its windows are laid end to end instead.
  */
 function placeWindows(slices: readonly Window[][]): void {
   const frames = new Map<string, Frame>();
   const frameOf = (uuid: string): Frame => {
-    const frame = frames.get(uuid) ?? { windows: [], taken: [], isCrowded: false };
+    const frame = frames.get(uuid) ?? { windows: [], taken: [], isFragmented: false };
     frames.set(uuid, frame);
     return frame;
   };
@@ -59,12 +66,12 @@ function placeWindows(slices: readonly Window[][]): void {
       const frame = frameOf(window.uuid);
       const start = together ?? earliestStart([window], frameOf);
       frame.windows.push(window);
-      if (start === undefined) frame.isCrowded = true;
+      if (start === undefined) frame.isFragmented = true;
       else take(frame, window, start);
     }
   }
 
-  for (const { windows } of [...frames.values()].filter(({ isCrowded }) => isCrowded)) {
+  for (const { windows } of [...frames.values()].filter(({ isFragmented }) => isFragmented)) {
     let next = 0;
     for (const window of windows) {
       window.start = next;

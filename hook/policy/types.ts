@@ -1,4 +1,4 @@
-// The plain data that planning takes and gives.
+// The plain data that the policy functions take and return.
 import type { Settings } from "./request/request.js";
 import type { Memory } from "./request/values.js";
 
@@ -13,13 +13,26 @@ export type Gpu = Readonly<{
   usableBytes: number;
 }>;
 
-/** What a slice may use of one GPU. Null is no limit. */
+/** `minor` is the N of /dev/nvidiaN, which need not equal the index. */
+export type HostGpu = Gpu & Readonly<{ name: string; minor: number; isMig: boolean }>;
+
+/** The host's GPUs, as NVML reports them. */
+export type Inventory = Readonly<{
+  driverVersion: string;
+  nvmlPath: string | undefined;
+  gpus: readonly HostGpu[];
+  /** Why GPUs that the driver counts are missing from `gpus`. One failed GPU affects no other. */
+  failures: readonly string[];
+}>;
+
+/** What a slice may use of one GPU. Null means no limit. */
 export type Grant = Gpu &
   Readonly<{ memoryBytes: number | null; computePercent: number | null; weight: number }>;
 
-/** A slice, as far as its neighbours are concerned. `gpus` is in the order seen inside. */
-export type Tenant = Readonly<{ name: string; gpus: readonly Grant[] }>;
+/** What admission needs to know of a slice. `gpus` is in the order seen inside the slice. */
+export type Reservation = Readonly<{ name: string; gpus: readonly Grant[] }>;
 
+/** The part of the configuration that decides what a slice gets. */
 export type Policy = Readonly<{
   default: Settings;
   maximum: Settings;

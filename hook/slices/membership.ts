@@ -1,4 +1,4 @@
-// Which slice a process belongs to, by the kernel's word alone. In doubt it belongs to none.
+// Which slice a process belongs to, judged only by what the kernel reports. In doubt, none.
 import * as proc from "../linux/processes.js";
 import type { Slice } from "../store/records.js";
 
@@ -9,10 +9,10 @@ export function sliceOf(pid: number, slices: readonly Slice[]): Slice | undefine
   let ancestor: number | undefined = pid;
   for (let step = 0; ancestor !== undefined && ancestor > 1 && step < MAX_GENERATIONS; step++) {
     const pidNamespace = proc.namespaceOf(ancestor, "pid");
-    const marked = byMounts(ancestor, slices) ?? byCgroup(ancestor, pidNamespace, slices);
-    if (marked) return marked;
+    const found = byMounts(ancestor, slices) ?? byCgroup(ancestor, pidNamespace, slices);
+    if (found) return found;
     // Containers can share a PID namespace, whose first process adopts the orphans of them all.
-    // So neither the namespace nor a parent in it says whose a process is.
+    // So neither the namespace nor a parent in it says which container a process belongs to.
     if (slices.some((slice) => pidNamespace && slice.pidNamespace === pidNamespace)) break;
     ancestor = proc.parentOf(ancestor);
   }
@@ -37,8 +37,8 @@ function byCgroup(
   const around = slices.filter(({ cgroup }) => cgroup && proc.isInCgroup(own, cgroup));
   const depth = Math.max(...around.map(({ cgroup = "" }) => cgroup.length));
   const innermost = around.filter(({ cgroup }) => cgroup?.length === depth);
-  const [found, ...rivals] = innermost.filter(
+  const [found, ...others] = innermost.filter(
     (slice) => innermost.length === 1 || slice.pidNamespace === pidNamespace,
   );
-  return rivals.length === 0 ? found : undefined;
+  return others.length === 0 ? found : undefined;
 }

@@ -1,14 +1,14 @@
-// Each GPU with what is promised and used on it, for `gpus`, `top` and the metrics. Needs no root.
-import type { Config } from "../policy/config.js";
+// Each GPU with what is reserved and used on it, for `gpus`, `top` and the metrics. Needs no root.
 import { problemOf } from "../base/errors.js";
-import type { HostGpu } from "../gpu/inventory.js";
+import type { GpuMonitor } from "../gpu/monitor.js";
 import { namesOf } from "../linux/processes.js";
 import { roomOn } from "../policy/admission.js";
+import type { Config } from "../policy/config.js";
+import type { HostGpu } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
-import type { GpuMonitor } from "../gpu/monitor.js";
 import { sliceOf } from "./membership.js";
 
-export type Outsider = Readonly<{ pid: number; name: string | null; usedBytes: number }>;
+export type OutsideProcess = Readonly<{ pid: number; name: string | null; usedBytes: number }>;
 
 export type GpuOverview = Readonly<{
   index: number;
@@ -17,7 +17,7 @@ export type GpuOverview = Readonly<{
   /** Such a GPU has no slices, and its figures here are 0. */
   isMig: boolean;
   sliceCount: number;
-  /** What may be promised to slices (overcommit included), what is, and the rest. */
+  /** What slices may reserve (overcommit included), what they have reserved, and the rest. */
   capacityBytes: number;
   reservedBytes: number;
   freeBytes: number;
@@ -29,7 +29,7 @@ export type GpuOverview = Readonly<{
   usedBytes: number;
   utilizationPercent: number | null;
   /** The processes that are in no slice, and their sum. */
-  outside: readonly Outsider[];
+  outside: readonly OutsideProcess[];
   outsideBytes: number;
 }>;
 
@@ -41,13 +41,13 @@ export type Overview = Readonly<{
 
 export function readOverview(
   config: Config,
-  cards: GpuMonitor,
+  monitor: GpuMonitor,
   slices: readonly Slice[],
 ): Overview {
-  const failures = [...cards.inventory.failures];
-  const gpus = cards.inventory.gpus.flatMap((gpu) => {
+  const failures = [...monitor.inventory.failures];
+  const gpus = monitor.inventory.gpus.flatMap((gpu) => {
     try {
-      return overviewOf(gpu, config, cards, slices);
+      return overviewOf(gpu, config, monitor, slices);
     } catch (error) {
       failures.push(`GPU ${gpu.index}: ${problemOf(error)}`);
       return [];
@@ -59,7 +59,7 @@ export function readOverview(
 function overviewOf(
   gpu: HostGpu,
   config: Config,
-  cards: GpuMonitor,
+  monitor: GpuMonitor,
   slices: readonly Slice[],
 ): GpuOverview {
   const { index, uuid, name, isMig, usableBytes } = gpu;
@@ -67,7 +67,7 @@ function overviewOf(
   const { offered, reserved, free } = isMig
     ? { offered: nothing, reserved: nothing, free: nothing }
     : roomOn(gpu, slices, config);
-  const outside = (isMig ? [] : [...cards.memoryByPid(gpu)])
+  const outside = (isMig ? [] : [...monitor.memoryByPid(gpu)])
     .filter(([pid]) => !sliceOf(pid, slices))
     .map(([pid, usedBytes]) => ({ pid, name: namesOf(pid)?.name ?? null, usedBytes }))
     .sort((a, b) => b.usedBytes - a.usedBytes);
@@ -81,8 +81,8 @@ function overviewOf(
     reservedPercent: reserved.computePercent,
     freePercent: free.computePercent,
     usableBytes,
-    usedBytes: isMig ? 0 : cards.memory(gpu).usedBytes,
-    utilizationPercent: cards.utilizationPercent(gpu),
+    usedBytes: isMig ? 0 : monitor.memory(gpu).usedBytes,
+    utilizationPercent: monitor.utilizationPercent(gpu),
     outside,
     outsideBytes: outside.reduce((total, { usedBytes }) => total + usedBytes, 0),
   };

@@ -1,9 +1,8 @@
 // A slice's record and usage together, as the listings show them. Needs no privilege.
 import * as proc from "../linux/processes.js";
-import { slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
 import type { GpuUsage, ProcessGpuUsage, ProcessUsage, Usage } from "../store/usage-file.js";
-import { readUsageFile } from "../store/usage-file.js";
+import { readUsage } from "../store/usage-file.js";
 
 export type ProcessStatus = ProcessGpuUsage &
   Readonly<{
@@ -52,10 +51,6 @@ const NO_USE: GpuUsage = {
   throttledSeconds: 0,
 };
 
-export function readUsage(stateDir: string, slice: Slice): Usage | undefined {
-  return readUsageFile(slicePaths(stateDir, slice.key).viewedUsage, slice.gpus.length);
-}
-
 /** This walks /proc to find host PIDs. `readUsage` is cheaper, where they are not needed. */
 export function readStatus(stateDir: string, slices: readonly Slice[]): SliceStatus[] {
   const finder = new ProcessFinder();
@@ -65,13 +60,13 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
       own,
       found: finder.find(own, slice),
     }));
-    const gpus = slice.gpus.map((grant, place): GpuStatus => {
+    const gpus = slice.gpus.map((grant, position): GpuStatus => {
       const { uuid, index, memoryBytes: limitBytes, computePercent, weight } = grant;
       return {
         ...{ uuid, index, limitBytes, computePercent, weight },
-        ...(usage?.gpus[place] ?? NO_USE),
+        ...(usage?.gpus[position] ?? NO_USE),
         processes: processes.flatMap(({ own: { pid, gpus: used }, found }) => {
-          const use = used[place];
+          const use = used[position];
           if (!use || !(use.usedBytes > 0 || use.isCompute || use.isGraphics)) return [];
           return [{ pid, hostPid: found?.hostPid ?? null, name: found?.name ?? null, ...use }];
         }),
@@ -100,7 +95,7 @@ class ProcessFinder {
   readonly #candidates = new Map<number, Candidate[]>();
 
   find({ pid, pidNamespace }: ProcessUsage, slice: Slice): Candidate | undefined {
-    return this.#called(pid).find((candidate) => {
+    return this.#withInnerPid(pid).find((candidate) => {
       if (slice.cgroup && !proc.isInCgroup(candidate.cgroup, slice.cgroup)) return false;
       if (pidNamespace && candidate.pidNamespace) return candidate.pidNamespace === pidNamespace;
       // Only root sees other users' namespaces. The cgroup is the next best thing.
@@ -108,7 +103,7 @@ class ProcessFinder {
     });
   }
 
-  #called(innerPid: number): Candidate[] {
+  #withInnerPid(innerPid: number): Candidate[] {
     this.#byInnerPid ??= indexProcesses();
     const candidates =
       this.#candidates.get(innerPid) ??

@@ -14,7 +14,7 @@ export function loadConfig(path: string | undefined): Config {
   return parseConfig(file, readConfigFile(file));
 }
 
-/** A broken link or a closed directory is not absence: to take it so would drop the host's policy. */
+/** A dangling link or an unreadable directory is an error: ignoring it would drop the host's policy. */
 function isAbsent(path: string): boolean {
   try {
     return lstatSync(path, { throwIfNoEntry: false }) === undefined;
@@ -27,7 +27,7 @@ function readConfigFile(path: string): Buffer {
   try {
     return readBounded(path, MIB);
   } catch (cause) {
-    const problem = `cannot read the settings in ${path}: ${messageOf(cause)}`;
+    const problem = `cannot read the configuration in ${path}: ${messageOf(cause)}`;
     throw new SliceError("BAD_CONFIG", problem, "check the path and its permissions", { cause });
   }
 }

@@ -1,17 +1,14 @@
+// The limits file, from which the limiter in a slice's processes learns what they may use.
 import { writeSync } from "node:fs";
+import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
-import { FRAME_US, type Timing, WHOLE_PPM } from "../policy/schedule.js";
-import type { Grant } from "../policy/types.js";
+import { FRAME_US, planSchedule, type Timing, WHOLE_PPM } from "../policy/schedule.js";
+import { slicePaths } from "./paths.js";
+import type { Slice } from "./records.js";
 import { GPU_LIMITS, LIMITS, REGION } from "./region.js";
 
-export type Limited = Readonly<{
-  key: string;
-  chargeManagedMemory: boolean;
-  gpus: readonly Grant[];
-}>;
-
 /** Fields that this version does not know keep what `before` has. */
-export function encodeLimits(slice: Limited, timings: readonly Timing[], before?: Buffer): Buffer {
+export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: Buffer): Buffer {
   const bytes = Buffer.alloc(LIMITS.size, before);
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   const put = (offset: number, value: number): void => view.setUint32(offset, value, true);
@@ -22,9 +19,9 @@ export function encodeLimits(slice: Limited, timings: readonly Timing[], before?
   put(LIMITS.flags, otherFlags | (slice.chargeManagedMemory ? 0 : REGION.managedIsFree));
   put(LIMITS.frameUs, FRAME_US);
   put(LIMITS.sliceKey, Number.parseInt(slice.key, 16));
-  slice.gpus.forEach(({ uuid, memoryBytes }, place) => {
-    const at = LIMITS.gpus + place * GPU_LIMITS.size;
-    const timing = timings[place];
+  slice.gpus.forEach(({ uuid, memoryBytes }, position) => {
+    const at = LIMITS.gpus + position * GPU_LIMITS.size;
+    const timing = timings[position];
     bytes.write(uuid.slice("GPU-".length).replaceAll("-", ""), at + GPU_LIMITS.uuid, 16, "hex");
     view.setBigInt64(at + GPU_LIMITS.memoryBytes, BigInt(memoryBytes ?? -1), true);
     put(at + GPU_LIMITS.capPpm, timing?.capPpm ?? WHOLE_PPM);
@@ -34,11 +31,18 @@ export function encodeLimits(slice: Limited, timings: readonly Timing[], before?
   return bytes;
 }
 
-/** In place and with no truncation, since running processes have the file mapped. */
-export function rewriteLimits(path: string, slice: Limited, timings: readonly Timing[]): void {
-  withFile(path, "r+", (fd) => {
-    const before = readAt(fd, 0, LIMITS.size);
-    const after = encodeLimits(slice, timings, before);
-    if (!after.equals(before)) writeSync(fd, after, 0, after.length, 0);
+/**
+ * Brings every slice's file in line with the records, since one slice's cap or weight moves the
+ * others' timing. Files are written in place and never truncated: running processes have them mapped.
+ */
+export function writeAllLimits(stateDir: string, slices: readonly Slice[]): void {
+  const schedule = planSchedule(slices);
+  slices.forEach((slice, index) => {
+    const rewrite = (fd: number): void => {
+      const before = readAt(fd, 0, LIMITS.size);
+      const after = encodeLimits(slice, schedule[index] ?? [], before);
+      if (!after.equals(before)) writeSync(fd, after, 0, after.length, 0);
+    };
+    tolerate(["ENOENT"], () => withFile(slicePaths(stateDir, slice.key).limits, "r+", rewrite));
   });
 }

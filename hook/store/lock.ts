@@ -1,3 +1,4 @@
+// The state lock, which makes one process at a time the only writer of the state directory.
 import { chmodSync, closeSync, constants, mkdirSync, openSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
@@ -7,10 +8,10 @@ import { isHostRoot } from "../linux/privileges.js";
 import { hostPaths } from "./paths.js";
 
 const LOCK_WAIT_MS = 60_000;
-const LONGEST_NAP_MS = 50;
+const LONGEST_SLEEP_MS = 50;
 
 /**
- * Runs `action` as the only writer of the state directory. The lock lies where no other user can
+ * Runs `action` as the only writer of the state directory. The lock file is where no other user can
  * open it, and the kernel drops it when its holder dies.
  */
 export function withStateLock<T>(stateDir: string, action: () => T): T {
@@ -49,20 +50,20 @@ function prepare(stateDir: string): void {
   ensureOwnDirectory(paths.slices, 0o755);
   ensureOwnDirectory(paths.private, 0o700);
   const create = constants.O_RDONLY | constants.O_CREAT;
-  closeSync(openSync(paths.census, create, 0o444));
+  closeSync(openSync(paths.presence, create, 0o444));
   closeSync(openSync(paths.lock, create, 0o600));
 }
 
 function acquire(fd: number, stateDir: string): void {
   let waitedMs = 0;
-  for (let napMs = 1; !tryLockFile(fd); napMs = Math.min(napMs * 2, LONGEST_NAP_MS)) {
+  for (let sleepMs = 1; !tryLockFile(fd); sleepMs = Math.min(sleepMs * 2, LONGEST_SLEEP_MS)) {
     if (waitedMs > LOCK_WAIT_MS) {
       const { lock } = hostPaths(stateDir);
       const problem = `another gpuslice has held ${lock} for ${LOCK_WAIT_MS / 1000} s`;
       throw new SliceError("HOST_FAULT", problem, "find it with `lslocks`, and resume or end it");
     }
-    sleep(napMs);
-    waitedMs += napMs;
+    sleep(sleepMs);
+    waitedMs += sleepMs;
   }
 }
 
@@ -74,7 +75,7 @@ function explain(cause: unknown, stateDir: string): unknown {
     return new SliceError("NOT_PERMITTED", problem, remedy, { cause });
   }
   const remedy = hasErrno(cause, "ENOSPC", "EDQUOT")
-    ? "free some space there, or choose another stateDir in gpuslice's settings"
+    ? "free some space there, or choose another stateDir in gpuslice's configuration"
     : "stateDir must be a directory in which root may write and mount";
   return new SliceError("HOST_FAULT", problem, remedy, { cause });
 }

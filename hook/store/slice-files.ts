@@ -3,28 +3,37 @@ import { mkdirSync, realpathSync, rmSync, statSync, unlinkSync, writeFileSync } 
 import { tolerate } from "../base/errors.js";
 import { isSameFile } from "../linux/files.js";
 import * as mounts from "../linux/mounts.js";
-import type { Timing } from "../policy/schedule.js";
 import { encodeLimits } from "./limits-file.js";
 import { hostPaths, slicePaths, type SlicePaths } from "./paths.js";
 import { type Slice, writeRecord } from "./records.js";
 import { USAGE } from "./region.js";
 import { createUsageFile } from "./usage-file.js";
 
-export function createSliceFiles(stateDir: string, slice: Slice, timings: readonly Timing[]): void {
+/** Leaves nothing behind if it fails. */
+export function createSliceFiles(stateDir: string, slice: Slice): void {
+  try {
+    writeSliceFiles(stateDir, slice);
+  } catch (error) {
+    removeSliceFiles(stateDir, slice.key);
+    throw error;
+  }
+}
+
+function writeSliceFiles(stateDir: string, slice: Slice): void {
   const paths = slicePaths(stateDir, slice.key);
   mkdirSync(paths.directory, { mode: 0o755 });
   mkdirSync(paths.view, { mode: 0o755 });
   mkdirSync(paths.private, { mode: 0o755 });
-  writeFileSync(paths.limits, encodeLimits(slice, timings), { mode: 0o644 });
+  writeFileSync(paths.limits, encodeLimits(slice, []), { mode: 0o644 });
   mounts.setLabel(paths.limits, slice.selinuxLabel);
-  // Without its categories, the label admits every container.
-  mounts.setLabel(hostPaths(stateDir).census, slice.selinuxLabel?.split(":", 4).join(":"));
+  // All containers share the presence file, so its label leaves out the MCS categories.
+  mounts.setLabel(hostPaths(stateDir).presence, slice.selinuxLabel?.split(":", 4).join(":"));
 
   mountUsageDirectory(paths, slice);
   createUsageFile(paths.usage, 0o666);
 
-  // The view has to be read-only from birth: a later change of flags would not reach the copies
-  // that propagation leaves in other users' namespaces.
+  // The view must be read-only at the moment it is mounted, and a bind mount inherits the flags of
+  // its source. A later remount would not reach the copies propagated to other mount namespaces.
   mounts.setMountFlags(paths.private, mounts.MS_DATA | mounts.MS_RDONLY);
   mounts.bindMount(paths.private, paths.view);
   mounts.setMountFlags(paths.private, mounts.MS_DATA);

@@ -1,10 +1,12 @@
-// A slice's own account of what it uses. Its processes can put any bytes there, so every count is
-// bounded, and the file is read and never mapped: its truncation would kill a mapper.
+// The usage file, in which a slice's processes record what they use. They can write anything there,
+// so every count is bounded. It is read and never mapped, since truncation would raise SIGBUS.
 import { constants, truncateSync, writeFileSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { isByteWriteLocked } from "../linux/locks.js";
 import { WHOLE_PPM } from "../policy/schedule.js";
+import { slicePaths } from "./paths.js";
+import type { Slice } from "./records.js";
 import { FAULTS, GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, USAGE } from "./region.js";
 
 export type ProcessGpuUsage = Readonly<{
@@ -25,7 +27,7 @@ export type ProcessUsage = Readonly<{
 export type GpuUsage = Readonly<{
   usedBytes: number;
   managedBytes: number;
-  /** Every hold on another process's memory. Some drivers count these in a process's figure. */
+  /** All memory imported from other processes. Some drivers count these in a process's figure. */
   importedBytes: number;
   peakBytes: number;
   refusals: number;
@@ -53,10 +55,13 @@ export function createUsageFile(path: string, mode: number): void {
 }
 
 /** Undefined if the file is gone, out of reach or no longer a usage file. */
-export function readUsageFile(path: string, gpuCount: number): Usage | undefined {
+export function readUsage(stateDir: string, slice: Slice): Usage | undefined {
+  const path = slicePaths(stateDir, slice.key).viewedUsage;
   // Without O_NONBLOCK, a lease taken inside the slice would hold up the open.
   return tolerate(["ENOENT", "EACCES", "EAGAIN"], () =>
-    withFile(path, constants.O_RDONLY | constants.O_NONBLOCK, (fd) => decode(fd, gpuCount)),
+    withFile(path, constants.O_RDONLY | constants.O_NONBLOCK, (fd) =>
+      decode(fd, slice.gpus.length),
+    ),
   );
 }
 
@@ -65,16 +70,16 @@ function decode(fd: number, gpuCount: number): Usage | undefined {
   if (head.readUInt32LE(USAGE.magic) !== REGION.usageMagic) return undefined;
   if (head.readUInt32LE(USAGE.version) !== REGION.version) return undefined;
 
-  const slots = readLivingSlots(fd, head.readUInt32LE(USAGE.slotsUsed), gpuCount);
+  const slots = readLiveSlots(fd, head.readUInt32LE(USAGE.slotsUsed), gpuCount);
   const processes = [...slots.values()];
-  const holds = readHolds(fd, head.readUInt32LE(USAGE.sharesUsed), slots);
-  const gpus = Array.from({ length: gpuCount }, (_, place): GpuUsage => {
-    const at = USAGE.gpus + place * GPU_USAGE.size;
+  const imports = readImports(fd, head.readUInt32LE(USAGE.sharesUsed), slots);
+  const gpus = Array.from({ length: gpuCount }, (_, position): GpuUsage => {
+    const at = USAGE.gpus + position * GPU_USAGE.size;
     const sum = (key: "usedBytes" | "managedBytes" | "utilizationPercent"): number =>
-      processes.reduce((total, { gpus: own }) => total + (own[place]?.[key] ?? 0), 0);
-    const imported = holds.filter(({ gpu }) => gpu === place);
+      processes.reduce((total, { gpus: own }) => total + (own[position]?.[key] ?? 0), 0);
+    const imported = imports.filter(({ gpu }) => gpu === position);
     const orphaned = new Map(
-      imported.filter(({ isOrphan }) => isOrphan).map((hold) => [hold.identity, hold]),
+      imported.filter(({ isOrphan }) => isOrphan).map((each) => [each.identity, each]),
     );
     const usedBytes = sum("usedBytes") + sizeOf([...orphaned.values()]);
     return {
@@ -93,23 +98,23 @@ function decode(fd: number, gpuCount: number): Usage | undefined {
   return { fault: code === 0 ? null : (FAULTS[code] ?? `fault ${code}`), gpus, processes };
 }
 
-function readLivingSlots(fd: number, claimed: number, gpuCount: number): Map<number, ProcessUsage> {
+function readLiveSlots(fd: number, claimed: number, gpuCount: number): Map<number, ProcessUsage> {
   const count = Math.min(claimed, REGION.maxSlots);
   const table = readAt(fd, USAGE.slots, count * SLOT.size);
   const nowNs = Date.now() * 1e6;
-  const living = new Map<number, ProcessUsage>();
+  const live = new Map<number, ProcessUsage>();
   for (let index = 0; index < count; index++) {
     const at = index * SLOT.size;
     if (table.readUInt32LE(at + SLOT.taken) === 0 || !isByteWriteLocked(fd, index)) continue;
-    living.set(index, {
+    live.set(index, {
       pid: table.readUInt32LE(at + SLOT.pid),
       pidNamespace: read64(table, at + SLOT.pidNs),
-      gpus: Array.from({ length: gpuCount }, (_, place) =>
-        decodeSlotGpu(table, at + SLOT.gpus + place * SLOT_GPU.size, nowNs),
+      gpus: Array.from({ length: gpuCount }, (_, position) =>
+        decodeSlotGpu(table, at + SLOT.gpus + position * SLOT_GPU.size, nowNs),
       ),
     });
   }
-  return living;
+  return live;
 }
 
 function decodeSlotGpu(table: Buffer, at: number, nowNs: number): ProcessGpuUsage {
@@ -125,29 +130,29 @@ function decodeSlotGpu(table: Buffer, at: number, nowNs: number): ProcessGpuUsag
   };
 }
 
-/** A living process's hold on memory. It is an orphan once its allocator has let go. */
-type Hold = Readonly<{ gpu: number; identity: bigint; bytes: number; isOrphan: boolean }>;
+/** Memory that a live process imported. It is an orphan once the process that allocated it has freed it or ended. */
+type Import = Readonly<{ gpu: number; identity: bigint; bytes: number; isOrphan: boolean }>;
 
-function readHolds(fd: number, claimed: number, living: ReadonlyMap<number, unknown>): Hold[] {
-  if (living.size === 0) return [];
+function readImports(fd: number, claimed: number, live: ReadonlyMap<number, unknown>): Import[] {
+  if (live.size === 0) return [];
   const table = readAt(fd, USAGE.shares, Math.min(claimed, REGION.maxShares) * SHARE.size);
-  const holds: Hold[] = [];
+  const imports: Import[] = [];
   for (let at = 0; at < table.length; at += SHARE.size) {
     const state = table.readUInt32LE(at + SHARE.state);
     const isHeld = (state & 0xff) === REGION.shareHeld;
-    if (!isHeld || !living.has(state >>> REGION.shareHolderShift)) continue;
-    holds.push({
+    if (!isHeld || !live.has(state >>> REGION.shareHolderShift)) continue;
+    imports.push({
       gpu: table.readUInt16LE(at + SHARE.gpu),
       identity: table.readBigUInt64LE(at + SHARE.identity),
       bytes: read64(table, at + SHARE.bytes),
-      isOrphan: !living.has(table.readUInt16LE(at + SHARE.owner) - 1),
+      isOrphan: !live.has(table.readUInt16LE(at + SHARE.owner) - 1),
     });
   }
-  return holds;
+  return imports;
 }
 
-function sizeOf(holds: readonly Hold[]): number {
-  return holds.reduce((total, { bytes }) => total + bytes, 0);
+function sizeOf(imports: readonly Import[]): number {
+  return imports.reduce((total, { bytes }) => total + bytes, 0);
 }
 
 function read64(bytes: Buffer, offset: number): number {

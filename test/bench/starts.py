@@ -46,19 +46,16 @@ def time_as_hook(host, command):
 
 
 def prestart():
-    def measure(subject):
-        command, is_first = subject
-        if is_first:
-            (host.directory / "state/private/gpus").unlink(missing_ok=True)
+    def measure(command):
         return time_as_hook(host, command)
 
     with Host() as host:
         hook = shlex.join([*host.command, "hook", "prestart"])
         subjects = {
-            "node -e 0": (f"{plain_node(host.directory)} -e 0 </dev/null", False),
-            "gpuslice": (hook, False),
+            "node -e 0": f"{plain_node(host.directory)} -e 0 </dev/null",
+            "gpuslice": hook,
         }
-        compare("prestart, 1 slice", subjects | {"first of all": (hook, True)}, measure, ROUNDS)
+        compare("prestart, 1 slice", subjects, measure, ROUNDS)
         for _ in range(99):
             host.start(**REQUEST)
         compare("prestart, 100 slices", subjects, measure, ROUNDS)

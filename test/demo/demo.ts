@@ -9,13 +9,13 @@ import { type Stage, setStage } from "./stage.js";
 
 const BLOCK_MIB = 256;
 
-type Tenant = Readonly<{ name: string; container: Container; program: Client }>;
+type Reservation = Readonly<{ name: string; container: Container; program: Client }>;
 
 function say(name: string, text: string): void {
   console.log(`  ${name.padEnd(7)} ${text}`);
 }
 
-async function moveIn({ machine, options }: Stage, name: string, memory: string): Promise<Tenant> {
+async function moveIn({ machine, options }: Stage, name: string, memory: string): Promise<Reservation> {
   const id = `${name}-${process.pid}`;
   const container = await Container.start(machine, { ...options, id, request: { memory } });
   const program = await container.client();
@@ -25,7 +25,7 @@ async function moveIn({ machine, options }: Stage, name: string, memory: string)
 }
 
 /** Returns CUDA's status. */
-async function take({ name, program }: Tenant, wantedMiB: number): Promise<number> {
+async function take({ name, program }: Reservation, wantedMiB: number): Promise<number> {
   const { status, count } = await program.ask(`fill ${BLOCK_MIB}m ${wantedMiB / BLOCK_MIB}`);
   const error = status === OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : `CUDA error ${status}`;
   const ending = status === 0 ? "" : `, then ${error}`;
@@ -33,7 +33,7 @@ async function take({ name, program }: Tenant, wantedMiB: number): Promise<numbe
   return status;
 }
 
-async function showNvidiaSmi({ name, container }: Tenant): Promise<void> {
+async function showNvidiaSmi({ name, container }: Reservation): Promise<void> {
   const query = ["--query-gpu=memory.used,memory.total", "--format=csv,noheader,nounits"];
   const [used, total] = (await container.must(["nvidia-smi", ...query])).trim().split(", ");
   say(name, `${used} MiB used of ${total} MiB`);

@@ -185,7 +185,7 @@ describeWith(CONTAINERS, "the hook", () => {
       "-ec",
       "mkdir -p /etc/gpuslice; ln -sf /gone /etc/gpuslice/config.json",
     ]);
-    await expectRefusal(host, { request: {} }, /cannot read the settings in/);
+    await expectRefusal(host, { request: {} }, /cannot read the configuration in/);
   });
 
   test("lets broken settings stop only containers with a GPU", async () => {

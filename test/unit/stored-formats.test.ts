@@ -4,12 +4,17 @@ import fc from "fast-check";
 import * as fs from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { DEFAULT_CONFIG } from "../../hook/policy/config.js";
+import { GIB, MIB } from "../../hook/base/units.js";
 import { libcFunction } from "../../hook/linux/libc.js";
 import { bootId, identify } from "../../hook/linux/processes.js";
+import { DEFAULT_CONFIG } from "../../hook/policy/config.js";
 import { requestFromOptions as ask } from "../../hook/policy/request/request.js";
+import { findSlice } from "../../hook/slices/find.js";
+import { readStatus } from "../../hook/slices/status.js";
+import { updateSlice } from "../../hook/slices/update.js";
+import { listSlices } from "../../hook/store/listing.js";
 import { slicePaths } from "../../hook/store/paths.js";
-import { findSlice, listSlices, RECORD_VERSION, type Slice } from "../../hook/store/records.js";
+import { RECORD_VERSION, type Slice } from "../../hook/store/records.js";
 import {
   GPU_LIMITS,
   LIMITS,
@@ -19,9 +24,7 @@ import {
   SLOT_GPU,
   USAGE,
 } from "../../hook/store/region.js";
-import { updateSlice } from "../../hook/slices/lifecycle.js";
-import { readStatus, readUsage } from "../../hook/slices/status.js";
-import { GIB, MIB } from "../../hook/base/units.js";
+import { readUsage } from "../../hook/store/usage-file.js";
 import { scratchDir } from "./scratch.js";
 
 const FORMATS = `${import.meta.dirname}/formats`;
@@ -57,6 +60,7 @@ test("the current format has a sample", () => {
 describe.each(fs.readdirSync(FORMATS))("a slice of format %s", (format) => {
   test("is listed", () => {
     const { config, slice } = revive(format);
+    expect(slice.state).toBe("active");
     expect(readStatus(config.stateDir, [slice])[0]?.gpus).toMatchObject([
       {
         ...{ limitBytes: 2 * GIB, computePercent: 30, weight: 200, processes: [{ pid: 6 }] },

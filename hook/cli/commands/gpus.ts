@@ -1,16 +1,18 @@
-import { type Command, JSON_OPTION } from "../command.js";
-import type { Config } from "../../policy/config.js";
-import { loadConfig } from "../../store/config-file.js";
 import { SliceError } from "../../base/errors.js";
-import { GpuMonitor } from "../../gpu/monitor.js";
-import { type GpuOverview, readOverview } from "../../slices/overview.js";
-import { type Candidate, pickGpu } from "../../policy/placement.js";
-import { isEmpty, requestFromOptions } from "../../policy/request/request.js";
-import { listSlices, type Slice } from "../../store/records.js";
-import { readUsage } from "../../slices/status.js";
-import { formatTable } from "../table.js";
 import { toJson } from "../../base/text.js";
 import { formatBytes, formatPercent } from "../../base/units.js";
+import { GpuMonitor } from "../../gpu/monitor.js";
+import type { Config } from "../../policy/config.js";
+import { decide } from "../../policy/decide.js";
+import type { Candidate } from "../../policy/placement.js";
+import { isEmpty, requestFromOptions } from "../../policy/request/request.js";
+import { type GpuOverview, readOverview } from "../../slices/overview.js";
+import { loadConfig } from "../../store/config-file.js";
+import { listSlices } from "../../store/listing.js";
+import type { Slice } from "../../store/records.js";
+import { readUsage } from "../../store/usage-file.js";
+import { type Command, JSON_OPTION } from "../command.js";
+import { formatTable } from "../table.js";
 
 const HEADINGS = [
   ...["GPU", "NAME", "SLICES", "CAPACITY", "RESERVED", "FREE"],
@@ -72,7 +74,8 @@ const command: Command<Options> = {
       const unreservedBytes = seen.outsideBytes + unlimitedBytes(gpu.uuid, slices, config);
       return [{ ...gpu, unreservedBytes, utilizationPercent: seen.utilizationPercent ?? 0 }];
     });
-    const { uuid } = pickGpu(request, candidates, slices, config);
+    const host = { policy: config, inventory: cards.inventory, slices };
+    const uuid = decide({ kind: "command", request, gpus: { anyOf: candidates } }, host)[0]?.uuid;
     console.log(argv.json ? toJson(gpus.find((gpu) => gpu.uuid === uuid)) : uuid);
   },
 };

@@ -1,11 +1,16 @@
-import { type Command, JSON_OPTION, SLICE_ARGUMENT } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
-import { findSlice, listSlices } from "../../store/records.js";
-import { type GpuStatus, type ProcessStatus, readStatus } from "../../slices/status.js";
-import type { SliceStatus } from "../../slices/status.js";
-import { formatTable } from "../table.js";
 import { toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
+import { findSlice } from "../../slices/find.js";
+import {
+  type GpuStatus,
+  type ProcessStatus,
+  readStatus,
+  type SliceStatus,
+} from "../../slices/status.js";
+import { loadConfig } from "../../store/config-file.js";
+import { listSlices } from "../../store/listing.js";
+import { type Command, JSON_OPTION, SLICE_ARGUMENT } from "../command.js";
+import { formatTable } from "../table.js";
 
 const PROCESS_HEADINGS = ["HOST PID", "INSIDE", "MEMORY", "MANAGED", "UTIL", "KIND", "COMMAND"];
 

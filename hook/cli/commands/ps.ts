@@ -1,10 +1,10 @@
-import { type Command, JSON_OPTION } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
-import { listSlices } from "../../store/records.js";
-import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";
-import { formatTable } from "../table.js";
 import { escapeControls, toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
+import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";
+import { loadConfig } from "../../store/config-file.js";
+import { listSlices } from "../../store/listing.js";
+import { type Command, JSON_OPTION } from "../command.js";
+import { formatTable } from "../table.js";
 
 const LISTED_PROCESSES = 4;
 const HEADINGS = [

@@ -5,8 +5,7 @@ import { loadConfig } from "../../store/config-file.js";
 import { enterSlice } from "../../integrations/run/run.js";
 import { messageOf, SliceError } from "../../base/errors.js";
 import { execTrailingArguments } from "../../linux/exec.js";
-import { slicesEveryone } from "../../policy/grants.js";
-import { isEmpty, requestFromOptions, type Setting } from "../../policy/request/request.js";
+import { requestFromOptions, type Setting } from "../../policy/request/request.js";
 import { quote } from "../../base/text.js";
 
 type Options = Record<Setting | "gpus" | "name", string | undefined> & { quiet: boolean };
@@ -52,13 +51,6 @@ const command: Command<Options> = {
     }
     const config = loadConfig(argv.config);
     const request = requestFromOptions(argv);
-    if (isEmpty(request) && !slicesEveryone(config)) {
-      throw new SliceError(
-        "BAD_USAGE",
-        "no limit was given",
-        "add --memory, --compute or --weight",
-      );
-    }
     const name = argv.name ?? `${basename(program)}-${process.pid}`;
     const isHosts = enterSlice(config, { request, gpus: argv.gpus, name, command: program });
     if (!isHosts && !argv.quiet) writeSync(2, WEAKER);

@@ -4,7 +4,7 @@ import type { Config } from "../../policy/config.js";
 import { loadConfig } from "../../store/config-file.js";
 import { addSliceToBundle } from "../../integrations/slurm/container.js";
 import { parseOptions } from "../../integrations/slurm/request.js";
-import { attachTask, beginStep, endStep, type Ticket } from "../../integrations/slurm/steps.js";
+import { attachTask, beginStep, endStep, type StepState } from "../../integrations/slurm/steps.js";
 import { messageOf } from "../../base/errors.js";
 import { openLog } from "../../base/log.js";
 
@@ -20,7 +20,7 @@ const STEP = {
   ...{ ...JOB, ...OPTIONS, name: required, gres: required, visible: optional, bundle: optional },
   ...{ "node-gres": required, "slurm-conf": required },
 };
-const ticket = { type: "string", coerce: (text: string) => JSON.parse(text) as Ticket } as const;
+const ticket = { type: "string", coerce: (text: string) => JSON.parse(text) as StepState } as const;
 
 /** native/slurm/helper.h has the other side: the plugin takes its fields out, and shows the rest. */
 function reply(notes: readonly string[], fields: Record<string, string | undefined> = {}): void {
@@ -51,7 +51,7 @@ const command: Command = {
         (call) => call.options(STEP),
         (argv) => {
           const begun = logged(argv.config, argv.job, (config) => beginStep(config, argv));
-          reply(begun.notes, { ticket: JSON.stringify(begun.ticket), visible: begun.visible });
+          reply(begun.notes, { ticket: JSON.stringify(begun.state), visible: begun.visible });
         },
       )
       .command(

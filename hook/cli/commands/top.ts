@@ -1,14 +1,14 @@
-import type { Command } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
 import { SliceError } from "../../base/errors.js";
+import { quote, toJson } from "../../base/text.js";
 import { GpuMonitor } from "../../gpu/monitor.js";
 import { isTerminal } from "../colour.js";
 import { readOverview } from "../../slices/overview.js";
+import { readStatus } from "../../slices/status.js";
+import { loadConfig } from "../../store/config-file.js";
+import { listSlices } from "../../store/listing.js";
+import type { Command } from "../command.js";
 import { showLive } from "../pager.js";
 import { drawPicture, type Picture } from "../top-screen.js";
-import { listSlices } from "../../store/records.js";
-import { readStatus } from "../../slices/status.js";
-import { quote, toJson } from "../../base/text.js";
 
 const COLUMNS_OF_A_PIPE = 100;
 

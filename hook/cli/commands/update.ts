@@ -1,18 +1,20 @@
-import { type Command, SLICE_ARGUMENT } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
 import { SliceError } from "../../base/errors.js";
-import type { Grant } from "../../policy/types.js";
+import { escapeControls, toJson } from "../../base/text.js";
+import { formatBytes, formatPercent } from "../../base/units.js";
 import {
   isEmpty,
   requestFromOptions,
   type Setting,
   SETTINGS,
 } from "../../policy/request/request.js";
-import { findSlice, listSlices } from "../../store/records.js";
-import { updateSlice } from "../../slices/lifecycle.js";
-import { readStatus, readUsage } from "../../slices/status.js";
-import { escapeControls, toJson } from "../../base/text.js";
-import { formatBytes, formatPercent } from "../../base/units.js";
+import type { Grant } from "../../policy/types.js";
+import { findSlice } from "../../slices/find.js";
+import { readStatus } from "../../slices/status.js";
+import { updateSlice } from "../../slices/update.js";
+import { loadConfig } from "../../store/config-file.js";
+import { listSlices } from "../../store/listing.js";
+import { readUsage } from "../../store/usage-file.js";
+import { type Command, SLICE_ARGUMENT } from "../command.js";
 
 const LIFTED = "max";
 /** libcuda reads the card's total once in a process (driver 580). */

@@ -3,12 +3,14 @@ import type { ValidateFunction } from "ajv";
 import validateBundle from "schema:oci-bundle";
 import validateState from "schema:oci-state";
 import { messageOf, SliceError } from "../../base/errors.js";
+import type { Program } from "../../inject/loader.js";
 import { readBounded } from "../../linux/files.js";
-import type { Pairs } from "../../policy/request/sources.js";
+import { type Pairs, parsePairs } from "../../policy/request/sources.js";
 import { escapeControls } from "../../base/text.js";
 import { MIB } from "../../base/units.js";
 
 const MAX_DOCUMENT_BYTES = 16 * MIB;
+const USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 // Runtimes written in Go give null for an empty list or map.
 type Optional<T> = T | null | undefined;
@@ -20,7 +22,6 @@ export type OciState = Readonly<{
   annotations?: Optional<Pairs>;
 }>;
 
-export type OciHook = Readonly<{ path: string; args?: Optional<string[]> }>;
 export type OciDevice = Readonly<{ path: string; type?: string; major?: number; minor?: number }>;
 
 export type OciConfig = Readonly<{
@@ -28,7 +29,7 @@ export type OciConfig = Readonly<{
   annotations?: Optional<Pairs>;
   process?: Optional<{ args?: Optional<string[]>; env?: Optional<string[]>; cwd?: string }>;
   mounts?: Optional<{ destination: string; source?: string }[]>;
-  hooks?: Optional<{ prestart?: Optional<OciHook[]>; createRuntime?: Optional<OciHook[]> }>;
+  hooks?: unknown;
   linux?: Optional<{ mountLabel?: string; devices?: Optional<OciDevice[]> }>;
 }>;
 
@@ -39,6 +40,18 @@ export function readOciState(): OciState {
 export function readOciConfig(bundle: string): OciConfig {
   const path = `${bundle}/config.json`;
   return readDocument(path, escapeControls(path), validateBundle) as OciConfig;
+}
+
+export function environmentOf(config: OciConfig): Pairs {
+  return parsePairs(config.process?.env ?? []);
+}
+
+export function programOf(config: OciConfig): Program {
+  return {
+    command: config.process?.args?.[0] ?? "",
+    searchPath: environmentOf(config).PATH ?? USUAL_PATH,
+    directory: config.process?.cwd ?? "/",
+  };
 }
 
 function readDocument(source: string | number, what: string, validate: ValidateFunction): unknown {

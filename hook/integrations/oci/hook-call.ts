@@ -1,3 +1,4 @@
+// The command line with which runtimes call the hook.
 export const STAGES = ["prestart", "poststop"] as const;
 
 export type HookCall = Readonly<{ stage: (typeof STAGES)[number]; config: string | undefined }>;

@@ -1,11 +1,11 @@
 // The OCI hook's two stages, and what becomes of their errors.
-import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
-import { loadConfig } from "../../store/config-file.js";
 import { messageOf, reportOf, SliceError } from "../../base/errors.js";
 import { openLog } from "../../base/log.js";
-import { releaseSlices } from "../../slices/lifecycle.js";
-import type { HookCall } from "./hook-call.js";
+import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
+import { releaseSlices } from "../../slices/release.js";
+import { loadConfig } from "../../store/config-file.js";
 import { type OciState, readOciState } from "./documents.js";
+import type { HookCall } from "./hook-call.js";
 import { prestart } from "./prestart.js";
 import { tellRuntimeCaller } from "./refusal.js";
 
@@ -16,7 +16,7 @@ export function runHook({ stage, config: configPath }: HookCall): void {
     else poststop(state, configPath);
   } catch (error) {
     const details = error instanceof SliceError ? { code: error.code } : { err: error };
-    // Named settings that cannot be read give no log file to write to.
+    // If the file named by --config cannot be read, the log's path is unknown.
     const config =
       usableConfig(configPath) ?? (configPath === undefined ? DEFAULT_CONFIG : undefined);
     if (config)
@@ -26,7 +26,7 @@ export function runHook({ stage, config: configPath }: HookCall): void {
   }
 }
 
-/** With broken settings the slice stays, and is cleared away by the next change to any other. */
+/** If the configuration is broken the slice stays, and the next change to any slice removes it. */
 function poststop({ id, bundle }: OciState, configPath: string | undefined): void {
   const config = usableConfig(configPath);
   if (config) releaseSlices(config, (slice) => slice.id === id && slice.scope === bundle);

@@ -1,4 +1,4 @@
-// The OCI documents have no place for the name that people use, so each engine is asked its own way.
+// Finds a container's engine and name. The OCI documents hold neither, so each engine needs its own way.
 import { readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { commandLineOf, parentOf } from "../../linux/processes.js";

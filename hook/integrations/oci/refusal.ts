@@ -1,4 +1,5 @@
-// Gets the reason for a refusal past the runtime. crun drops a hook's output, and runc buries it.
+// Shows the user why a container was refused. crun drops a hook's stderr, and runc wraps it in a
+// long message of its own, so the reason is written where the engine reads the runtime's errors.
 import { lstatSync, readlinkSync, renameSync, writeFileSync, writeSync } from "node:fs";
 import { openStandardErrorOf } from "../../linux/descriptors.js";
 import { commandLineOf } from "../../linux/processes.js";

@@ -26,7 +26,7 @@ export function readConf(readText: ReadText, path: string, depth = 0): Line[] {
     });
 }
 
-/** The last word on a key. */
+/** The last value given for a key. */
 export function valueOf(lines: readonly Line[], key: string): string | undefined {
   return lines.findLast((line) => line[key] !== undefined)?.[key];
 }

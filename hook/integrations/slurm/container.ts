@@ -11,9 +11,7 @@ import {
 import { checkLoader } from "../../inject/loader.js";
 import { Rootfs } from "../../inject/rootfs.js";
 import { writeByRename } from "../../linux/files.js";
-import { parsePairs } from "../../policy/request/sources.js";
-import { readOciConfig } from "../oci/documents.js";
-import { programOf } from "../oci/prestart.js";
+import { environmentOf, programOf, readOciConfig } from "../oci/documents.js";
 
 /** `directory` is Slurm's copy of the bundle for this task, not the user's own. */
 export function addSliceToBundle(directory: string): void {
@@ -21,8 +19,8 @@ export function addSliceToBundle(directory: string): void {
   const config = readOciConfig(bundle);
   process.chdir("/proc/self/fd"); // a Rootfs names its files by descriptor
   const rootfs = new Rootfs(resolve(bundle, config.root.path));
-  const environment = parsePairs(config.process?.env ?? []);
-  checkLoader(rootfs, programOf({ config, environment }));
+  const environment = environmentOf(config);
+  checkLoader(rootfs, programOf(config));
 
   const binds = [
     [SLICE_DIR, SLICE_DIR],

@@ -1,14 +1,15 @@
-// From Slurm's words for an allocation to shares of the driver's GPUs.
+// Translates a job's GRES allocation, as Slurm prints it, into shares of the driver's GPUs.
 import { SliceError } from "../../base/errors.js";
-import { type HostGpu, type Inventory, selectGpus } from "../../gpu/inventory.js";
 import { quote } from "../../base/text.js";
+import { selectGpus } from "../../policy/gpus.js";
+import type { HostGpu, Inventory } from "../../policy/types.js";
 import { expandNames, expandRanges, type Line, splitList, valueOf } from "./conf.js";
 
-/** What a job holds of the GPU that Slurm numbers `place`. Before 23.11 it does not say of how many. */
-export type Holding = Readonly<{ place: number; shards: number; outOf?: number }>;
+/** What a job holds of the GPU that Slurm numbers `slurmIndex`. Before 23.11 it does not say of how many. */
+export type Allocation = Readonly<{ slurmIndex: number; shards: number; outOf?: number }>;
 
 /** A whole GPU is 1 shard of 1. */
-export type GpuShare = Required<Holding> & Readonly<{ gpu: HostGpu }>;
+export type GpuShare = Required<Allocation> & Readonly<{ gpu: HostGpu }>;
 
 /** A node's GPUs, as Slurm was told of them. */
 export type NodeGpus = Readonly<{
@@ -17,7 +18,7 @@ export type NodeGpus = Readonly<{
   isDetected: boolean;
   files: readonly string[];
   shards: number;
-  /** By device file. Empty if the shards are dealt out evenly. */
+  /** By device file. Empty if the shards are divided evenly. */
   shardsOn: ReadonlyMap<string, number>;
 }>;
 
@@ -54,10 +55,10 @@ export function describeNode(node: string, nodeGres: string, gresConf: readonly 
     return sharers.map((each) => [each, Math.floor(parseCount(count) / sharers.length)] as const);
   });
   const isDetected = detection.toLowerCase() !== "off";
-  // The controller heeds a count for each file only where the GPUs have a type or cores.
-  const isHeeded =
+  // The controller honours a count for each file only where the GPUs have a type or cores.
+  const isHonoured =
     isDetected || named("gpu").some(({ type, cores, cpus }) => type ?? cores ?? cpus);
-  const shardsOn = new Map(isHeeded ? counts : []);
+  const shardsOn = new Map(isHonoured ? counts : []);
   return { count: total("gpu"), isDetected, files, shards: total("shard"), shardsOn };
 }
 
@@ -65,27 +66,27 @@ export function describeNode(node: string, nodeGres: string, gresConf: readonly 
  * Shards are "shard:2(0/8,2/8)" from Slurm 23.11, with a pair for each GPU. Before that they are
  * "shard:2(IDX:1)", always on one GPU.
  */
-export function holdingsOf(jobGres: string): Holding[] {
-  const byPlace = new Map<number, Holding>();
+export function allocationsOf(jobGres: string): Allocation[] {
+  const byIndex = new Map<number, Allocation>();
   for (const entry of parseGres(jobGres).filter(({ name }) => name === "shard" || name === "gpu")) {
     const found = readDetail(entry).filter(({ shards }) => shards > 0);
     if (found.reduce((sum, { shards }) => sum + shards, 0) !== entry.count) throw unclear(jobGres);
-    for (const holding of found) {
-      const shards = holding.shards + (byPlace.get(holding.place)?.shards ?? 0);
-      byPlace.set(holding.place, { ...holding, shards });
+    for (const allocation of found) {
+      const shards = allocation.shards + (byIndex.get(allocation.slurmIndex)?.shards ?? 0);
+      byIndex.set(allocation.slurmIndex, { ...allocation, shards });
     }
   }
-  return [...byPlace.values()].sort((a, b) => a.place - b.place);
+  return [...byIndex.values()].sort((a, b) => a.slurmIndex - b.slurmIndex);
 }
 
-function readDetail({ name, count, detail }: Entry): Holding[] {
-  const places = /^IDX:([\d,-]+)$/.exec(detail)?.[1];
-  if (places !== undefined) {
+function readDetail({ name, count, detail }: Entry): Allocation[] {
+  const indexes = /^IDX:([\d,-]+)$/.exec(detail)?.[1];
+  if (indexes !== undefined) {
     const held = name === "gpu" ? { shards: 1, outOf: 1 } : { shards: count };
-    return expandRanges(places).map((place) => ({ place: Number(place), ...held }));
+    return expandRanges(indexes).map((slurmIndex) => ({ slurmIndex: Number(slurmIndex), ...held }));
   }
-  return [...detail.matchAll(/(\d+)\/(\d+)/g)].map(([, shards, outOf], place) => {
-    return { place, shards: Number(shards), outOf: Number(outOf) };
+  return [...detail.matchAll(/(\d+)\/(\d+)/g)].map(([, shards, outOf], slurmIndex) => {
+    return { slurmIndex, shards: Number(shards), outOf: Number(outOf) };
   });
 }
 
@@ -98,40 +99,40 @@ function unclear(gres: string): SliceError {
 }
 
 export function locateShares(
-  holdings: readonly Holding[],
+  allocations: readonly Allocation[],
   node: NodeGpus,
   inventory: Inventory,
 ): GpuShare[] {
-  return holdings.map((holding) => {
-    const { place, shards } = holding;
-    const gpu = findGpu(holding, holdings, node, inventory);
+  return allocations.map((allocation) => {
+    const { slurmIndex, shards } = allocation;
+    const gpu = findGpu(allocation, allocations, node, inventory);
     if (!gpu) {
       throw new SliceError(
         "BAD_CONFIG",
-        `cannot tell which of the driver's ${inventory.gpus.length} GPUs is Slurm's GPU ${place}`,
+        `cannot tell which of the driver's ${inventory.gpus.length} GPUs is Slurm's GPU ${slurmIndex}`,
         "ask the administrator to give each GPU a File in gres.conf",
       );
     }
-    // Dealt out evenly, the last GPUs get what does not divide.
-    const dealt = Math.floor((node.shards + place) / node.count);
-    const outOf = holding.outOf ?? node.shardsOn.get(fileOf(gpu)) ?? dealt;
+    // When Slurm divides the shards evenly, the last GPUs get the remainder.
+    const evenShare = Math.floor((node.shards + slurmIndex) / node.count);
+    const outOf = allocation.outOf ?? node.shardsOn.get(fileOf(gpu)) ?? evenShare;
     if (!(shards <= outOf)) throw unclear(`shard:${shards}`);
-    return { place, shards, outOf, gpu };
+    return { slurmIndex, shards, outOf, gpu };
   });
 }
 
 /** Under ConstrainDevices the inventory may have only the job's own GPUs, numbered from 0. */
 function findGpu(
-  holding: Holding,
-  all: readonly Holding[],
+  allocation: Allocation,
+  all: readonly Allocation[],
   { count, isDetected, files }: NodeGpus,
   inventory: Inventory,
 ): HostGpu | undefined {
-  const { place } = holding;
-  if (!isDetected) return selectGpus(inventory, files.slice(place, place + 1))[0];
+  const { slurmIndex } = allocation;
+  if (!isDetected) return selectGpus(inventory, files.slice(slurmIndex, slurmIndex + 1))[0];
   const known = inventory.gpus.filter((gpu) => files.length < count || files.includes(fileOf(gpu)));
-  if (known.length === count) return known[place];
-  return known.length === all.length ? known[all.indexOf(holding)] : undefined;
+  if (known.length === count) return known[slurmIndex];
+  return known.length === all.length ? known[all.indexOf(allocation)] : undefined;
 }
 
 function fileOf({ minor }: HostGpu): string {

@@ -4,16 +4,16 @@ import type { Usage } from "../../store/usage-file.js";
 import { formatBytes } from "../../base/units.js";
 
 /** What has gone wrong in a slice so far. */
-export type Tally = Readonly<{ refusals: number; fault: string | null }>;
+export type FaultCounts = Readonly<{ refusals: number; fault: string | null }>;
 
-export function tallyOf(usage: Usage | undefined): Tally {
+export function faultCountsOf(usage: Usage | undefined): FaultCounts {
   const refusals = usage?.gpus.reduce((sum, gpu) => sum + gpu.refusals, 0) ?? 0;
   return { refusals, fault: usage?.fault ?? null };
 }
 
 /** Nothing, unless something has gone wrong since `before`. */
-export function reportSince(before: Tally, slice: Slice, usage: Usage): string[] {
-  const { refusals, fault } = tallyOf(usage);
+export function reportSince(before: FaultCounts, slice: Slice, usage: Usage): string[] {
+  const { refusals, fault } = faultCountsOf(usage);
   return [
     ...(fault && fault !== before.fault ? [`job ${slice.name} was refused a call: ${fault}`] : []),
     ...(refusals > before.refusals ? describePeaks(slice, usage) : []),
@@ -22,8 +22,8 @@ export function reportSince(before: Tally, slice: Slice, usage: Usage): string[]
 
 /** One line for each GPU on which memory was refused. */
 function describePeaks({ name, scope, gpus }: Slice, usage: Usage): string[] {
-  return gpus.flatMap(({ index, memoryBytes }, place) => {
-    const use = usage.gpus[place];
+  return gpus.flatMap(({ index, memoryBytes }, position) => {
+    const use = usage.gpus[position];
     if (!use?.refusals || memoryBytes === null) return [];
     const where = gpus.length > 1 ? `GPU ${index} of ${scope ?? ""}` : (scope ?? "");
     const size = formatBytes(use.lastRefusedBytes);

@@ -1,4 +1,4 @@
-// What a job's shares come to, and how far its options may lower that.
+// Turns a job's shards into a request. The options --gpu-memory and --gpu-compute can only lower it.
 import type { Config } from "../../policy/config.js";
 import { SliceError } from "../../base/errors.js";
 import { capacityBytes, toBytes } from "../../policy/grants.js";

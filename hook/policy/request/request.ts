@@ -1,4 +1,4 @@
-// What a request is, and how it is put together from the places that state parts of it.
+// What a request is, and how it is put together from annotations, variables and options.
 import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
 import {
@@ -28,7 +28,7 @@ export type Statement = Readonly<{
   setting: Setting;
   gpu?: string | undefined;
   text: string;
-  /** Replaces the usual reading, for a variable that another tool defined. */
+  /** Replaces the usual parser, for a variable that another tool defined. */
   parse?: (source: string, text: string) => Settings;
 }>;
 
@@ -55,8 +55,8 @@ export function requestFromOptions(
 }
 
 /**
- * Earlier layers win. What a layer says of all GPUs hides everything that later layers say of
- * that setting, so a bad value in an image can be overridden.
+ * Each layer is one source, such as the annotations, and earlier layers win. A value for all GPUs
+ * hides that setting in later layers before they are parsed, so a bad value in an image can be overridden.
  */
 export function buildRequest(layers: readonly (readonly Statement[])[]): Request {
   if (layers.flat().length > MAX_STATEMENTS) {
@@ -66,9 +66,9 @@ export function buildRequest(layers: readonly (readonly Statement[])[]): Request
   let common: Settings = {};
   const gpus: Record<string, Settings> = {};
   for (const layer of layers) {
-    const isOpen = ({ setting, gpu }: Statement): boolean =>
+    const isUnset = ({ setting, gpu }: Statement): boolean =>
       common[setting] === undefined && (gpu === undefined || gpus[gpu]?.[setting] === undefined);
-    for (const statement of layer.filter(isOpen).flatMap(splitByGpu).filter(isOpen)) {
+    for (const statement of layer.filter(isUnset).flatMap(splitByGpu).filter(isUnset)) {
       const { source, setting, gpu, text, parse } = statement;
       const parsed = parse ? parse(source, text) : parseSetting(setting, source, text);
       const before = gpu === undefined ? common : gpus[gpu];

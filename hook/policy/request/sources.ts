@@ -30,7 +30,7 @@ export function parsePairs(entries: readonly string[]): Pairs {
 }
 
 function fromAnnotation([key, text]: [string, string]): Statement[] {
-  // Other separators and capitals are caught too: to ignore such a slip would mean no limit.
+  // Other separators and capitals are caught too: ignoring such a typo would mean no limit.
   const match = /^\s*gpuslice(?:$|[./_-]([^.]*)(?:\.(.*))?)/is.exec(key);
   if (!match) return [];
   const [, word = "", gpu] = match;
@@ -50,7 +50,7 @@ function fromOwnVariable([key, text]: [string, string]): Statement[] {
   const setting = SETTINGS.find((known) => known.toUpperCase() === word);
   if (setting) return [{ source: nameOf(key), setting, gpu, text }];
 
-  // Images may use the prefix for their own ends, such as GPUSLICE_VERSION.
+  // Images may use the prefix for their own purposes, such as GPUSLICE_VERSION.
   const meant = closest(word, SETTINGS);
   if (!meant) return [];
   const remedy = `did you mean GPUSLICE_${meant.toUpperCase()}?`;

@@ -31,7 +31,10 @@ test.each([
   ["ps --config other.json", /--config is given more than once/],
   ["install docker --dry-run --prefix ", /--prefix is empty/],
   ["install docker --dry-run --file ", /--file is empty/],
-  ["install docker --dry-run --config /nonexistent", /cannot read the settings in \/nonexistent/],
+  [
+    "install docker --dry-run --config /nonexistent",
+    /cannot read the configuration in \/nonexistent/,
+  ],
   ["chek", /try check/],
   ["hook poststart", /Choices: "prestart", "poststop"/],
   ["run --memory 1g true", /has to follow --/],

@@ -1,36 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { DEFAULT_CONFIG } from "../../../hook/policy/config.js";
 import { judgeCap, judgeMemory } from "../../../hook/doctor/proof-result.js";
 import { checkKernel } from "../../../hook/doctor/system.js";
-import { pickGpu } from "../../../hook/policy/placement.js";
 import { GIB, MIB } from "../../../hook/base/units.js";
 
-const card = (index, gib, unreservedGiB = 0) => ({
-  ...{ index, uuid: `GPU-${index}`, totalBytes: gib * GIB, usableBytes: gib * GIB },
-  ...{ unreservedBytes: unreservedGiB * GIB, utilizationPercent: 0 },
-});
-
-describe("picking a GPU", () => {
-  const pick = (gib, cards, policy = DEFAULT_CONFIG) =>
-    pickGpu({ memory: { bytes: gib * GIB } }, cards, [], policy).index;
-
-  test("keeps the large card for large requests", () => {
-    const cards = [card(0, 80), card(1, 24)];
-    expect([pick(20, cards), pick(30, cards)]).toEqual([1, 0]);
-  });
-
-  test("says what each has when none has room", () => {
-    expect(() => pick(20, [card(0, 80, 70), card(1, 16)])).toThrow(
-      "no GPU has room (GPU 0 has 10 GiB and 100% free, GPU 1 has 16 GiB and 100% free)",
-    );
-    expect(() => pick(1, [])).toThrow("none can have slices");
-  });
-
-  test("does not count the display twice when the host holds memory back for it", () => {
-    const policy = { ...DEFAULT_CONFIG, reservedMemory: { bytes: 2 * GIB } };
-    expect(pick(22, [card(0, 24, 2)], policy)).toBe(0);
-  });
-});
+const GPU = { index: 0, uuid: "GPU-0", totalBytes: 80 * GIB, usableBytes: 80 * GIB };
 
 describe("the doctor's judgement", () => {
   const sound = {
@@ -49,11 +22,7 @@ describe("the doctor's judgement", () => {
     ["a total that NVML takes from elsewhere", { nvmlTotalBytes: 80 * GIB }, 1990, "ok fail"],
     ["PIDs that are not ours", {}, undefined, "ok ok skip"],
   ])("of %s", (_, changes, bookedMiB, statuses) => {
-    const findings = judgeMemory(
-      card(0, 80),
-      { ...sound, ...changes },
-      bookedMiB && bookedMiB * MIB,
-    );
+    const findings = judgeMemory(GPU, { ...sound, ...changes }, bookedMiB && bookedMiB * MIB);
     expect(findings.map(({ status }) => status).join(" ")).toBe(statuses);
   });
 

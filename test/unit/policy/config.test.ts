@@ -71,7 +71,7 @@ test.each(["null", "[]", "[".repeat(100_000)])("case %#: other JSON is refused",
 });
 
 test("a file that is named must be there, and of a sane size", () => {
-  expect(() => loadConfig("/nonexistent.json")).toThrow(/cannot read the settings.*ENOENT/);
+  expect(() => loadConfig("/nonexistent.json")).toThrow(/cannot read the configuration.*ENOENT/);
   expect(() => loadConfig("/dev/zero")).toThrow(/larger than 1 MiB/);
 });
 

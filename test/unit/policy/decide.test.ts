@@ -2,9 +2,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { DEFAULT_CONFIG } from "../../../hook/policy/config.js";
 import { checkAdmission, MAX_SLICES } from "../../../hook/policy/admission.js";
-import { changeGrants, planGrants, slicesEveryone } from "../../../hook/policy/grants.js";
+import { decide, needsSlice } from "../../../hook/policy/decide.js";
+import { changeGrants, planGrants } from "../../../hook/policy/grants.js";
 import { planSchedule, WHOLE_PPM } from "../../../hook/policy/schedule.js";
-import type { Gpu, Policy, Tenant } from "../../../hook/policy/types.js";
+import type { Gpu, Policy, Reservation } from "../../../hook/policy/types.js";
 import { requestFromOptions as ask } from "../../../hook/policy/request/request.js";
 import { GIB, MIB } from "../../../hook/base/units.js";
 
@@ -19,15 +20,53 @@ const HOST = [0, 1, 2, 3].map(gpu);
 
 type Options = Parameters<typeof ask>[0];
 const policyWith = (changes: Partial<Policy> = {}): Policy => ({ ...DEFAULT_CONFIG, ...changes });
-const tenant = (options: Options, on = [0], changes?: Partial<Policy>, name = "t"): Tenant => ({
+const slice = (options: Options, on = [0], changes?: Partial<Policy>, name = "t"): Reservation => ({
   name,
   gpus: planGrants(ask(options), on.map(gpu), policyWith(changes)),
 });
-const grant = (options: Options, changes?: Partial<Policy>) =>
-  tenant(options, [0], changes).gpus[0];
-const admit = (wanted: Tenant, others: Tenant[], changes?: Partial<Policy>) => {
-  checkAdmission({ wanted: wanted.gpus, others, hostGpus: HOST, policy: policyWith(changes) });
+const grant = (options: Options, changes?: Partial<Policy>) => slice(options, [0], changes).gpus[0];
+const admit = (wanted: Reservation, others: Reservation[], changes?: Partial<Policy>) => {
+  checkAdmission({ wanted: wanted.gpus, others, alternatives: HOST, policy: policyWith(changes) });
 };
+
+describe("the decision", () => {
+  const gpus = HOST.map((each) => ({
+    ...each,
+    name: "H100",
+    minor: 3 - each.index,
+    isMig: each.index === 3,
+  }));
+  const inventory = { driverVersion: "580.1", nvmlPath: undefined, gpus, failures: [] };
+  const DEFAULTS = { default: ask({ memory: "4g" }) };
+  const decided = (kind, options, given, changes = {}, slices = []) =>
+    decide(
+      { kind, request: ask(options), gpus: given },
+      { policy: policyWith(changes), inventory, slices },
+    ).map(({ index, memoryBytes }) => [index, memoryBytes]);
+
+  test("gives a slice to a request, and to any GPU container where the host has a default", () => {
+    const node = { names: ["/dev/nvidia2"] };
+    expect(decided("container", {}, node)).toEqual([]);
+    expect(decided("container", { memory: "2g" }, node)).toEqual([[1, 2 * GIB]]);
+    expect(decided("container", {}, node, DEFAULTS)).toEqual([[1, 4 * GIB]]);
+    expect(decided("container", {}, { ...node, areUnused: true }, DEFAULTS)).toEqual([]);
+    expect(() => decided("container", { memory: "2g" }, { names: [] })).toThrow(/has no GPU/);
+  });
+
+  test("applies no default to a GPU in MIG mode, and refuses a request for it", () => {
+    expect(decided("container", {}, { names: ["2", "3"] }, DEFAULTS)).toEqual([[2, 4 * GIB]]);
+    expect(() => decided("container", { memory: "2g" }, { names: ["3"] })).toThrow(/MIG mode/);
+    expect(() => decided("command", {}, { names: ["3"] }, DEFAULTS)).toThrow(/MIG mode/);
+  });
+
+  test("gives a Slurm job no default, and suggests no other GPU to it", () => {
+    expect(decided("job", { weight: "5" }, { names: ["0"] }, DEFAULTS)).toEqual([[0, null]]);
+    const onFull = (kind) => () =>
+      decided(kind, { memory: "2g" }, { names: ["0"] }, {}, [slice({ memory: "100%" })]);
+    expect(onFull("command")).toThrow(/use a GPU that has room/);
+    expect(onFull("job")).toThrow(/stop one of those slices(?!, or use)/);
+  });
+});
 
 describe("grants", () => {
   test.each(["81079m", "81559m", "80g", "100%"])("%s is the whole usable card", (memory) => {
@@ -46,11 +85,11 @@ describe("grants", () => {
   });
 
   test("GPUs are named as they are inside", () => {
-    const { gpus } = tenant({ memory: ["1g", `1=2g,${gpu(3).uuid}=3g`] }, [1, 2, 3]);
+    const { gpus } = slice({ memory: ["1g", `1=2g,${gpu(3).uuid}=3g`] }, [1, 2, 3]);
     expect(gpus.map(({ memoryBytes }) => memoryBytes)).toEqual([GIB, 2 * GIB, 3 * GIB]);
-    expect(() => tenant({ memory: "1=1g" }, [1])).toThrow(/names GPU 1, which the slice does not/);
-    expect(() => tenant({ memory: `0=1g,${gpu(0).uuid}=2g` })).toThrow(/are the same GPU/);
-    expect(() => tenant({ weight: "1" }, [...Array(17).keys()])).toThrow(/can span 16 GPUs/);
+    expect(() => slice({ memory: "1=1g" }, [1])).toThrow(/names GPU 1, which the slice does not/);
+    expect(() => slice({ memory: `0=1g,${gpu(0).uuid}=2g` })).toThrow(/are the same GPU/);
+    expect(() => slice({ weight: "1" }, [...Array(17).keys()])).toThrow(/can span 16 GPUs/);
   });
 
   test("what is not asked for comes from the default, then from the maximum", () => {
@@ -68,8 +107,8 @@ describe("grants", () => {
       /100% is over this host's maximum of 50%/,
     );
     expect(() => grant({ weight: "201" }, policy)).toThrow(/maximum\.weight/);
-    expect(slicesEveryone(policyWith(policy))).toBe(true);
-    expect(slicesEveryone(policyWith({ maximum: { weight: 5 } }))).toBe(false);
+    expect(needsSlice({}, policyWith(policy))).toBe(true);
+    expect(needsSlice({}, policyWith({ maximum: { weight: 5 } }))).toBe(false);
   });
 
   test("memory held back for the host is out of every share", () => {
@@ -79,7 +118,7 @@ describe("grants", () => {
   });
 
   test("a change keeps what it does not mention", () => {
-    const { gpus } = tenant({ memory: "4g", compute: "30", weight: "7" });
+    const { gpus } = slice({ memory: "4g", compute: "30", weight: "7" });
     expect(changeGrants(gpus, ask({ memory: "2g" }), ["compute"], policyWith())).toMatchObject([
       { memoryBytes: 2 * GIB, computePercent: null, weight: 7 },
     ]);
@@ -88,44 +127,44 @@ describe("grants", () => {
 
 describe("admission", () => {
   const others = [
-    tenant({ memory: "30g", compute: "70" }, [0], {}, "web\x1b[2J"),
-    tenant({ memory: "40g" }, [0, 1], {}, "train"),
-    tenant({ memory: "70g" }, [2]),
+    slice({ memory: "30g", compute: "70" }, [0], {}, "web\x1b[2J"),
+    slice({ memory: "40g" }, [0, 1], {}, "train"),
+    slice({ memory: "70g" }, [2]),
   ];
 
   test("a refusal says who holds what, and where there is room", () => {
-    expect(() => admit(tenant({ memory: "20g" }), others)).toThrow(
+    expect(() => admit(slice({ memory: "20g" }), others)).toThrow(
       `cannot reserve 20 GiB of memory on GPU 0 (${gpu(0).uuid}): 9399 MiB of 81079 MiB is free ` +
         "(train holds 40 GiB, web\\x1b[2J holds 30 GiB); request less or stop one of those slices, " +
         "or use a GPU that has room: GPU 1 (40119 MiB and 100% free), GPU 3 (81079 MiB and 100% free)",
     );
-    expect(() => admit(tenant({ compute: "31" }), others)).toThrow(/30% of 100% is free/);
+    expect(() => admit(slice({ compute: "31" }), others)).toThrow(/30% of 100% is free/);
   });
 
   test("overcommit widens the sum", () => {
     const policy = { overcommit: { memory: 1.5, compute: 2 } };
-    expect(() => admit(tenant({ memory: "48g", compute: "99" }), others, policy)).not.toThrow();
-    expect(() => admit(tenant({ memory: "49g" }), others, policy)).toThrow(/cannot reserve/);
+    expect(() => admit(slice({ memory: "48g", compute: "99" }), others, policy)).not.toThrow();
+    expect(() => admit(slice({ memory: "49g" }), others, policy)).toThrow(/cannot reserve/);
   });
 
   test("a slice on an overfull GPU can shrink but not grow", () => {
-    const held = tenant({ memory: "20g" }).gpus;
+    const held = slice({ memory: "20g" }).gpus;
     const resize = (memory: string) => () => {
-      const wanted = tenant({ memory }).gpus;
-      checkAdmission({ wanted, held, others, hostGpus: [], policy: policyWith() });
+      const wanted = slice({ memory }).gpus;
+      checkAdmission({ wanted, held, others, alternatives: [], policy: policyWith() });
     };
     expect(resize("19g")).not.toThrow();
     expect(resize("21g")).toThrow(/cannot reserve/);
   });
 
   test("there is a limit to the number of slices", () => {
-    const light = tenant({ weight: "1" });
-    expect(() => admit(light, Array<Tenant>(MAX_SLICES).fill(light))).toThrow(/4096 slices/);
+    const light = slice({ weight: "1" });
+    expect(() => admit(light, Array<Reservation>(MAX_SLICES).fill(light))).toThrow(/4096 slices/);
   });
 
   test("shares that add up to 100% fit", () => {
     const property = fc.property(fc.integer({ min: 10, max: 990 }), (tenths) => {
-      const share = (part: number) => tenant({ memory: `${part / 10}%`, compute: `${part / 10}%` });
+      const share = (part: number) => slice({ memory: `${part / 10}%`, compute: `${part / 10}%` });
       expect(() => admit(share(tenths), [share(1000 - tenths)])).not.toThrow();
     });
     fc.assert(property, { seed: 1 });
@@ -133,9 +172,9 @@ describe("admission", () => {
 });
 
 describe("schedule", () => {
-  const starts = (...tenants: Tenant[]) =>
-    planSchedule(tenants).map((own) => own.map(({ windowStartPpm }) => windowStartPpm / 1e4));
-  const capped = (compute: string, on: number[]) => tenant({ compute }, on);
+  const starts = (...slices: Reservation[]) =>
+    planSchedule(slices).map((own) => own.map(({ windowStartPpm }) => windowStartPpm / 1e4));
+  const capped = (compute: string, on: number[]) => slice({ compute }, on);
 
   test("a slice's windows open together", () => {
     expect(starts(capped("30", [0]), capped("40", [0, 1]))).toEqual([[40], [0, 0]]);
@@ -147,7 +186,7 @@ describe("schedule", () => {
   });
 
   test("on an overcommitted GPU they wrap around", () => {
-    expect(starts(...Array<Tenant>(3).fill(capped("60", [0])))).toEqual([[0], [60], [20]]);
+    expect(starts(...Array<Reservation>(3).fill(capped("60", [0])))).toEqual([[0], [60], [20]]);
   });
 
   test.each([
@@ -163,37 +202,37 @@ describe("schedule", () => {
       [1, 10_000],
       [1, 8192],
     ],
-  ])("weights %j get turns of %j us", (weights, turns) => {
-    const elsewhere = tenant({ weight: "10000" }, [1]);
-    const tenants = [...weights.map((weight) => tenant({ weight: String(weight) })), elsewhere];
-    expect(planSchedule(tenants).map(([own]) => own?.quantumUs)).toEqual([...turns, 8192]);
+  ])("weights %j get quanta of %j us", (weights, quanta) => {
+    const elsewhere = slice({ weight: "10000" }, [1]);
+    const slices = [...weights.map((weight) => slice({ weight: String(weight) })), elsewhere];
+    expect(planSchedule(slices).map(([own]) => own?.quantumUs)).toEqual([...quanta, 8192]);
   });
 
   test("exactly what fits is admitted, and its windows never overlap", () => {
-    const application = fc.record({
+    const request = fc.record({
       gib: fc.integer({ min: 1, max: 40 }),
       percent: fc.integer({ min: 1, max: 60 }),
       on: fc.subarray([0, 1, 2, 3], { minLength: 1 }),
     });
-    const property = fc.property(fc.array(application, { maxLength: 30 }), (applications) => {
-      const admitted: typeof applications = [];
-      const tenants: Tenant[] = [];
-      for (const next of applications) {
+    const property = fc.property(fc.array(request, { maxLength: 30 }), (requests) => {
+      const admitted: typeof requests = [];
+      const slices: Reservation[] = [];
+      for (const next of requests) {
         const sum = (index: number, key: "gib" | "percent") =>
           [...admitted, next].reduce(
             (all, each) => all + (each.on.includes(index) ? each[key] : 0),
             0,
           );
-        const wanted = tenant({ memory: `${next.gib}g`, compute: `${next.percent}%` }, next.on);
+        const wanted = slice({ memory: `${next.gib}g`, compute: `${next.percent}%` }, next.on);
         if (next.on.some((index) => sum(index, "gib") > 79 || sum(index, "percent") > 100)) {
-          expect(() => admit(wanted, tenants)).toThrow(/cannot reserve/);
+          expect(() => admit(wanted, slices)).toThrow(/cannot reserve/);
           continue;
         }
-        admit(wanted, tenants);
+        admit(wanted, slices);
         admitted.push(next);
-        tenants.push(wanted);
+        slices.push(wanted);
       }
-      const schedule = planSchedule(tenants);
+      const schedule = planSchedule(slices);
       for (const index of [0, 1, 2, 3]) {
         const windows = admitted.flatMap(({ on, percent }, at) => {
           const timing = schedule[at]?.[on.indexOf(index)];

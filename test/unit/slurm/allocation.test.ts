@@ -2,7 +2,11 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { DEFAULT_CONFIG } from "../../../hook/policy/config.js";
 import { expandNames, readConf } from "../../../hook/integrations/slurm/conf.js";
-import { describeNode, holdingsOf, locateShares } from "../../../hook/integrations/slurm/gres.js";
+import {
+  describeNode,
+  allocationsOf,
+  locateShares,
+} from "../../../hook/integrations/slurm/gres.js";
 import { parseOptions, requestFor } from "../../../hook/integrations/slurm/request.js";
 import { checkAdmission } from "../../../hook/policy/admission.js";
 import { planGrants } from "../../../hook/policy/grants.js";
@@ -42,8 +46,8 @@ describe("shares", () => {
   const FILES = "Name=gpu File=/dev/nvidia[0-1]";
   const UNEVEN = "\nName=shard File=/dev/nvidia1 Count=12\nName=shard File=/dev/nvidia0 Count=4";
   const sharesOf = (gres, conf = FILES, summary = "gpu:a100:2(S:0-1),shard:a100:16(S:0-1)") =>
-    locateShares(holdingsOf(gres), nodeOf(summary, conf), inventoryOf(1, 0))
-      .map(({ place, shards, outOf }) => `${shards}/${outOf} of ${place}`)
+    locateShares(allocationsOf(gres), nodeOf(summary, conf), inventoryOf(1, 0))
+      .map(({ slurmIndex, shards, outOf }) => `${shards}/${outOf} of ${slurmIndex}`)
       .join(", ");
 
   test.each([
@@ -73,7 +77,7 @@ describe("shares", () => {
 });
 
 describe("Slurm's second GPU", () => {
-  const SHARE = { place: 1, shards: 1, outOf: 8 };
+  const SHARE = { slurmIndex: 1, shards: 1, outOf: 8 };
   const OTHERS = "NodeName=n[3-9] Name=gpu File=/dev/nvidia[6-7]\n";
   const locate = (conf, inventory) =>
     locateShares([SHARE], nodeOf("gpu:2,shard:16", conf), inventory)[0].gpu.minor;
@@ -103,7 +107,11 @@ describe("Slurm's second GPU", () => {
 describe("the request", () => {
   const gpu = gpuAt(0, 0);
   const grant = (shards, outOf, options = {}, config = DEFAULT_CONFIG) => {
-    const request = requestFor([{ gpu, place: 0, shards, outOf }], parseOptions(options), config);
+    const request = requestFor(
+      [{ gpu, slurmIndex: 0, shards, outOf }],
+      parseOptions(options),
+      config,
+    );
     return planGrants(request, [gpu], config)[0];
   };
 
@@ -116,7 +124,7 @@ describe("the request", () => {
         const [last, ...before] = counts.map((shards) => grant(shards, outOf, {}, policy));
         const others = before.map((each) => ({ name: "job", gpus: [each] }));
         expect(() =>
-          checkAdmission({ wanted: [last], others, hostGpus: [], policy }),
+          checkAdmission({ wanted: [last], others, alternatives: [], policy }),
         ).not.toThrow();
       }),
       { seed: 1 },

@@ -1,15 +1,32 @@
-// A slice for a user who cannot mount: a directory of their own, which LD_PRELOAD points into.
+// Injects the limiter for a user who cannot mount: the slice's files go in a temporary directory,
+// and LD_PRELOAD points into it.
 import * as fs from "node:fs";
 import { messageOf, SliceError, tolerate } from "../base/errors.js";
 import { withoutUmask } from "../linux/files.js";
 import { allPids, isRunning, type ProcessId, readProcFile } from "../linux/processes.js";
+import { planSchedule } from "../policy/schedule.js";
+import { encodeLimits } from "../store/limits-file.js";
+import { hostPaths } from "../store/paths.js";
+import type { Slice } from "../store/records.js";
 import { createUsageFile } from "../store/usage-file.js";
-import { writeLimiter } from "./layout.js";
+import { limiterEntry, writeLimiter } from "./layout.js";
 
 const NAME = /^gpuslice-run-(\d+)-(\d+)-/;
 
-/** Gives the directory. `census` is the host's, which is used if it exists. */
-export function makePrivateSlice(owner: ProcessId, limits: Buffer, census: string): string {
+/** Limits the programs that this process starts from now on. `others` are the host's slices. */
+export function preloadSlice(
+  stateDir: string,
+  slice: Slice,
+  others: readonly Slice[],
+  self: ProcessId,
+): void {
+  const limits = encodeLimits(slice, planSchedule([...others, slice]).at(-1) ?? []);
+  const directory = makeDirectory(self, limits, hostPaths(stateDir).presence);
+  process.env.LD_PRELOAD = `${process.env.LD_PRELOAD ?? ""} ${limiterEntry(directory)}`.trim();
+}
+
+/** `presence` is the host's presence file, which is used if it exists. */
+function makeDirectory(owner: ProcessId, limits: Buffer, presence: string): string {
   const { TMPDIR = "", HOME = "" } = process.env;
   const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
   let cause: unknown;
@@ -19,7 +36,7 @@ export function makePrivateSlice(owner: ProcessId, limits: Buffer, census: strin
     try {
       removeAbandoned(place);
       directory = fs.mkdtempSync(`${place}/gpuslice-run-${owner.pid}-${owner.startTicks}-`);
-      fill(directory, limits, census);
+      fill(directory, limits, presence);
       return directory;
     } catch (error) {
       if (directory) fs.rmSync(directory, { recursive: true, force: true });
@@ -31,19 +48,19 @@ export function makePrivateSlice(owner: ProcessId, limits: Buffer, census: strin
   throw new SliceError("HOST_FAULT", problem, remedy, { cause });
 }
 
-function fill(directory: string, limits: Buffer, census: string): void {
+function fill(directory: string, limits: Buffer, presence: string): void {
   withoutUmask(() => {
     fs.writeFileSync(`${directory}/limits`, limits, { mode: 0o555 });
     // From a noexec mount the loader would only warn, and run the command unlimited.
     fs.accessSync(`${directory}/limits`, fs.constants.X_OK);
     createUsageFile(`${directory}/usage`, 0o600);
-    if (fs.existsSync(census)) fs.symlinkSync(census, `${directory}/census`);
+    if (fs.existsSync(presence)) fs.symlinkSync(presence, `${directory}/census`);
     else fs.writeFileSync(`${directory}/census`, "", { mode: 0o444 });
     writeLimiter(directory);
   });
 }
 
-/** The command takes this process's place, so only a later run can tidy up after it. */
+/** This process executes the command and never returns, so a later run removes its directory. */
 function removeAbandoned(place: string): void {
   const ended = (tolerate(["EACCES"], () => fs.readdirSync(place)) ?? []).filter((name) => {
     const [, pid, startTicks] = NAME.exec(name) ?? [];

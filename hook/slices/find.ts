@@ -1,0 +1,28 @@
+// Finds the slice that a user names on the command line.
+import { SliceError } from "../base/errors.js";
+import { escapeControls, quote } from "../base/text.js";
+import type { Slice } from "../store/records.js";
+
+/** These have sequential ids, which must not be matched by prefix: job 12 is not job 123. */
+const NUMBERING_ENGINES = ["slurm", "run"];
+
+/** Finds a slice by its name, its id, its key or the start of a container's id. */
+export function findSlice(slices: readonly Slice[], reference: string): Slice {
+  const exact = slices.filter(({ id, name }) => id === reference || name === reference);
+  const partial = slices.filter(
+    ({ engine, id }) =>
+      reference !== "" && !NUMBERING_ENGINES.includes(engine) && id.startsWith(reference),
+  );
+  const keyed = slices.filter(({ key }) => key === reference);
+  const [found, ...others] = [exact, keyed, partial].find(({ length }) => length > 0) ?? [];
+  if (!found) {
+    const problem = `no slice is called ${quote(reference)}`;
+    throw new SliceError("NOT_FOUND", problem, "`gpuslice ps` lists them");
+  }
+  if (others.length > 0) {
+    const keys = [found, ...others].map(({ key, name }) => `${key} (${escapeControls(name)})`);
+    const problem = `${quote(reference)} matches ${keys.length} slices`;
+    throw new SliceError("BAD_USAGE", problem, `use one of ${keys.slice(0, 10).join(", ")}`);
+  }
+  return found;
+}
