@@ -8,11 +8,11 @@ COMPILE = $(or $(CLANG),$(CC)) -std=gnu11 -D_GNU_SOURCE -O1 -g -Wall -Wextra -I$
 	-o $@ $(filter %.c,$^)
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-HEADERS := $(wildcard *.h $(NATIVE)/*/*.h $(NATIVE)/limiter/*/*.h)
+HEADERS := $(wildcard *.h $(NATIVE)/*/*.h $(NATIVE)/limiter/*/*.h $(NATIVE)/limiter/*/*/*.h)
 REGION := fixture.c $(wildcard $(NATIVE)/shm/*.c)
-PACE := $(addprefix $(NATIVE)/limiter/throttle/,budget.c free_run.c meter.c pace.c paced_run.c turns.c)
+POLICY := $(wildcard $(NATIVE)/limiter/throttle/policy/*.c)
 # The fuzzer supplies the driver and the loader.
-LIMITER := $(filter-out %/entry.c %/device.c,$(wildcard $(NATIVE)/limiter/*/*.c))
+LIMITER := $(filter-out %/entry.c %/device.c,$(wildcard $(NATIVE)/limiter/*/*.c)) $(POLICY)
 
 .PHONY: check fuzz
 check: $(OUT)/asan $(OUT)/tsan fuzz
@@ -32,7 +32,7 @@ fuzz:
 	echo "The fuzzers need clang, so they did not run."
 endif
 
-$(OUT)/asan: check.c $(wildcard *_test.c model*.c) $(REGION) $(PACE) \
+$(OUT)/asan: check.c $(wildcard *_test.c model*.c) $(REGION) $(POLICY) \
 		$(NATIVE)/limiter/rm/objects.c $(NATIVE)/limiter/memory/ranges.c $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN)
 
@@ -42,7 +42,7 @@ $(OUT)/tsan: check.c region_test.c $(REGION) $(HEADERS) | $(OUT)
 $(OUT)/fuzz_ioctl: fuzz_ioctl.c $(REGION) $(LIMITER) $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN) -fsanitize=fuzzer
 
-$(OUT)/fuzz_region: fuzz_region.c $(REGION) $(PACE) $(HEADERS) | $(OUT)
+$(OUT)/fuzz_region: fuzz_region.c $(REGION) $(POLICY) $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN) -fsanitize=fuzzer
 
 $(OUT):

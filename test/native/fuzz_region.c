@@ -1,6 +1,6 @@
 /* Any bytes in the usage file: everything that reads it must end, and stay inside it. */
 #include "fixture.h"
-#include "limiter/throttle/budget.h"
+#include "limiter/throttle/policy/budget.h"
 #include "shm/ledger.h"
 #include "shm/shares.h"
 
@@ -54,8 +54,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct gs_budget *budget = (struct gs_budget *)slice.usage->gpus[0].pace;
     uint64_t now = 1800000000 * GS_SECOND;
     gs_budget_charge(budget, now - GS_MS, now, GS_MS, 0.3);
-    if (gs_budget_debt_ns(budget, now) > GS_LONGEST_DEBT_NS ||
-        gs_budget_first_report(&budget->open_until, now - GS_MS, now) > GS_MS)
+    if (gs_budget_debt_ns(budget, now) > GS_MAX_DEBT_NS ||
+        gs_budget_count_once(&budget->window_charged_until, now - GS_MS, now) > GS_MS)
         abort();
     return 0;
 }

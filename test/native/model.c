@@ -1,7 +1,8 @@
 #include "model.h"
 
 #include "check.h"
-#include "limiter/throttle/turns.h"
+#include "limiter/throttle/policy/policy.h"
+#include "limiter/throttle/policy/timeslice.h"
 
 #include <string.h>
 
@@ -20,7 +21,7 @@ struct model_slice *model_slice(struct model *model, double cap_percent, uint32_
 {
     struct model_slice *slice = &model->slices[model->slice_count++];
     slice->cap = cap_percent / 100;
-    slice->turn_us = weight * GS_NATIVE_TIME_SLICE_US / 100;
+    slice->turn_us = weight * GS_DEFAULT_TIMESLICE_US / 100;
     for (const struct model_slice *earlier = model->slices; earlier < slice; earlier++)
         slice->window_start += earlier->cap < 1 ? earlier->cap : 0;
     return slice;
@@ -33,7 +34,7 @@ struct model_process *model_process(struct model *model, struct model_slice *sli
     process->slice = slice;
     process->work_ns = work_ms * GS_MS;
     process->rest_ns = rest_ms * GS_MS;
-    process->time_slice_us = GS_NATIVE_TIME_SLICE_US;
+    process->time_slice_us = GS_DEFAULT_TIMESLICE_US;
     process->wake_at = model->elapsed_ns + (uint64_t)random_in(0, 50 * GS_MS);
     model->resident = model->resident ? model->resident : process;
     return process;
@@ -48,7 +49,7 @@ static void save_resident(struct model *model)
 {
     struct model_process *resident = model->resident;
     if (resident)
-        resident->counts.cuts += resident->backlog_ns > 0 && !resident->short_kernels;
+        resident->counts.preemptions += resident->backlog_ns > 0 && !resident->short_kernels;
     model->resident = NULL;
 }
 
@@ -91,7 +92,7 @@ static void schedule(struct model *model)
         save_resident(model);
         model->resident = next;
         model->switched_at = model->elapsed_ns + SWITCH_NS;
-        next->counts.turns++;
+        next->counts.restores++;
         return;
     }
 }

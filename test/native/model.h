@@ -5,7 +5,8 @@
 #ifndef MODEL_H
 #define MODEL_H
 
-#include "limiter/throttle/turns.h"
+#include "limiter/throttle/policy/policy.h"
+#include "limiter/throttle/policy/timeslice.h"
 
 #define MODEL_MOST 40
 #define MODEL_SECONDS 64
@@ -36,12 +37,12 @@ struct model_process {
     uint64_t next_work_at, paused_at, wake_at, looked_at;
     bool paused, had_work;
     uint32_t time_slice_us;
-    struct gs_contest contest;
-    struct gs_turns turns;
-    struct gs_counts counts;
+    struct gs_quantum contest;
+    struct gs_timeslice_boost turns;
+    struct gs_switch_counts counts;
     enum gs_action call;
-    struct gs_scene scene;
-    struct gs_pace pace;
+    struct gs_throttle_input scene;
+    struct gs_policy pace;
 };
 
 struct model {

@@ -4,7 +4,6 @@
 #include "limiter/rm/engines.h"
 #include "limiter/rm/process.h"
 #include "limiter/throttle/channels.h"
-#include "limiter/throttle/pacer.h"
 #include "nolibc/loader.h"
 
 #include <string.h>
@@ -40,7 +39,6 @@ static void after_fork_in_child(void)
     gs_engines_forget();
     gs_managed_forget();
     gs_channels_forget();
-    gs_pacer_forget();
     gs_process_lock = (struct gs_mutex){0};
 }
 

@@ -1,27 +1,24 @@
 /*
- * The driver calls that pause, time-slice and observe this process's own ready groups on one GPU.
- * None of them changes a setting of the card. The caller holds gs_channels_lock.
+ * The driver calls that set the time slice of this process's groups on one GPU, and that measure
+ * them. None changes a setting of the GPU itself. Callers hold gs_groups_lock.
  */
 #ifndef GPUSLICE_SCHEDULING_H
 #define GPUSLICE_SCHEDULING_H
 
-#include "limiter/throttle/channels.h"
-#include "limiter/throttle/meter.h"
+#include "limiter/throttle/policy/state.h"
 
-bool gs_scheduling_pause(int gpu);
-bool gs_scheduling_resume(int gpu);
+void gs_scheduling_set_timeslice(int gpu, uint32_t timeslice_us);
 
-/* Makes the call even if the group is not paused, which shows that the driver has it. */
-bool gs_scheduling_resume_group(struct gs_group *group);
+/* Gives the change in the context-switch counters since the last call. Returns false on failure. */
+bool gs_scheduling_read_counters(int gpu, struct gs_switch_counts *counts);
 
-void gs_scheduling_set_time_slice(int gpu, uint32_t time_slice_us);
+/* Whether a paused channel has work pending. A channel that cannot be asked counts as one. */
+bool gs_scheduling_has_pending(int gpu, uint32_t *channels_checked);
 
-bool gs_scheduling_count(int gpu, struct gs_counts *counts);
-
-/* Whether a paused channel has work, or the driver would not say. */
-bool gs_scheduling_has_work(int gpu, uint32_t *channels_asked);
-
-/* The whole card's busy fraction over the last `span_ns`, and lately. Leaves both on failure. */
-void gs_scheduling_card_busy(int gpu, uint64_t span_ns, double *over_span, double *lately);
+/*
+ * Gives the whole GPU's utilization, from 0 to 1: its mean over the last `span_ns`, and over no
+ * more than the last three samples. Both are 1 on failure. The GPU must have a ready group.
+ */
+void gs_scheduling_read_gpu_busy(int gpu, uint64_t span_ns, double *over_span, double *recent);
 
 #endif

@@ -1,0 +1,47 @@
+#include "limiter/throttle/groups.h"
+
+#include "limiter/rm/lifetime.h"
+#include "limiter/rm/process.h"
+
+struct gs_group_table gs_groups;
+struct gs_mutex gs_groups_lock;
+
+struct gs_group *gs_groups_next(int gpu, struct gs_group *previous)
+{
+    uint32_t first = previous ? (uint32_t)(previous - gs_groups.items) + 1 : 0;
+    for (uint32_t i = first; i < gs_groups.count; i++) {
+        struct gs_group *group = &gs_groups.items[i];
+        if (group->gpu != gpu)
+            continue;
+        /* The unsigned difference is large once the time has passed, or if the clock is set back.
+         */
+        if (group->ready_at > GS_GROUP_READY && group->ready_at - gs_now() > GS_GROUP_SET_UP_NS)
+            group->ready_at = GS_GROUP_READY;
+        if (group->ready_at == GS_GROUP_READY || group->paused)
+            return group;
+    }
+    return NULL;
+}
+
+struct gs_group *gs_groups_append(void)
+{
+    if (gs_groups.count == gs_groups.capacity) {
+        uint32_t larger = gs_groups.capacity * 2 + 4;
+        struct gs_group *moved =
+            gs_grow(gs_groups.items, gs_groups.capacity * sizeof *moved, larger * sizeof *moved);
+        if (!moved)
+            return NULL;
+        gs_groups.items = moved;
+        gs_groups.capacity = larger;
+    }
+    return &gs_groups.items[gs_groups.count++];
+}
+
+void gs_groups_prune(void)
+{
+    GS_HOLD(gs_process_lock);
+    gs_lifetime_reap(0);
+    for (uint32_t i = gs_groups.count; i-- > 0;)
+        if (!gs_objects_find(gs_groups.items[i].client, gs_groups.items[i].handle))
+            gs_groups.items[i] = gs_groups.items[--gs_groups.count];
+}

@@ -1,0 +1,41 @@
+#include "limiter/throttle/pause.h"
+
+#include "limiter/rm/process.h"
+
+#define MAX_PER_CALL NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES
+
+bool gs_pause_set_group(struct gs_group *group, bool paused)
+{
+    bool ok = true;
+    for (uint32_t first = 0; first < group->channel_count; first += MAX_PER_CALL) {
+        NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS request = {
+            .bDisable = paused,
+            .numChannels = (uint32_t)gs_min(group->channel_count - first, MAX_PER_CALL),
+        };
+        for (uint32_t i = 0; i < request.numChannels; i++) {
+            request.hClientList[i] = group->client;
+            request.hChannelList[i] = group->channels[first + i];
+        }
+        ok &= gs_driver_control(gs_group_subdevice(group), NV2080_CTRL_CMD_FIFO_DISABLE_CHANNELS,
+                                &request, sizeof request) == NV_OK;
+    }
+    /* A pause that fails may still have disabled some channels, so it needs a resume too. */
+    if (paused || ok)
+        group->paused = paused;
+    return ok;
+}
+
+bool gs_pause_set(int gpu, bool paused)
+{
+    bool ok = true;
+    GS_EACH_GROUP (group, gpu)
+        if (paused || group->paused)
+            ok &= gs_pause_set_group(group, paused);
+    if (ok)
+        return true;
+    /* It is no fault if the call failed because the program has closed the device. */
+    gs_groups_prune();
+    if (gs_groups_next(gpu, NULL))
+        gs_region_fault(&gs_slice, GS_FAULT_CANNOT_PAUSE);
+    return false;
+}

@@ -1,0 +1,88 @@
+#include "limiter/throttle/thread.h"
+
+#include "limiter/throttle/groups.h"
+#include "limiter/throttle/step.h"
+#include "nolibc/loader.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+static struct gs_mutex start_lock;
+static struct gs_throttle *running; /* NULL until the thread has started */
+static uint32_t wake_count;         /* a futex */
+
+static void *run(void *throttle)
+{
+    gs_syscall(SYS_prctl, PR_SET_NAME, (long)"gpuslice", 0, 0);
+    gs_syscall(SYS_prctl, PR_SET_TIMERSLACK, 1, 0, 0); /* windows must open and close on time */
+    for (;;) {
+        uint32_t seen = GS_LOAD(wake_count);
+        gs_mutex_lock(&gs_groups_lock);
+        uint64_t sleep_ns = gs_throttle_step(throttle);
+        gs_mutex_unlock(&gs_groups_lock);
+        struct timespec timeout = gs_timespec(sleep_ns);
+        if (sleep_ns > 0)
+            gs_futex_wait(&wake_count, seen, sleep_ns == UINT64_MAX ? NULL : &timeout);
+    }
+    return NULL;
+}
+
+/* Before glibc 2.34, pthread_create is in libpthread, which NVIDIA's libraries have loaded by now.
+ */
+static bool create_thread(struct gs_throttle *throttle)
+{
+    __typeof__(pthread_create) *create = gs_loader_next("pthread_create");
+    if (!create)
+        return false;
+    int saved_errno = errno;
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool created = create(&thread, NULL, run, throttle) == 0;
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    errno = saved_errno;
+    return created;
+}
+
+bool gs_thread_start(void)
+{
+    GS_HOLD(start_lock);
+    if (running)
+        return true;
+    struct gs_throttle *throttle = gs_grow(NULL, 0, sizeof *throttle);
+    if (throttle && create_thread(throttle))
+        GS_STORE(running, throttle);
+    else
+        gs_unmap(throttle, sizeof *throttle);
+    return running != NULL;
+}
+
+void gs_thread_wake(void)
+{
+    GS_ADD(wake_count, 1);
+    gs_futex_wake(&wake_count);
+}
+
+void gs_thread_forget(void)
+{
+    if (running)
+        gs_presence_close(&running->presence);
+    start_lock = (struct gs_mutex){0};
+    running = NULL;
+}
+
+/*
+ * CUDA does not free its context at exit, so without this a series of short programs would never be
+ * charged. The thread keeps running, because a later exit handler may wait for paused work.
+ */
+__attribute__((destructor)) static void charge_at_exit(void)
+{
+    if (!GS_LOAD(running) || !gs_mutex_try(&gs_groups_lock))
+        return;
+    for (int gpu = 0; gpu < GS_MAX_GPUS; gpu++)
+        gs_throttle_finish(&running->gpus[gpu], gpu);
+    gs_mutex_unlock(&gs_groups_lock);
+}
