@@ -58,8 +58,9 @@ export async function bundle(workDir: string): Promise<void> {
 }
 
 /**
- * V8's bytecode for each program, as more assets. The hook's holds every function, where V8 would
- * leave each to be compiled at its first call. A cache is valid only under the usual flags.
+ * Writes V8's code cache for each program, and returns them as assets. The hook is compiled eagerly
+ * (--no-lazy), so that no function is compiled at run time. The flag is reset before the cache is
+ * made, because V8 rejects a cache that was made under other flags than its own.
  */
 export function writeCodeCaches(workDir: string): Record<string, string> {
   const caches = PROGRAMS.map((filename): [string, string] => {

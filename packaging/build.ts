@@ -13,7 +13,6 @@ const TARGET = join(ROOT, "dist/gpuslice");
 
 function filesUnder(directory: string, prefix: string): [name: string, path: string][] {
   const top = join(ROOT, directory);
-  if (!fs.existsSync(top)) return [];
   return fs
     .readdirSync(top, { recursive: true, encoding: "utf8" })
     .sort()
@@ -21,7 +20,7 @@ function filesUnder(directory: string, prefix: string): [name: string, path: str
     .map((name) => [`${prefix}/${name}`, join(top, name)]);
 }
 
-/** Every hook call writes it out, so its symbols are left behind. */
+/** Every hook call writes koffi to a temporary file, so it is stripped to make it small. */
 function strippedKoffi(): string {
   const koffi = `koffi/build/koffi/linux_${process.arch}/koffi.node`;
   const path = join(WORK_DIR, "koffi.node");

@@ -8,7 +8,7 @@ const EXAMPLE = `sudo gpuslice install docker && sudo systemctl reload docker
 docker run --gpus device=0 --annotation gpuslice.memory=8g IMAGE`;
 
 const FILES: readonly Entry[] = [
-  { term: "/etc/gpuslice/config.json", text: "Host settings; optional." },
+  { term: "/etc/gpuslice/config.json", text: "The configuration; optional." },
   { term: "/usr/local/libexec/gpuslice", text: "The programs that engines call." },
   { term: "/usr/share/doc/gpuslice", text: "The manual." },
 ];

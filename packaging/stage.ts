@@ -1,4 +1,4 @@
-// The files of a package, as they lie under /usr or /usr/local.
+// Lists the files of a package, with their paths below /usr or /usr/local, and writes them out.
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { dirname, join } from "node:path";
@@ -21,19 +21,22 @@ export function packedFiles(prefix: string, zshDirectory = "site-functions"): Pa
     content,
     mode: 0o644,
   });
-  const moved = (text: Buffer): string =>
+  const relocate = (text: Buffer): string =>
     text.toString().replaceAll("/usr/bin/gpuslice", `${prefix}/bin/gpuslice`);
   const units = filesIn("packaging").filter((name) => name.endsWith(".service"));
   const monitoring = filesIn("packaging").filter((name) => name.startsWith("monitoring/"));
   return [
     { path: "bin/gpuslice", content: fs.readFileSync(EXECUTABLE), mode: 0o755 },
     { path: "bin/gpuslice-runtime", content: read("build/native/gpuslice-runtime"), mode: 0o755 },
-    ...units.map((name) => data(`lib/systemd/system/${name}`, moved(read("packaging", name)))),
-    data("share/man/man1/gpuslice.1.gz", gzipSync(manPage((words) => ask([...words, "--help"])))),
-    data("share/bash-completion/completions/gpuslice", ask(["completion"], "bash")),
-    data(`share/zsh/${zshDirectory}/_gpuslice`, ask(["completion"], "zsh") + ZSH_FIRST_USE),
+    ...units.map((name) => data(`lib/systemd/system/${name}`, relocate(read("packaging", name)))),
+    data(
+      "share/man/man1/gpuslice.1.gz",
+      gzipSync(manPage((words) => runGpuslice([...words, "--help"]))),
+    ),
+    data("share/bash-completion/completions/gpuslice", runGpuslice(["completion"], "bash")),
+    data(`share/zsh/${zshDirectory}/_gpuslice`, runGpuslice(["completion"], "zsh") + ZSH_FIRST_USE),
     ...filesIn("oci-config").map((name) =>
-      data(`share/gpuslice/oci-config/${name}`, moved(read("oci-config", name))),
+      data(`share/gpuslice/oci-config/${name}`, relocate(read("oci-config", name))),
     ),
     ...monitoring.map((name) => data(`share/gpuslice/${name}`, read("packaging", name))),
     ...filesIn("docs").map((name) => data(`${DOC}/docs/${name}`, read("docs", name))),
@@ -62,6 +65,6 @@ function filesIn(directory: string): string[] {
     .filter((name) => fs.statSync(join(ROOT, directory, name)).isFile());
 }
 
-function ask(args: readonly string[], shell = "bash"): string {
+function runGpuslice(args: readonly string[], shell = "bash"): string {
   return execFileSync(EXECUTABLE, args, { encoding: "utf8", env: { SHELL: `/bin/${shell}` } });
 }

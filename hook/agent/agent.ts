@@ -1,42 +1,42 @@
-// The optional daemon: the guard's rounds, and the metrics' server.
+// The optional daemon. It runs the memory guard on a timer, and serves Prometheus metrics.
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import type { Config } from "../policy/config.js";
 import { messageOf, SliceError } from "../base/errors.js";
-import { isHostRoot } from "../linux/privileges.js";
 import { openLog } from "../base/log.js";
-import { describeGpu } from "../policy/types.js";
 import { escapeControls, quote } from "../base/text.js";
 import { formatBytes } from "../base/units.js";
 import { GpuMonitor } from "../gpu/monitor.js";
-import { type Action, Guard, ROUND_MS } from "./guard.js";
+import { isHostRoot } from "../linux/privileges.js";
+import type { Config } from "../policy/config.js";
+import { describeGpu } from "../policy/types.js";
+import { type Action, Guard, CHECK_INTERVAL_MS } from "./guard.js";
 import { CONTENT_TYPE, Metrics } from "./metrics.js";
 
 export type Address = Readonly<{ host: string; port: number }>;
 
 const REPEAT_FAILURE_MS = 60_000;
 
-/** Runs until SIGTERM or SIGINT. It keeps nothing that a slice needs. */
+/** Runs until SIGTERM or SIGINT. Slices keep working without it. */
 export async function runAgent(config: Config, address: Address | undefined): Promise<void> {
   if (config.guard !== "off" && !isHostRoot()) {
-    const remedy = 'use sudo, or set "guard" to "off" in the settings for metrics alone';
+    const remedy = 'use sudo, or set "guard" to "off" in the configuration to serve only metrics';
     throw new SliceError("NOT_PERMITTED", "the guard needs root", remedy);
   }
   const stopped = Promise.race(["SIGTERM", "SIGINT"].map((signal) => once(process, signal)));
-  const cards = new GpuMonitor(config.nvmlLibrary);
-  const metrics = new Metrics(config, cards);
+  const monitor = new GpuMonitor(config.nvmlLibrary);
+  const metrics = new Metrics(config, monitor);
   const server = address && (await serve(metrics, address));
-  const rounds = config.guard === "off" ? undefined : startGuard(config, cards, metrics);
-  const served = server ? `at ${urlOf(server)}` : "off";
-  console.log(`agent started: guard ${config.guard}, metrics ${served}`);
+  const guardTimer = config.guard === "off" ? undefined : startGuard(config, monitor, metrics);
+  const where = server ? `at ${urlOf(server)}` : "off";
+  console.log(`agent started: guard ${config.guard}, metrics ${where}`);
 
   await stopped;
-  clearInterval(rounds);
+  clearInterval(guardTimer);
   server?.close().closeAllConnections();
 }
 
-function startGuard(config: Config, cards: GpuMonitor, metrics: Metrics): NodeJS.Timeout {
+function startGuard(config: Config, monitor: GpuMonitor, metrics: Metrics): NodeJS.Timeout {
   const log = openLog(config.logFile);
   let quietUntilMs = 0;
   const fail = (what: string, error: unknown): void => {
@@ -47,7 +47,7 @@ function startGuard(config: Config, cards: GpuMonitor, metrics: Metrics): NodeJS
     log.error(message);
     console.error(message);
   };
-  const guard = new Guard(config, cards, {
+  const guard = new Guard(config, monitor, {
     onFailure: (gpu, error) => fail(describeGpu(gpu), error),
     onAction: (action) => {
       const { slice, gpu, ...figures } = action;
@@ -60,11 +60,11 @@ function startGuard(config: Config, cards: GpuMonitor, metrics: Metrics): NodeJS
   });
   return setInterval(() => {
     try {
-      guard.round();
+      guard.check();
     } catch (error) {
       fail("the slices", error);
     }
-  }, ROUND_MS);
+  }, CHECK_INTERVAL_MS);
 }
 
 function describeAction({ action, slice, gpu, limitBytes, heldBytes, offender }: Action): string {
@@ -78,16 +78,16 @@ function describeAction({ action, slice, gpu, limitBytes, heldBytes, offender }:
 
 async function serve(metrics: Metrics, { host, port }: Address): Promise<Server> {
   const server = createServer((request, response) => {
-    const answer = (status: number, body: string): void => {
+    const respond = (status: number, body: string): void => {
       response.writeHead(status, { "Content-Type": CONTENT_TYPE }).end(body);
     };
     if (request.url?.split("?")[0] !== "/metrics") {
-      answer(404, "see /metrics\n");
+      respond(404, "see /metrics\n");
       return;
     }
     metrics.scrape().then(
-      (text) => answer(200, text),
-      (error: unknown) => answer(500, `${escapeControls(messageOf(error))}\n`),
+      (text) => respond(200, text),
+      (error: unknown) => respond(500, `${escapeControls(messageOf(error))}\n`),
     );
   });
   try {

@@ -1,25 +1,26 @@
-// The most that a slice may hold in good faith. Lowering a limit takes nothing away, so the old
-// one stands until the slice has been seen to rest under the new one.
+// Tracks which memory limit the guard enforces on a slice. Lowering a limit frees no memory, so a
+// slice may rightly hold more than its new limit. The guard therefore enforces the highest limit
+// that the slice ever had, until its usage has stayed under the current one for SETTLE_MS.
 import { statSync } from "node:fs";
 import { slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
 import { readUsage } from "../store/usage-file.js";
 
-/** Time for an allocation that was granted under the old limit to reach the driver's figure. */
-const REST_MS = 3000;
+/** Time for an allocation that was granted under the old limit to show in the driver's count. */
+const SETTLE_MS = 3000;
 
 /** One for each GPU of a slice. */
-export class Ceiling {
+export class EnforcedLimit {
   #revision: string | undefined;
   #underSinceMs: number | undefined;
   #hasSettled = false;
 
-  /** `heldBytes` is the driver's figure. Null is no ceiling. */
-  follow(stateDir: string, slice: Slice, place: number, heldBytes: number): number | null {
-    const { memoryBytes = null, highestMemoryBytes = null } = slice.gpus[place] ?? {};
+  /** Returns the limit to enforce now, or null for none. `heldBytes` is the driver's count. */
+  update(stateDir: string, slice: Slice, slot: number, heldBytes: number): number | null {
+    const { memoryBytes = null, highestMemoryBytes = null } = slice.gpus[slot] ?? {};
     if (memoryBytes === null || memoryBytes === highestMemoryBytes) return highestMemoryBytes;
 
-    // A limit that was raised and lowered again between two rounds shows only in the file's date.
+    // A limit that was raised and lowered again between two checks shows only in the file's mtime.
     const record = statSync(slicePaths(stateDir, slice.key).record, { throwIfNoEntry: false });
     const revision = `${memoryBytes} ${record?.ino} ${record?.mtimeMs}`;
     if (revision !== this.#revision) {
@@ -28,11 +29,11 @@ export class Ceiling {
       this.#hasSettled = false;
     }
     if (!this.#hasSettled) {
-      const chargedBytes = readUsage(stateDir, slice)?.gpus[place]?.usedBytes ?? 0;
+      const chargedBytes = readUsage(stateDir, slice)?.gpus[slot]?.usedBytes ?? 0;
       const isUnder = Math.max(heldBytes, chargedBytes) <= memoryBytes;
       const nowMs = performance.now();
       this.#underSinceMs = isUnder ? (this.#underSinceMs ?? nowMs) : undefined;
-      this.#hasSettled = nowMs - (this.#underSinceMs ?? nowMs) >= REST_MS;
+      this.#hasSettled = nowMs - (this.#underSinceMs ?? nowMs) >= SETTLE_MS;
     }
     return this.#hasSettled ? memoryBytes : highestMemoryBytes;
   }

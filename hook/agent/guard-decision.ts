@@ -1,74 +1,84 @@
-// The guard's arithmetic: whether a slice is certainly over its limit, and who took it there.
+// The guard's pure calculations: how much memory a slice provably holds, and which of its processes
+// are responsible for an excess.
 import { MIB } from "../base/units.js";
 import type { MemoryByPid } from "../gpu/monitor.js";
+import { TOLERANCE_BYTES } from "../policy/memory-tolerance.js";
 
-/** For drivers that book a little to a process that its limiter never sees. */
-export const TOLERANCE_BYTES = 64 * MIB;
+/** Driver 580 uses about 8 MiB for each context that it attributes to no process. */
+const UNATTRIBUTED_BYTES_PER_PROCESS = 16 * MIB;
 
-/** Driver 580 uses about 8 MiB for each context that it books to no process. */
-const UNBOOKED_BYTES_PER_PROCESS = 16 * MIB;
-
-export type Evidence = Readonly<{
-  /** The slice's processes on the GPU, and all of the GPU's. */
+export type MemoryReadings = Readonly<{
+  /** The driver's count for each of the slice's processes on the GPU. */
   own: MemoryByPid;
+  /** The same for every process on the GPU. */
   all: MemoryByPid;
-  cardUsedBytes: number;
-  /** What the slice says that its processes imported. It can excuse, and never accuse. */
+  gpuUsedBytes: number;
+  /** Shared memory that the slice reports as imported. Untrusted, so it can only lower the result. */
   importedBytes: number;
 }>;
 
-export function sumOf(holdings: MemoryByPid): number {
+export function sumOf(memory: MemoryByPid): number {
   let total = 0;
-  for (const bytes of holdings.values()) total += bytes;
+  for (const bytes of memory.values()) total += bytes;
   return total;
 }
 
 /**
- * What the slice holds for certain. A driver may book shared memory to every process that maps it;
- * then the processes add up to more than the card has in use. Managed memory, booked to nobody,
- * can hide that surplus, so the slice's own word counts unless the two figures agree.
+ * A lower bound on the memory that the slice holds: the sum over its processes, less whatever may
+ * have been counted twice. A driver may attribute shared memory to every process that maps it, and
+ * then the sum over all processes exceeds the GPU's used memory by a surplus. Managed memory is
+ * attributed to no process and can mask that surplus. So unless the sum and the GPU's figure agree,
+ * the slice's reported imports are subtracted, though never below its largest process.
  */
-export function certainBytes({ own, all, cardUsedBytes, importedBytes }: Evidence): number {
-  const booked = sumOf(own);
-  const surplus = sumOf(all) - cardUsedBytes;
-  const slack = all.size * UNBOOKED_BYTES_PER_PROCESS;
+export function provenUsageBytes({
+  own,
+  all,
+  gpuUsedBytes,
+  importedBytes,
+}: MemoryReadings): number {
+  const attributed = sumOf(own);
+  const surplus = sumOf(all) - gpuUsedBytes;
+  const slack = all.size * UNATTRIBUTED_BYTES_PER_PROCESS;
   const doFiguresAgree = surplus <= 0 && -surplus <= slack;
-  const believable = doFiguresAgree ? slack : booked - Math.max(0, ...own.values());
-  return booked - Math.max(Math.min(importedBytes, believable), surplus > 0 ? surplus + slack : 0);
+  const maxImported = doFiguresAgree ? slack : attributed - Math.max(0, ...own.values());
+  return (
+    attributed - Math.max(Math.min(importedBytes, maxImported), surplus > 0 ? surplus + slack : 0)
+  );
 }
 
-export type Suspect = Readonly<{
+export type ProcessUsage = Readonly<{
   bytes: number;
   /** What it held when the slice was last within its limit. */
   earlierBytes: number;
-  /** What the usage file has for it. */
+  /** What the limiter charged it, according to the usage file. */
   chargedBytes: number;
 }>;
 
 /**
- * The fewest processes whose end frees the excess. First come those that grew by memory for which
- * they were not charged: growth alone would point at an honest process that filled what seemed
- * free, and the charge alone at the largest one in a slice whose usage file was wiped.
+ * Ranks the processes, and returns as many as must end to free the excess. The first criterion is
+ * growth that the limiter did not charge. Growth alone would blame a well-behaved process that used
+ * what looked free, and uncharged memory alone would blame the largest process of a slice whose
+ * usage file was wiped.
  */
-export function chooseOffenders<T extends Suspect>(
-  suspects: readonly T[],
+export function chooseOffenders<T extends ProcessUsage>(
+  candidates: readonly T[],
   excessBytes: number,
 ): T[] {
-  const uncharged = (one: Suspect): number =>
+  const uncharged = (one: ProcessUsage): number =>
     Math.max(0, one.bytes - one.chargedBytes - TOLERANCE_BYTES);
-  const grown = (one: Suspect): number => Math.max(0, one.bytes - one.earlierBytes);
-  const guilt = (one: Suspect): number => Math.min(uncharged(one), grown(one));
-  const ranked = [...suspects].sort(
+  const grown = (one: ProcessUsage): number => Math.max(0, one.bytes - one.earlierBytes);
+  const unchargedGrowth = (one: ProcessUsage): number => Math.min(uncharged(one), grown(one));
+  const ranked = [...candidates].sort(
     (a, b) =>
-      guilt(b) - guilt(a) ||
+      unchargedGrowth(b) - unchargedGrowth(a) ||
       uncharged(b) - uncharged(a) ||
       grown(b) - grown(a) ||
       b.bytes - a.bytes,
   );
-  let left = excessBytes;
+  let remaining = excessBytes;
   return ranked.filter(({ bytes }) => {
-    if (left <= 0 || bytes === 0) return false;
-    left -= bytes;
+    if (remaining <= 0 || bytes === 0) return false;
+    remaining -= bytes;
     return true;
   });
 }

@@ -1,22 +1,24 @@
-// Holds each slice to its memory limit by the driver's own figures, for programs that go round
-// the limiter. A remembered picture raises a suspicion; only a fresh one can confirm it.
+// Enforces memory limits on programs that bypass the limiter, using the driver's per-process
+// counts. Each check first screens the slices with a cached map of PIDs to slices. A slice that
+// seems to be over its limit is checked again with fresh data before any process is killed.
 import type { GpuMonitor, MemoryByPid } from "../gpu/monitor.js";
+import { killProcess } from "../linux/kill.js";
 import { namesOf, type ProcessId } from "../linux/processes.js";
 import type { Config } from "../policy/config.js";
+import { TOLERANCE_BYTES } from "../policy/memory-tolerance.js";
 import type { HostGpu } from "../policy/types.js";
 import { readStatus } from "../slices/status.js";
 import type { Slice } from "../store/records.js";
 import { readUsage } from "../store/usage-file.js";
-import { Ceiling } from "./enforced-limit.js";
-import { certainBytes, chooseOffenders, sumOf, TOLERANCE_BYTES } from "./guard-decision.js";
-import { hasDriverOpen, killProcess } from "./kill.js";
-import { Roster } from "./process-table.js";
+import { EnforcedLimit } from "./enforced-limit.js";
+import { provenUsageBytes, chooseOffenders, sumOf } from "./guard-decision.js";
+import { hasDriverOpen, ProcessTable } from "./process-table.js";
 
-export const ROUND_MS = 500;
+export const CHECK_INTERVAL_MS = 500;
 
-/** The figures are not read at one instant, so one round proves nothing. */
-const ROUNDS_TO_ACT = 3;
-const ROUNDS_PER_RELOAD = 20;
+/** The driver's figures are not read atomically, so a single check can be wrong. */
+const CHECKS_BEFORE_ACTING = 3;
+const CHECKS_PER_RELOAD = 20;
 
 export type Action = Readonly<{
   action: "kill" | "warn";
@@ -27,138 +29,141 @@ export type Action = Readonly<{
   offender: Readonly<{ pid: number; name: string; heldBytes: number; chargedBytes: number }>;
 }>;
 
-export type Listener = Readonly<{
+export type GuardListener = Readonly<{
   onAction: (action: Action) => void;
   onFailure: (gpu: HostGpu, error: unknown) => void;
 }>;
 
-/** What is known of one slice on one GPU. */
-type Watch = {
-  readonly ceiling: Ceiling;
-  roundsOver: number;
+/** What the guard remembers between checks about one slice on one GPU. */
+type GuardState = {
+  readonly limit: EnforcedLimit;
+  checksOver: number;
   lastWithinLimit: MemoryByPid;
-  /** Killed and still ending, or already warned of. */
-  readonly dealtWith: Set<number>;
+  /** Processes that were killed and have not exited yet, or that were already reported. */
+  readonly handledPids: Set<number>;
 };
 
-type Sighting = Readonly<{
+/** One check's reading of a GPU: all its processes, and those of the slice with this key. */
+type Sample = Readonly<{
   gpu: HostGpu;
   all: MemoryByPid;
   key: string;
   own: MemoryByPid;
-  watch: Watch;
+  state: GuardState;
 }>;
 
 export class Guard {
   readonly #config: Config;
-  readonly #cards: GpuMonitor;
-  readonly #listener: Listener;
-  readonly #roster: Roster;
-  #watches = new Map<string, Watch>();
-  #rounds = 0;
+  readonly #monitor: GpuMonitor;
+  readonly #listener: GuardListener;
+  readonly #processes: ProcessTable;
+  #states = new Map<string, GuardState>();
+  #checks = 0;
 
-  constructor(config: Config, cards: GpuMonitor, listener: Listener) {
+  constructor(config: Config, monitor: GpuMonitor, listener: GuardListener) {
     this.#config = config;
-    this.#cards = cards;
+    this.#monitor = monitor;
     this.#listener = listener;
-    this.#roster = new Roster(config.stateDir);
+    this.#processes = new ProcessTable(config.stateDir);
   }
 
-  /** Call it every ROUND_MS. A GPU that fails leaves the others guarded. */
-  round(): void {
-    if (this.#rounds++ % ROUNDS_PER_RELOAD === 0) this.#roster.reload();
-    const suspected = this.#sight().filter((sighting) => this.#seemsOver(sighting));
-    if (suspected.length > 0) this.#roster.reload();
-    for (const sighting of suspected) this.#on(sighting.gpu, () => this.#examine(sighting));
+  /** Call it every CHECK_INTERVAL_MS. A failure on one GPU does not stop the check of the others. */
+  check(): void {
+    if (this.#checks++ % CHECKS_PER_RELOAD === 0) this.#processes.reload();
+    const suspected = this.#takeSamples().filter((sample) => this.#seemsOver(sample));
+    if (suspected.length > 0) this.#processes.reload();
+    for (const sample of suspected)
+      this.#reportingErrors(sample.gpu, () => this.#confirmAndAct(sample));
   }
 
-  #sight(): Sighting[] {
-    const readings = this.#cards.sliceable.flatMap(
-      (gpu) => this.#on(gpu, () => ({ gpu, all: this.#cards.memoryByPid(gpu) })) ?? [],
+  #takeSamples(): Sample[] {
+    const readings = this.#monitor.sliceable.flatMap(
+      (gpu) =>
+        this.#reportingErrors(gpu, () => ({ gpu, all: this.#monitor.memoryByPid(gpu) })) ?? [],
     );
-    this.#roster.follow(new Set(readings.flatMap(({ all }) => [...all.keys()])));
+    this.#processes.update(new Set(readings.flatMap(({ all }) => [...all.keys()])));
 
-    const watches = new Map<string, Watch>();
-    const sightings = readings.flatMap(({ gpu, all }) =>
-      [...this.#bySlice(all)].map(([key, own]): Sighting => {
-        const watch = this.#watches.get(key + gpu.uuid) ?? newWatch();
-        watches.set(key + gpu.uuid, watch);
-        for (const pid of watch.dealtWith) if (!own.has(pid)) watch.dealtWith.delete(pid);
-        return { gpu, all, key, own, watch };
+    const states = new Map<string, GuardState>();
+    const samples = readings.flatMap(({ gpu, all }) =>
+      [...this.#bySlice(all)].map(([key, own]): Sample => {
+        const state = this.#states.get(key + gpu.uuid) ?? newGuardState();
+        states.set(key + gpu.uuid, state);
+        for (const pid of state.handledPids) if (!own.has(pid)) state.handledPids.delete(pid);
+        return { gpu, all, key, own, state };
       }),
     );
-    this.#watches = watches;
-    return sightings;
+    this.#states = states;
+    return samples;
   }
 
   #bySlice(all: MemoryByPid): Map<string, MemoryByPid> {
     const groups = new Map<string, Map<number, number>>();
     for (const [pid, bytes] of all) {
-      const key = this.#roster.rememberedSliceOf(pid)?.key;
+      const key = this.#processes.cachedSliceOf(pid)?.key;
       if (key) groups.set(key, (groups.get(key) ?? new Map<number, number>()).set(pid, bytes));
     }
     return groups;
   }
 
-  #seemsOver(sighting: Sighting): boolean {
-    const { own, watch } = sighting;
-    if (sumOf(own) > this.#ceilingOf(sighting) + TOLERANCE_BYTES) return true;
-    watch.roundsOver = 0;
-    watch.lastWithinLimit = own;
-    watch.dealtWith.clear();
+  #seemsOver(sample: Sample): boolean {
+    const { own, state } = sample;
+    if (sumOf(own) > this.#limitOf(sample) + TOLERANCE_BYTES) return true;
+    state.checksOver = 0;
+    state.lastWithinLimit = own;
+    state.handledPids.clear();
     return false;
   }
 
-  #ceilingOf({ gpu, key, own, watch }: Sighting): number {
-    const slice = this.#roster.slice(key);
+  #limitOf({ gpu, key, own, state }: Sample): number {
+    const slice = this.#processes.slice(key);
     if (!slice) return Infinity;
-    const place = placeOf(gpu, slice);
-    if (place < 0) return 0; // the limiter refuses all memory on a GPU that is not the slice's
-    return watch.ceiling.follow(this.#config.stateDir, slice, place, sumOf(own)) ?? Infinity;
+    const slot = gpuSlot(gpu, slice);
+    if (slot < 0) return 0; // the limiter refuses all memory on a GPU that is not the slice's
+    return state.limit.update(this.#config.stateDir, slice, slot, sumOf(own)) ?? Infinity;
   }
 
-  #examine(sighting: Sighting): void {
-    const { gpu, all, key, watch } = sighting;
-    const slice = this.#roster.slice(key);
+  #confirmAndAct(sample: Sample): void {
+    const { gpu, all, key, state } = sample;
+    const slice = this.#processes.slice(key);
     if (!slice) return;
-    const members = [...sighting.own.keys()]
-      .filter((pid) => !watch.dealtWith.has(pid))
-      .flatMap((pid) => this.#roster.confirm(pid, slice) ?? [])
+    const members = [...sample.own.keys()]
+      .filter((pid) => !state.handledPids.has(pid))
+      .flatMap((pid) => this.#processes.confirm(pid, slice) ?? [])
       .filter(({ pid }) => hasDriverOpen(pid));
     const own = new Map(members.map(({ pid }) => [pid, all.get(pid) ?? 0]));
-    const usage = readUsage(this.#config.stateDir, slice)?.gpus[placeOf(gpu, slice)];
-    const heldBytes = certainBytes({
+    const usage = readUsage(this.#config.stateDir, slice)?.gpus[gpuSlot(gpu, slice)];
+    const heldBytes = provenUsageBytes({
       own,
       all,
-      cardUsedBytes: this.#cards.memory(gpu).usedBytes,
+      gpuUsedBytes: this.#monitor.memory(gpu).usedBytes,
       importedBytes: usage?.importedBytes ?? 0,
     });
-    const limitBytes = this.#ceilingOf(sighting);
-    watch.roundsOver = heldBytes > limitBytes + TOLERANCE_BYTES ? watch.roundsOver + 1 : 0;
-    if (watch.roundsOver < ROUNDS_TO_ACT) return;
-    watch.roundsOver = 0;
-    this.#act({ ...sighting, own }, members, { slice, gpu, limitBytes, heldBytes });
+    const limitBytes = this.#limitOf(sample);
+    state.checksOver = heldBytes > limitBytes + TOLERANCE_BYTES ? state.checksOver + 1 : 0;
+    if (state.checksOver < CHECKS_BEFORE_ACTING) return;
+    state.checksOver = 0;
+    this.#act({ ...sample, own }, members, { slice, gpu, limitBytes, heldBytes });
   }
 
   #act(
-    { own, watch }: Sighting,
+    { own, state }: Sample,
     members: readonly ProcessId[],
     breach: Omit<Action, "action" | "offender">,
   ): void {
     const { slice, gpu, limitBytes, heldBytes } = breach;
     const action = this.#config.guard === "kill" ? "kill" : "warn";
-    const charges = readStatus(this.#config.stateDir, [slice])[0]?.gpus[placeOf(gpu, slice)];
-    const suspects = members.map((member) => ({
+    const charges = readStatus(this.#config.stateDir, [slice])[0]?.gpus[gpuSlot(gpu, slice)];
+    const candidates = members.map((member) => ({
       ...member,
       bytes: own.get(member.pid) ?? 0,
-      earlierBytes: watch.lastWithinLimit.get(member.pid) ?? 0,
+      earlierBytes: state.lastWithinLimit.get(member.pid) ?? 0,
       chargedBytes: charges?.processes.find((one) => one.hostPid === member.pid)?.usedBytes ?? 0,
     }));
-    for (const offender of chooseOffenders(suspects, heldBytes - limitBytes - TOLERANCE_BYTES)) {
+    for (const offender of chooseOffenders(candidates, heldBytes - limitBytes - TOLERANCE_BYTES)) {
       const { pid, bytes, chargedBytes } = offender;
       const name = namesOf(pid)?.name ?? "";
       if (action === "kill" && !killProcess(offender)) continue;
-      watch.dealtWith.add(pid);
+      state.handledPids.add(pid);
       this.#listener.onAction({
         ...breach,
         action,
@@ -167,7 +172,7 @@ export class Guard {
     }
   }
 
-  #on<T>(gpu: HostGpu, step: () => T): T | undefined {
+  #reportingErrors<T>(gpu: HostGpu, step: () => T): T | undefined {
     try {
       return step();
     } catch (error) {
@@ -177,15 +182,16 @@ export class Guard {
   }
 }
 
-function newWatch(): Watch {
+function newGuardState(): GuardState {
   return {
-    ceiling: new Ceiling(),
-    roundsOver: 0,
+    limit: new EnforcedLimit(),
+    checksOver: 0,
     lastWithinLimit: new Map(),
-    dealtWith: new Set(),
+    handledPids: new Set(),
   };
 }
 
-function placeOf(gpu: HostGpu, slice: Slice): number {
+/** The GPU's position in the slice's own list, or -1. */
+function gpuSlot(gpu: HostGpu, slice: Slice): number {
   return slice.gpus.findIndex(({ uuid }) => uuid === gpu.uuid);
 }

@@ -1,4 +1,5 @@
-// What the agent gives Prometheus. All but the guard's counts is read afresh for each scrape.
+// The agent's Prometheus metrics. Everything except the guard's counters is read anew for each
+// scrape.
 import { Counter, Gauge, Registry } from "prom-client";
 import { version } from "../../package.json";
 import { escapeControls } from "../base/text.js";
@@ -14,14 +15,14 @@ export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
 type Labels = Readonly<Record<string, string>>;
 
-/** A name that ends in _total is a counter's. A source with no value has no series. */
+/** A name that ends in _total makes a counter, any other a gauge. No value means no series. */
 type Family<Source> = readonly [
   name: string,
   help: string,
   read: (source: Source) => number | null | undefined,
 ];
 
-type Tenancy = Readonly<{
+type SliceOnGpu = Readonly<{
   labels: Labels;
   grant: StoredGrant;
   use: GpuUsage | undefined;
@@ -34,9 +35,9 @@ const ratio = (percent: number | null | undefined): number | null =>
 const GPU_FAMILIES: readonly Family<GpuOverview>[] = [
   ["slices", "Slices on the GPU", (gpu) => gpu.sliceCount],
   ["memory_usable_bytes", "Memory that the driver can give out", (gpu) => gpu.usableBytes],
-  ["memory_capacity_bytes", "Memory that may be promised to slices", (gpu) => gpu.capacityBytes],
+  ["memory_capacity_bytes", "Memory that slices may reserve", (gpu) => gpu.capacityBytes],
   ["memory_reserved_bytes", "Sum of the slices' memory limits", (gpu) => gpu.reservedBytes],
-  ["memory_used_bytes", "Memory in use, as the driver has it", (gpu) => gpu.usedBytes],
+  ["memory_used_bytes", "Memory in use, as the driver reports it", (gpu) => gpu.usedBytes],
   ["memory_outside_bytes", "Memory of processes in no slice", (gpu) => gpu.outsideBytes],
   ["compute_reserved_ratio", "Sum of the slices' caps", (gpu) => ratio(gpu.reservedPercent)],
   [
@@ -46,7 +47,7 @@ const GPU_FAMILIES: readonly Family<GpuOverview>[] = [
   ],
 ];
 
-const SLICE_FAMILIES: readonly Family<Tenancy>[] = [
+const SLICE_FAMILIES: readonly Family<SliceOnGpu>[] = [
   ["memory_limit_bytes", "Memory limit, if any", ({ grant }) => grant.memoryBytes],
   ["memory_used_bytes", "Memory charged to the slice", ({ use }) => use?.usedBytes],
   ["memory_peak_bytes", "Most memory ever charged", ({ use }) => use?.peakBytes],
@@ -61,14 +62,14 @@ const SLICE_FAMILIES: readonly Family<Tenancy>[] = [
 
 export class Metrics {
   readonly #config: Config;
-  readonly #cards: GpuMonitor;
+  readonly #monitor: GpuMonitor;
   /** By "UUID ACTION" for a GPU, and by "KEY UUID ACTION" for a slice. */
   readonly #actions = new Map<string, number>();
   #failures = 0;
 
-  constructor(config: Config, cards: GpuMonitor) {
+  constructor(config: Config, monitor: GpuMonitor) {
     this.#config = config;
-    this.#cards = cards;
+    this.#monitor = monitor;
   }
 
   countAction({ action, slice, gpu }: Action): void {
@@ -84,34 +85,34 @@ export class Metrics {
 
   async scrape(): Promise<string> {
     const slices = listSlices(this.#config.stateDir);
-    const { gpus, failures } = readOverview(this.#config, this.#cards, slices);
-    const cards = gpus.map((gpu) => ({ ...gpu, labels: labelsOf(gpu) }));
-    const tenancies = slices.flatMap((slice) => this.#tenanciesOf(slice));
+    const { gpus, failures } = readOverview(this.#config, this.#monitor, slices);
+    const gpuSeries = gpus.map((gpu) => ({ ...gpu, labels: labelsOf(gpu) }));
+    const sliceSeries = slices.flatMap((slice) => this.#seriesOf(slice));
 
     const registry = new Registry();
-    const { driverVersion: driver } = this.#cards.inventory;
+    const { driverVersion: driver } = this.#monitor.inventory;
     const info = { labels: { version, driver, guard: this.#config.guard } };
     add(registry, "", [["agent_info", "Versions, and the guard's policy", () => 1]], [info]);
     const health: Family<unknown>[] = [
-      ["unreadable_gpus", "GPUs about which the driver fails to answer", () => failures.length],
+      ["unreadable_gpus", "GPUs for which the driver returns errors", () => failures.length],
       ["guard_failures_total", "Checks that the guard could not finish", () => this.#failures],
     ];
     add(registry, "", health, [{ labels: {} }]);
-    add(registry, "gpu_", GPU_FAMILIES, cards);
-    add(registry, "slice_", SLICE_FAMILIES, tenancies);
+    add(registry, "gpu_", GPU_FAMILIES, gpuSeries);
+    add(registry, "slice_", SLICE_FAMILIES, sliceSeries);
     // A slice may end with the process that was killed, so its GPU keeps a count too.
-    this.#addActions(registry, "gpu_", cards, ({ uuid }) => `${uuid}`);
-    this.#addActions(registry, "slice_", tenancies, ({ key, uuid }) => `${key} ${uuid}`);
+    this.#addActions(registry, "gpu_", gpuSeries, ({ uuid }) => `${uuid}`);
+    this.#addActions(registry, "slice_", sliceSeries, ({ key, uuid }) => `${key} ${uuid}`);
     return registry.metrics();
   }
 
-  #tenanciesOf(slice: Slice): Tenancy[] {
+  #seriesOf(slice: Slice): SliceOnGpu[] {
     const usage = readUsage(this.#config.stateDir, slice);
     const { name, engine, key } = slice;
-    return slice.gpus.map((grant, place) => ({
+    return slice.gpus.map((grant, slot) => ({
       labels: { slice: escapeControls(name), engine, key, ...labelsOf(grant) },
       grant,
-      use: usage?.gpus[place],
+      use: usage?.gpus[slot],
       fault: usage?.fault,
     }));
   }
@@ -146,8 +147,8 @@ function add<Source extends { labels: Labels }>(
   if (!sources[0]) return;
   const labelNames = Object.keys(sources[0].labels);
   for (const [name, help, read] of families) {
-    const settings = { name: `gpuslice_${prefix}${name}`, help, labelNames, registers: [registry] };
-    const metric = name.endsWith("_total") ? new Counter(settings) : new Gauge(settings);
+    const options = { name: `gpuslice_${prefix}${name}`, help, labelNames, registers: [registry] };
+    const metric = name.endsWith("_total") ? new Counter(options) : new Gauge(options);
     for (const source of sources) {
       const value = read(source);
       if (typeof value === "number") metric.inc(source.labels, value);

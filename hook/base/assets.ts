@@ -1,3 +1,4 @@
+// Reads the files that are embedded in the single executable.
 import { getRawAsset } from "node:sea";
 
 /**

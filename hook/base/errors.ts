@@ -1,3 +1,4 @@
+// The error type that users see, its exit statuses, and helpers for errors from system calls.
 import { writeSync } from "node:fs";
 import { escapeControls } from "./text.js";
 
@@ -14,7 +15,7 @@ const EXIT_STATUS = {
   NOT_FOUND: 1,
   NOT_PERMITTED: 1,
   HOST_FAULT: 1,
-  // As a shell has them.
+  // The statuses that a shell uses.
   COMMAND_NOT_RUNNABLE: 126,
   COMMAND_NOT_FOUND: 127,
 } as const;
@@ -50,7 +51,7 @@ export function problemOf(error: unknown): string {
   return error instanceof SliceError ? error.problem : messageOf(error);
 }
 
-/** The failure as the user is to read it. */
+/** The message to print, with control characters escaped. */
 export function reportOf(error: unknown): string {
   return `gpuslice: ${messageOf(error).split("\n").map(escapeControls).join("\n")}`;
 }
@@ -60,7 +61,7 @@ export function hasErrno(error: unknown, ...names: readonly string[]): boolean {
   return error instanceof Error && "code" in error && names.includes(String(error.code));
 }
 
-/** Runs `action`, and gives undefined if it fails with one of the expected error names. */
+/** Runs `action`, and returns undefined if it fails with one of the expected error names. */
 export function tolerate<T>(names: readonly string[], action: () => T): T | undefined {
   try {
     return action();

@@ -1,14 +1,15 @@
+// Appends JSON lines to the host's log file.
 import { closeSync, constants, openSync, writeSync } from "node:fs";
 import type { Logger } from "pino";
-// The full build loads threads and streams, which would add a third to the time of a hook call.
+// pino's Node build loads threads and streams, which would add a third to the time of a hook call.
 import pino from "pino/browser.js";
 import { escapeJsonControls } from "./text.js";
 
 const APPEND = constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT | constants.O_NONBLOCK;
 
 /**
- * The host's log, since runtimes drop what a hook prints. The file is opened for each line, so it
- * can be rotated at any time.
+ * A file is needed because runtimes discard what a hook prints. It is opened for each line, so
+ * it can be rotated at any time.
  */
 export function openLog(logFile: string): Logger {
   const write = (entry: object): void => {

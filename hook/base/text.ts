@@ -1,13 +1,14 @@
+// Prints untrusted text safely, and suggests corrections for mistyped names.
 import leven from "leven";
 
 // Controls, line separators and the marks that reverse the direction of text. Spelled out, because
 // compiling Unicode property classes would cost every hook call a millisecond.
 // eslint-disable-next-line no-control-regex
-const ACTIVE = /[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
+const CONTROLS = /[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
 
 /** Makes text from a container harmless on one line of a terminal, a log or a metric label. */
 export function escapeControls(text: string): string {
-  return text.replace(ACTIVE, (char) => {
+  return text.replace(CONTROLS, (char) => {
     const code = char.charCodeAt(0);
     const [prefix, width] = code < 0x100 ? ["\\x", 2] : ["\\u", 4];
     return prefix + code.toString(16).padStart(width, "0");
@@ -16,14 +17,14 @@ export function escapeControls(text: string): string {
 
 const QUOTED_CHARS = 80;
 
-/** Shows someone's input in a message: inert, quoted, and cut if it is long. */
+/** Formats a user's input for a message: escaped, quoted, and truncated if it is long. */
 export function quote(text: string): string {
   return `"${escapeControls(text.length > QUOTED_CHARS ? `${text.slice(0, QUOTED_CHARS)}...` : text)}"`;
 }
 
-/** JSON that reads back unchanged, and is as harmless in a terminal as `inert` text. */
+/** Escapes the same characters as escapeControls(), in a form that parses to the same JSON value. */
 export function escapeJsonControls(json: string): string {
-  return json.replace(ACTIVE, (char) =>
+  return json.replace(CONTROLS, (char) =>
     char === "\n" ? char : `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 }
@@ -33,7 +34,7 @@ export function toJson(value: unknown): string {
   return escapeJsonControls(JSON.stringify(value, undefined, 2));
 }
 
-/** The candidate that `word` is most likely a slip for, if any is close. */
+/** The candidate that `word` is most likely a typo of, if any is close. */
 export function closest(word: string, candidates: readonly string[]): string | undefined {
   const typed = word.toLowerCase().slice(0, QUOTED_CHARS);
   const ranked = candidates

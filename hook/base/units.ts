@@ -1,15 +1,16 @@
+// Size constants, and the formatting of sizes, percentages and durations.
 export const KIB = 1024;
 export const MIB = 1024 * KIB;
 export const GIB = 1024 * MIB;
 
-/** A size for people: exact in GiB where two decimals do, and otherwise in MiB. */
+/** In GiB if that is exact with two decimals, and otherwise rounded down to MiB, KiB or bytes. */
 export function formatBytes(bytes: number): string {
   if (bytes >= GIB && bytes % (GIB / 4) === 0) return `${bytes / GIB} GiB`;
   if (bytes >= MIB || bytes === 0) return `${Math.floor(bytes / MIB)} MiB`;
   return bytes >= KIB ? `${Math.floor(bytes / KIB)} KiB` : `${bytes} B`;
 }
 
-/** Drops the noise that binary fractions leave: 0.3 * 100 is 30. */
+/** Removes floating-point error, so that 0.07 * 100 prints as 7. */
 export function roundPercent(percent: number): number {
   return Math.round(percent * 1e4) / 1e4;
 }

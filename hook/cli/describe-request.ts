@@ -1,7 +1,8 @@
+// Describes a parsed request in words, for `gpuslice check`.
 import { formatBytes, formatPercent } from "../base/units.js";
 import { isEmpty, type Request, type Settings } from "../policy/request/request.js";
 
-/** A request in words, one setting a line. */
+/** One line for each setting. */
 export function describeRequest(request: Request): string {
   if (isEmpty(request)) return "no request";
   const single = Object.entries(request.gpus ?? {});

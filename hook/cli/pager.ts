@@ -1,8 +1,9 @@
-// Shows lines that keep changing on a terminal's second screen, and gives the first one back.
+// Shows a scrollable, refreshing page on the terminal's alternate screen, and restores the normal
+// screen afterwards.
 import { emitKeypressEvents, type Key } from "node:readline";
 import { paint } from "./colour.js";
 
-const ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"; // second screen, no cursor, no wrapping
+const ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"; // alternate screen, no cursor, no wrapping
 const LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const [HOME, CLEAR_LINE] = ["\x1b[H", "\x1b[2K"];
 
@@ -28,21 +29,21 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
     const footer = paint("dim", `${lines.length > height() ? where : ""}q quits`);
     stdout.write(HOME + [heading, ...shown, footer].map((line) => CLEAR_LINE + line).join("\r\n"));
   };
-  const take = (isOurs: boolean): void => {
-    if (stdin.isTTY) stdin.setRawMode(isOurs);
-    stdout.write(isOurs ? ENTER : LEAVE);
+  const setFullScreen = (isOn: boolean): void => {
+    if (stdin.isTTY) stdin.setRawMode(isOn);
+    stdout.write(isOn ? ENTER : LEAVE);
   };
 
   let timer: NodeJS.Timeout | undefined;
-  take(true);
+  setFullScreen(true);
   try {
     await new Promise<void>((quit, fail) => {
       const onKey = (_: unknown, { name = "", ctrl }: Key): void => {
         if (name === "q" || (ctrl && name === "c")) quit();
         if (ctrl && name === "z") {
-          take(false);
+          setFullScreen(false);
           process.kill(0, "SIGTSTP"); // as the terminal would; this returns on `fg`
-          take(true);
+          setFullScreen(true);
         }
         offset += scrolling(height())[name] ?? 0;
         draw();
@@ -63,7 +64,7 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
   } finally {
     clearInterval(timer);
     stdout.off("resize", draw);
-    take(false);
+    setFullScreen(false);
     stdin.destroy();
   }
 }

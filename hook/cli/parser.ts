@@ -1,3 +1,4 @@
+// Sets up yargs with the global options and every subcommand in commands/, and runs one.
 import commands from "virtual:commands";
 import yargs from "yargs";
 import { version } from "../../package.json";
@@ -6,7 +7,7 @@ import { hasErrno, SliceError } from "../base/errors.js";
 const PATH_OPTIONS = ["config", "file", "prefix"];
 
 export async function runCli(args: readonly string[]): Promise<void> {
-  // A reader that has seen enough, such as `head`, is no failure.
+  // A reader that closes the pipe early, such as `head`, is not an error.
   process.stdout.on("error", (error) => process.exit(hasErrno(error, "EPIPE") ? 0 : 1));
   await yargs(args)
     .scriptName("gpuslice")
@@ -22,7 +23,7 @@ export async function runCli(args: readonly string[]): Promise<void> {
     .option("config", {
       type: "string",
       requiresArg: true,
-      describe: "Host settings",
+      describe: "The configuration file",
       defaultDescription: "/etc/gpuslice/config.json",
     })
     .command(commands)
@@ -30,7 +31,7 @@ export async function runCli(args: readonly string[]): Promise<void> {
     .demandCommand(1, "no command was given")
     .recommendCommands()
     .strict()
-    .check((argv, declared) => checkTexts(argv, [declared.string ?? []].flat()))
+    .check((argv, declared) => checkStringOptions(argv, [declared.string ?? []].flat()))
     .version(version)
     .alias("help", "h")
     .wrap(Math.min(100, process.stdout.columns || 100))
@@ -47,7 +48,10 @@ export async function runCli(args: readonly string[]): Promise<void> {
 }
 
 /** yargs lets any option be negated, repeated or empty. An empty path is most often an unset variable. */
-function checkTexts(argv: Readonly<Record<string, unknown>>, names: readonly string[]): true {
+function checkStringOptions(
+  argv: Readonly<Record<string, unknown>>,
+  names: readonly string[],
+): true {
   for (const name of names) {
     const value = argv[name];
     if ([value].flat().includes(false)) {

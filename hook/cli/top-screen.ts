@@ -1,16 +1,17 @@
-// One picture of `top`, as lines of text.
+// Lays out one screen of `top` as lines of text: a row for each GPU, then one for each of its
+// slices.
 import widthOf from "fast-string-width";
-import type { GpuStatus, SliceStatus } from "../slices/status.js";
 import { escapeControls } from "../base/text.js";
 import { formatPercent, GIB } from "../base/units.js";
+import type { GpuOverview, Overview } from "../slices/overview.js";
+import type { GpuStatus, SliceStatus } from "../slices/status.js";
 import { type Colour, paint } from "./colour.js";
 import { padToWidth } from "./table.js";
-import type { GpuOverview, Overview } from "../slices/overview.js";
 
-export type Picture = Overview & Readonly<{ slices: readonly SliceStatus[] }>;
-export type Canvas = Readonly<{ columns: number; isUnicode: boolean }>;
+export type Snapshot = Overview & Readonly<{ slices: readonly SliceStatus[] }>;
+export type Terminal = Readonly<{ columns: number; isUnicode: boolean }>;
 
-/** `whole` is the bar's full length: the limit, or the card where there is none. */
+/** `whole` is the bar's full length: the limit, or the whole GPU if there is no limit. */
 type Meter = Readonly<{ used: number | null; whole: number; text: string }>;
 
 type Row = Readonly<{
@@ -22,24 +23,25 @@ type Row = Readonly<{
 }>;
 
 const NEARLY_FULL = 0.9;
+// Widths, in columns.
 const [MEMORY_TEXT, COMPUTE_TEXT, NOTE, GAPS] = [15, 10, 12, 8];
-const LABEL = { least: 12, most: 32 };
-const BAR = { least: 4, most: 30 };
+const LABEL = { min: 12, max: 32 };
+const BAR = { min: 4, max: 30 };
 
-export function drawPicture(picture: Picture, canvas: Canvas): string[] {
-  const spare = canvas.columns - MEMORY_TEXT - COMPUTE_TEXT - NOTE - GAPS;
-  const label = within(LABEL, Math.floor(spare * 0.55));
-  const bar = within(BAR, Math.floor((spare - label) / 2));
-  const line = (cells: readonly Cell[]): string => join(cells, canvas);
+export function drawScreen(snapshot: Snapshot, terminal: Terminal): string[] {
+  const spare = terminal.columns - MEMORY_TEXT - COMPUTE_TEXT - NOTE - GAPS;
+  const label = clamp(LABEL, Math.floor(spare * 0.55));
+  const bar = clamp(BAR, Math.floor((spare - label) / 2));
+  const line = (cells: readonly Cell[]): string => joinCells(cells, terminal);
 
   const meter = (one: Meter, width: number): Cell[] => [
-    ...drawBar(one, bar, canvas),
+    ...drawBar(one, bar, terminal),
     [` ${one.text.padStart(width)}`],
     ["  "],
   ];
   const drawRow = ({ label: name, colour, memory, compute, note = "" }: Row): string =>
     line([
-      [`${padToWidth(shorten(name, label), label)}  `, colour],
+      [`${padToWidth(truncate(name, label), label)}  `, colour],
       ...meter(memory, MEMORY_TEXT),
       ...(compute ? meter(compute, COMPUTE_TEXT) : []),
       [note, colour === "bold" ? undefined : "yellow"],
@@ -47,11 +49,11 @@ export function drawPicture(picture: Picture, canvas: Canvas): string[] {
   const headings = `${"".padEnd(label + 2)}${"MEMORY".padEnd(bar + MEMORY_TEXT + 3)}COMPUTE`;
   return [
     line([[headings, "dim"]]),
-    ...picture.gpus.flatMap((gpu, place) => [
-      ...(place > 0 ? [""] : []),
-      ...rowsOf(gpu, picture.slices).map(drawRow),
+    ...snapshot.gpus.flatMap((gpu, index) => [
+      ...(index > 0 ? [""] : []),
+      ...rowsOf(gpu, snapshot.slices).map(drawRow),
     ]),
-    ...picture.failures.map((failure) => line([[escapeControls(failure), "red"]])),
+    ...snapshot.failures.map((failure) => line([[escapeControls(failure), "red"]])),
   ];
 }
 
@@ -59,23 +61,23 @@ function rowsOf(gpu: GpuOverview, slices: readonly SliceStatus[]): Row[] {
   const { usedBytes, usableBytes, utilizationPercent, outside, outsideBytes } = gpu;
   const label = `GPU ${gpu.index} ${gpu.name.replace(/^NVIDIA /, "")}`;
   if (gpu.isMig) return [{ label, colour: "bold", memory: { used: null, whole: 0, text: "MIG" } }];
-  const card: Row = {
+  const gpuRow: Row = {
     label,
     colour: "bold",
     memory: memoryMeter(usedBytes, usableBytes, usableBytes),
     compute: computeMeter(utilizationPercent, null),
     note: `${Math.floor(gpu.freeBytes / GIB)} GiB free`,
   };
-  const tenants = slices.flatMap((slice) =>
+  const sliceRows = slices.flatMap((slice) =>
     slice.gpus.filter(({ uuid }) => uuid === gpu.uuid).map((use) => rowOf(slice, use, gpu)),
   );
-  const rest: Row = {
+  const outsideRow: Row = {
     label: "  (no slice)",
     colour: "dim",
     memory: memoryMeter(outsideBytes, null, usableBytes),
     note: outside.map(({ pid, name }) => `${name ?? "?"}:${pid}`).join(" "),
   };
-  return [card, ...tenants, ...(outside.length > 0 ? [rest] : [])];
+  return [gpuRow, ...sliceRows, ...(outside.length > 0 ? [outsideRow] : [])];
 }
 
 function rowOf(slice: SliceStatus, use: GpuStatus, { usableBytes }: GpuOverview): Row {
@@ -89,10 +91,10 @@ function rowOf(slice: SliceStatus, use: GpuStatus, { usableBytes }: GpuOverview)
   };
 }
 
-function memoryMeter(used: number | null, limit: number | null, cardBytes: number): Meter {
+function memoryMeter(used: number | null, limit: number | null, gpuBytes: number): Meter {
   const gib = (bytes: number): string => (bytes / GIB).toFixed(bytes < 100 * GIB ? 1 : 0);
   const text = `${used === null ? "?" : gib(used)}${limit === null ? "" : ` / ${gib(limit)}`} GiB`;
-  return { used, whole: limit ?? cardBytes, text };
+  return { used, whole: limit ?? gpuBytes, text };
 }
 
 function computeMeter(used: number | null, cap: number | null): Meter {
@@ -103,7 +105,7 @@ function computeMeter(used: number | null, cap: number | null): Meter {
 
 type Cell = readonly [text: string, colour?: Colour | undefined];
 
-function drawBar(meter: Meter, width: number, { isUnicode }: Canvas): Cell[] {
+function drawBar(meter: Meter, width: number, { isUnicode }: Terminal): Cell[] {
   if (meter.used === null) return [[" ".repeat(width)]];
   const share = Math.min(1, meter.used / meter.whole);
   const filled = Math.max(share >= 0.005 ? 1 : 0, Math.round(share * width));
@@ -114,23 +116,23 @@ function drawBar(meter: Meter, width: number, { isUnicode }: Canvas): Cell[] {
   ];
 }
 
-/** Cuts at the canvas's edge before it colours, so that no escape sequence is cut. */
-function join(cells: readonly Cell[], { columns }: Canvas): string {
+/** Truncates to the terminal's width before colouring, so that no escape sequence is cut. */
+function joinCells(cells: readonly Cell[], { columns }: Terminal): string {
   let left = columns;
   const parts = cells.map(([text, colour]) => {
-    const shown = shorten(text, left);
+    const shown = truncate(text, left);
     left -= widthOf(shown);
     return colour ? paint(colour, shown) : shown;
   });
   return parts.join("").trimEnd();
 }
 
-function within({ least, most }: typeof BAR, value: number): number {
-  return Math.min(most, Math.max(least, value));
+function clamp({ min, max }: typeof BAR, value: number): number {
+  return Math.min(max, Math.max(min, value));
 }
 
-/** Makes text inert, and marks a cut, so that the start of a number is not taken for all of it. */
-function shorten(text: string, width: number): string {
+/** Escapes controls and truncates. A ~ marks the cut, so that a cut number is not misread. */
+function truncate(text: string, width: number): string {
   const safe = escapeControls(text);
   if (widthOf(safe) <= width) return safe;
   if (width < 1 || safe.trim() === "") return " ".repeat(width);

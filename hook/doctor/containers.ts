@@ -1,4 +1,5 @@
-// Containers that run without the slice they are due, found in the runtimes' own state.
+// Finds running containers that should have a slice but have none, by reading the state directories
+// of runc and crun.
 import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { tolerate } from "../base/errors.js";
@@ -36,7 +37,7 @@ export function checkContainers(host: Host, config: Config): Finding[] {
   const findings = running
     .filter(({ pid }) => !sliceOf(pid, slices))
     .flatMap((container) => checkUnsliced(container, config) ?? []);
-  const summary = `${running.length} running, and none lacks a slice that it is due`;
+  const summary = `${running.length} running, and none lacks a slice that it should have`;
   return findings.length > 0 ? findings : [ok(CHECK, summary)];
 }
 
@@ -44,7 +45,7 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
   const annotations = spec.annotations ?? {};
   if (annotations["io.kubernetes.cri.container-type"] === "sandbox") return undefined;
   const name = quote(identifyContainer(id, bundle, spec).name);
-  const remedy = "set its engine up, reload that, and make the container again";
+  const remedy = "set up and reload its engine, then recreate the container";
   if (hasAsked(spec, config)) {
     const problem = `${name} asks for a slice, but the request never reached gpuslice: it has no limits`;
     return fail(CHECK, problem, remedy);
@@ -52,10 +53,14 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
   if (!needsSlice({}, config)) return undefined;
   const gpus = tolerate(["ENOENT"], () => withRootfs(pid, "/", (root) => gpusOf(spec, root)));
   if (!gpus || !needsSlice({}, config, gpus)) return undefined;
-  return warn(CHECK, `${name} has a GPU, but not the slice that this host gives to all`, remedy);
+  return warn(
+    CHECK,
+    `${name} has a GPU, but not the slice that this host gives every GPU container`,
+    remedy,
+  );
 }
 
-/** A request that is malformed is still one. */
+/** A malformed request counts as a request. */
 function hasAsked(spec: OciConfig, config: Config): boolean {
   try {
     return !isEmpty(requestOf(spec, config.readEnvironment));
@@ -71,7 +76,7 @@ type RuncState = Readonly<{
 }>;
 type CrunState = Readonly<{ pid: number; "process-start-time": number; bundle: string }>;
 
-/** Undefined for a container that has ended, or is only half made. */
+/** Undefined for a container that has ended, or is still being created. */
 function readRunning(directory: string): Running | undefined {
   const read = (name: string): unknown =>
     tolerate(["ENOENT"], () => JSON.parse(readFileSync(join(directory, name), "utf8")) as unknown);

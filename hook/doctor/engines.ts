@@ -1,12 +1,12 @@
-// An engine is set up if installing into it again would change none of its files.
+// Checks the container engines and NVIDIA's toolkit. An engine is set up if running its installer
+// again would change none of its files.
 import { pendingChanges } from "../install/apply.js";
 import { containerd } from "../install/containerd.js";
 import { docker } from "../install/docker.js";
 import type { Host, Installer, Plan } from "../install/installer.js";
-import { chainBelowToolkit } from "../install/nvidia-toolkit.js";
+import { addToToolkit } from "../install/nvidia-toolkit.js";
 import { podman } from "../install/podman.js";
-import { readWrapping, wrapperPath } from "../install/wrapper.js";
-import { checkSlurm } from "./slurm.js";
+import { readWrapperConfig, wrapperPath } from "../install/wrapper.js";
 import { attempt, fail, type Finding, ok, warn } from "./finding.js";
 
 const TOOLKIT = "NVIDIA toolkit";
@@ -16,11 +16,13 @@ export function checkEngines(host: Host): Finding[] {
   const present = [
     hasDocker && docker,
     // Docker brings a containerd of its own, which needs no set-up.
-    host.hasProgram("containerd") && (!hasDocker || readWrapping(host, "containerd")) && containerd,
+    host.hasProgram("containerd") &&
+      (!hasDocker || readWrapperConfig(host, "containerd")) &&
+      containerd,
     host.hasProgram("podman") && podman,
   ].filter((installer) => !!installer);
   if (!present[0]) return [ok("engines", "no container engine is installed")];
-  const first = present.find(({ name }) => readWrapping(host, name)) ?? present[0];
+  const first = present.find(({ name }) => readWrapperConfig(host, name)) ?? present[0];
   return [
     ...present.flatMap((installer) =>
       attempt(installer.name, () => [checkEngine(host, installer)]),
@@ -29,47 +31,41 @@ export function checkEngines(host: Host): Finding[] {
   ];
 }
 
-export function checkScheduler(host: Host): Finding[] {
-  const problems = checkSlurm(host);
-  if (problems === undefined) return [];
-  if (problems.length === 0) return [ok("slurm", "the plugin is listed, and fits this release")];
-  return problems.map(({ problem, remedy, isBroken }) =>
-    (isBroken ? fail : warn)("slurm", problem, remedy),
-  );
-}
-
 function checkEngine(host: Host, installer: Installer): Finding {
   const { name } = installer;
-  const remedy = installing(installer);
-  const wrapping = readWrapping(host, name);
-  const needed = wrapping ? [wrapperPath(host, name), wrapping.hook, wrapping.runtime] : [];
+  const remedy = installRemedy(installer);
+  const wrapper = readWrapperConfig(host, name);
+  const needed = wrapper ? [wrapperPath(host, name), wrapper.hook, wrapper.runtime] : [];
   const missing = needed.find((program) => program !== undefined && !host.hasProgram(program));
   if (missing !== undefined) return fail(name, `${missing} is missing`, remedy);
 
-  const toolkitFiles = foreignFiles(host, chainBelowToolkit(host));
-  const [file] = foreignFiles(host, installer.install(host, {})).filter(
+  const toolkitFiles = engineFilesToChange(host, addToToolkit(host));
+  const [file] = engineFilesToChange(host, installer.install(host, {})).filter(
     (path) => !toolkitFiles.includes(path),
   );
   if (file === undefined) return ok(name, "every container passes through gpuslice");
-  if (wrapping) return warn(name, `by ${file}, containers can pass gpuslice by`, remedy);
+  if (wrapper) return warn(name, `${file} lets containers bypass gpuslice`, remedy);
   return isSetUpByHand(host, file)
     ? ok(name, `${file} names gpuslice, though \`gpuslice install\` did not write it`)
     : warn(name, "it is not set up, so it ignores requests for a slice", remedy);
 }
 
 function checkToolkit(host: Host, installer: Installer): Finding[] {
-  const plan = chainBelowToolkit(host);
+  const plan = addToToolkit(host);
   if (plan.changes.length === 0) return [];
-  const [file] = foreignFiles(host, plan);
-  if (file === undefined || (!readWrapping(host, installer.name) && isSetUpByHand(host, file))) {
+  const [file] = engineFilesToChange(host, plan);
+  if (
+    file === undefined ||
+    (!readWrapperConfig(host, installer.name) && isSetUpByHand(host, file))
+  ) {
     return [ok(TOOLKIT, "its runtime calls gpuslice")];
   }
   const problem = `gpuslice is not the first runtime in ${file}, so \`--runtime nvidia\` has no limits`;
-  return [warn(TOOLKIT, problem, installing(installer))];
+  return [warn(TOOLKIT, problem, installRemedy(installer))];
 }
 
-/** Other programs' files that the plan would change. */
-function foreignFiles(host: Host, { changes }: Plan): string[] {
+/** The files that the plan would change, apart from gpuslice's own. */
+function engineFilesToChange(host: Host, { changes }: Plan): string[] {
   const foreign = changes.filter(({ path }) => !path.startsWith(`${host.prefix}/`));
   return pendingChanges({ changes: foreign, notes: [] }).map(({ path }) => path);
 }
@@ -79,6 +75,6 @@ function isSetUpByHand(host: Host, file: string): boolean {
   return text.includes("gpuslice-runtime") && !text.includes(`${host.prefix}/`);
 }
 
-function installing({ name }: Installer): string {
-  return `run \`sudo gpuslice install ${name}\`, and reload what it says`;
+function installRemedy({ name }: Installer): string {
+  return `run \`sudo gpuslice install ${name}\`, and reload the engine as it tells you`;
 }

@@ -1,3 +1,4 @@
+// The result of one of the doctor's checks. Its fields are the keys of `doctor --json`.
 import { messageOf, SliceError } from "../base/errors.js";
 
 /** "fail": limits do not hold, or cannot be set. "skip": the check could not be made. */
@@ -19,12 +20,12 @@ export const fail = withRemedy("fail");
 
 export function findingOf(check: string, error: unknown): Finding {
   if (!(error instanceof SliceError)) {
-    return fail(check, messageOf(error), "mend that, and run `gpuslice doctor` again");
+    return fail(check, messageOf(error), "fix that, and run `gpuslice doctor` again");
   }
   return (error.code === "NOT_PERMITTED" ? skip : fail)(check, error.problem, error.remedy);
 }
 
-/** A check that throws is a finding too, and stops no other. */
+/** Turns an exception into a finding, so that the remaining checks still run. */
 export function attempt(check: string, run: () => readonly Finding[]): readonly Finding[] {
   try {
     return run();

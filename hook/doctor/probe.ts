@@ -1,16 +1,16 @@
-// The program that the doctor runs on a GPU, once bare and once in a slice. It knows nothing of
-// gpuslice: it asks CUDA and NVML what any program would, and reports the answers.
+// The test program that the doctor runs on a GPU, once outside a slice and once inside. It makes
+// ordinary CUDA and NVML calls, as any program would, and reports the results.
+import { MIB } from "../base/units.js";
 import { Cuda } from "../gpu/cuda.js";
 import { readInventory } from "../gpu/inventory.js";
-import { MIB } from "../base/units.js";
 
 export const BLOCK_BYTES = 64 * MIB;
 
-/** A kernel takes about 4 ms. So many are queued that the GPU never waits for the CPU. */
+/** A kernel takes about 4 ms. A batch is long enough that the GPU never waits for the CPU. */
 const ROUNDS = 2_000_000;
 const KERNELS_PER_BATCH = 40;
 
-/** Each round needs the last one's result, so only time on the GPU can finish it. */
+/** Each iteration depends on the one before, so the kernel's speed measures GPU time alone. */
 const SPIN_PTX = `
 .version 6.0
 .target sm_50
@@ -34,10 +34,10 @@ AGAIN:
 }
 `;
 
-export type Task = Readonly<{
+export type ProbeTask = Readonly<{
   uuid: string;
   nvmlLibrary: string | undefined;
-  /** It allocates until it is refused, or has this much. */
+  /** The probe allocates until an allocation fails, or it holds this much. */
   fillBytes: number;
   warmUpMs: number;
   loadMs: number;
@@ -47,7 +47,7 @@ export type MemoryReport = Readonly<{
   pid: number;
   cudaTotalBytes: number;
   nvmlTotalBytes: number | undefined;
-  /** Before it allocated, with its context made. */
+  /** After the context was created, and before the first allocation. */
   freeBytes: number;
   grantedBytes: number;
 }>;
@@ -55,7 +55,10 @@ export type MemoryReport = Readonly<{
 export type LoadReport = Readonly<{ kernelsPerSecond: number }>;
 
 /** Reports on memory, then keeps that memory while it runs the load. */
-export function runProbe(task: Task, report: (found: MemoryReport | LoadReport) => void): void {
+export function runProbe(
+  task: ProbeTask,
+  report: (found: MemoryReport | LoadReport) => void,
+): void {
   process.env.CUDA_VISIBLE_DEVICES = task.uuid;
   const cuda = new Cuda();
   const launch = cuda.compile(SPIN_PTX, "spin");

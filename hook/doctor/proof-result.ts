@@ -1,7 +1,7 @@
-// What the probe's figures mean.
-import { describeGpu, type Gpu } from "../policy/types.js";
+// Turns the probe's measurements into findings.
 import { formatBytes, GIB } from "../base/units.js";
-import { TOLERANCE_BYTES } from "../agent/guard-decision.js";
+import { TOLERANCE_BYTES } from "../policy/memory-tolerance.js";
+import { describeGpu, type Gpu } from "../policy/types.js";
 import { fail, type Finding, ok, skip, warn } from "./finding.js";
 import { BLOCK_BYTES, type MemoryReport } from "./probe.js";
 
@@ -11,38 +11,39 @@ export const CAP_PERCENT = 50;
 /** Wide, since the measurement is short and a card's clock may vary with its load. */
 const CAP_MARGIN_POINTS = 12;
 
-const DISTRUST =
+const LIMIT_FAILED_REMEDY =
   "do not rely on this limit here: reinstall gpuslice, or move to a newer release or a tested " +
   "driver, and report this output";
 
-/** `bookedBytes` is the driver's figure for the probe at its fullest, as the host sees it. */
-export function judgeMemory(
+/** `driverBytes` is the probe's peak memory as the driver reports it to the host. */
+export function evaluateMemory(
   gpu: Gpu,
   report: MemoryReport,
-  bookedBytes: number | undefined,
+  driverBytes: number | undefined,
 ): Finding[] {
   const { cudaTotalBytes, nvmlTotalBytes = 0, freeBytes, grantedBytes } = report;
   const slice = `a slice of ${formatBytes(LIMIT_BYTES)}`;
-  const verdict = (check: string, holds: boolean, detail: string): Finding =>
-    holds ? ok(check, detail) : fail(check, detail, DISTRUST);
+  const result = (check: string, holds: boolean, detail: string): Finding =>
+    holds ? ok(check, detail) : fail(check, detail, LIMIT_FAILED_REMEDY);
 
   const wasRefused = grantedBytes <= LIMIT_BYTES;
   const gotWhatWasFree = Math.abs(freeBytes - grantedBytes) <= 2 * BLOCK_BYTES;
-  const booked = bookedBytes === undefined ? "" : `; the driver counts ${formatBytes(bookedBytes)}`;
+  const driverCount =
+    driverBytes === undefined ? "" : `; the driver counts ${formatBytes(driverBytes)}`;
   return [
-    verdict(
+    result(
       "memory limit",
-      wasRefused && gotWhatWasFree && (bookedBytes ?? 0) <= LIMIT_BYTES + TOLERANCE_BYTES,
-      `${slice} on ${describeGpu(gpu)} got ${formatBytes(grantedBytes)} beside its context, ` +
-        `and was ${wasRefused ? "then" : "not"} refused${booked}`,
+      wasRefused && gotWhatWasFree && (driverBytes ?? 0) <= LIMIT_BYTES + TOLERANCE_BYTES,
+      `${slice} on ${describeGpu(gpu)} got ${formatBytes(grantedBytes)} in addition to its context, ` +
+        `and was ${wasRefused ? "then" : "not"} refused${driverCount}`,
     ),
-    verdict(
+    result(
       "memory shown",
       cudaTotalBytes === LIMIT_BYTES && nvmlTotalBytes === LIMIT_BYTES,
       `${slice} has a total of ${formatBytes(cudaTotalBytes)} in CUDA and ` +
         `${formatBytes(nvmlTotalBytes)} in NVML`,
     ),
-    ...(bookedBytes === undefined ? [UNLISTED] : []),
+    ...(driverBytes === undefined ? [UNLISTED] : []),
   ];
 }
 
@@ -52,11 +53,12 @@ const UNLISTED = skip(
   "run gpuslice in the host's PID namespace",
 );
 
-/** `sharePercent` is the probe's throughput under the cap, of what it did with the card to itself. */
-export function judgeCap(sharePercent: number): Finding {
+/** `sharePercent` is the probe's throughput under the cap, as a percentage of its baseline. */
+export function evaluateCap(sharePercent: number): Finding {
   const check = "compute cap";
   const detail = `under a cap of ${CAP_PERCENT}% a load ran at ${sharePercent.toFixed(1)}% of full speed`;
-  if (sharePercent > CAP_PERCENT + CAP_MARGIN_POINTS) return fail(check, detail, DISTRUST);
+  if (sharePercent > CAP_PERCENT + CAP_MARGIN_POINTS)
+    return fail(check, detail, LIMIT_FAILED_REMEDY);
   if (sharePercent >= CAP_PERCENT - CAP_MARGIN_POINTS) return ok(check, detail);
   return warn(check, detail, "the cap holds, but costs too much; try again on a quiet host");
 }

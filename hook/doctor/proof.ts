@@ -14,31 +14,38 @@ import { describeGpu, type HostGpu } from "../policy/types.js";
 import { releaseSlices } from "../slices/release.js";
 import { listSlices } from "../store/listing.js";
 import { type Finding, skip } from "./finding.js";
-import { BLOCK_BYTES, type LoadReport, type MemoryReport, type Task } from "./probe.js";
-import { CAP_PERCENT, judgeCap, judgeMemory, LIMIT_BYTES } from "./proof-result.js";
+import { BLOCK_BYTES, type LoadReport, type MemoryReport, type ProbeTask } from "./probe.js";
+import { CAP_PERCENT, evaluateCap, evaluateMemory, LIMIT_BYTES } from "./proof-result.js";
 
 /** Enough for a probe that nothing limits, so that a refusal can only be the limiter's. */
 const NEEDED_BYTES = LIMIT_BYTES + 1.5 * GIB;
 const BUSY_PERCENT = 5;
 const PROBE_DEADLINE_MS = 120_000;
 
-const BARE = { fillBytes: 0, warmUpMs: 300, loadMs: 1000 };
-/** Timed from its start: a slice runs flat out until pacing begins, and then pays that back. */
+const BASELINE = { fillBytes: 0, warmUpMs: 300, loadMs: 1000 };
+/** No warm-up: a slice runs at full speed until throttling starts, and is then slowed to make up. */
 const SLICED = { fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
 
-const SLICE_REMEDY = "mend what it names; if that is a CUDA call, report it with this output";
+const SLICE_REMEDY = "fix what it names; if that is a CUDA call, report it with this output";
 const DRIVER_REMEDY = "install the driver's libcuda and PTX compiler, and load nvidia-uvm";
 
-export type Bench = Readonly<{ config: Config; configPath: string | undefined; cards: GpuMonitor }>;
+export type ProofContext = Readonly<{
+  config: Config;
+  configPath: string | undefined;
+  monitor: GpuMonitor;
+}>;
 
-type Outcome = Readonly<{ memory: MemoryReport; bookedBytes: number | undefined }> & LoadReport;
+type ProbeResult = Readonly<{ memory: MemoryReport; driverBytes: number | undefined }> & LoadReport;
 
 /** Uses the least busy of the GPUs that have room. */
-export async function proveLimits(bench: Bench, gpus: readonly HostGpu[]): Promise<Finding[]> {
-  const { cards } = bench;
-  const busyPercent = (gpu: HostGpu): number => cards.utilizationPercent(gpu) ?? 0;
+export async function proveLimits(
+  context: ProofContext,
+  gpus: readonly HostGpu[],
+): Promise<Finding[]> {
+  const { monitor } = context;
+  const busyPercent = (gpu: HostGpu): number => monitor.utilizationPercent(gpu) ?? 0;
   const ranked = gpus
-    .map((gpu) => ({ gpu, obstacle: obstacleOn(gpu, bench), busy: busyPercent(gpu) }))
+    .map((gpu) => ({ gpu, obstacle: obstacleOn(gpu, context), busy: busyPercent(gpu) }))
     .sort((a, b) => Number(!!a.obstacle) - Number(!!b.obstacle) || a.busy - b.busy);
   if (!ranked[0]) return [skip("proof", "no GPU here can have a slice", "see the findings above")];
   const { gpu, obstacle } = ranked[0];
@@ -48,28 +55,28 @@ export async function proveLimits(bench: Bench, gpus: readonly HostGpu[]): Promi
   }
 
   const isIdle = async (): Promise<boolean> => {
-    // The driver's figure trails the load by up to a second.
+    // The driver's utilization figure lags the load by up to a second.
     for (let tries = 0; tries < 6 && busyPercent(gpu) > BUSY_PERCENT; tries++) await sleep(250);
     return busyPercent(gpu) <= BUSY_PERCENT;
   };
-  const bare = (await isIdle()) ? await probe(bench, gpu, [], BARE) : undefined;
-  const task = bare ? SLICED : { ...SLICED, loadMs: 0 };
-  const sliced = await probe(bench, gpu, inSlice(bench, gpu), task);
+  const baseline = (await isIdle()) ? await probe(context, gpu, [], BASELINE) : undefined;
+  const task = baseline ? SLICED : { ...SLICED, loadMs: 0 };
+  const sliced = await probe(context, gpu, inSlice(context, gpu), task);
   const busy = `${describeGpu(gpu)} is busy, and the cap can only be measured on an idle one`;
   return [
-    ...judgeMemory(gpu, sliced.memory, sliced.bookedBytes),
-    bare && (await isIdle())
-      ? judgeCap((100 * sliced.kernelsPerSecond) / bare.kernelsPerSecond)
+    ...evaluateMemory(gpu, sliced.memory, sliced.driverBytes),
+    baseline && (await isIdle())
+      ? evaluateCap((100 * sliced.kernelsPerSecond) / baseline.kernelsPerSecond)
       : skip("compute cap", busy, "run it again later, or choose another with --gpu"),
   ];
 }
 
-function obstacleOn(gpu: HostGpu, { config, cards }: Bench): string | undefined {
+function obstacleOn(gpu: HostGpu, { config, monitor }: ProofContext): string | undefined {
   const request = { memory: { bytes: LIMIT_BYTES }, compute: { percent: CAP_PERCENT } };
   try {
     const host = {
       policy: config,
-      inventory: cards.inventory,
+      inventory: monitor.inventory,
       slices: listSlices(config.stateDir),
     };
     decide({ kind: "command", request, gpus: { names: [gpu.uuid] } }, host);
@@ -77,15 +84,15 @@ function obstacleOn(gpu: HostGpu, { config, cards }: Bench): string | undefined 
     if (error instanceof SliceError) return error.problem;
     throw error;
   }
-  if (!cards.takesNewProcess(gpu)) {
-    return `the compute mode of ${describeGpu(gpu)} lets no new process in`;
+  if (!monitor.takesNewProcess(gpu)) {
+    return `the compute mode of ${describeGpu(gpu)} allows no further process`;
   }
-  const { freeBytes } = cards.memory(gpu);
+  const { freeBytes } = monitor.memory(gpu);
   if (freeBytes >= NEEDED_BYTES) return undefined;
   return `${describeGpu(gpu)} has only ${formatBytes(freeBytes)} that is not in use`;
 }
 
-function inSlice({ configPath }: Bench, gpu: HostGpu): string[] {
+function inSlice({ configPath }: ProofContext, gpu: HostGpu): string[] {
   return [
     ...(configPath === undefined ? [] : ["--config", configPath]),
     ...["run", "--gpus", gpu.uuid, "--memory", `${LIMIT_BYTES}b`, "--compute", `${CAP_PERCENT}%`],
@@ -94,17 +101,17 @@ function inSlice({ configPath }: Bench, gpu: HostGpu): string[] {
 }
 
 async function probe(
-  { config, cards }: Bench,
+  { config, monitor }: ProofContext,
   gpu: HostGpu,
   prefix: readonly string[],
-  work: Omit<Task, "uuid" | "nvmlLibrary">,
-): Promise<Outcome> {
-  const task: Task = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
+  work: Omit<ProbeTask, "uuid" | "nvmlLibrary">,
+): Promise<ProbeResult> {
+  const task: ProbeTask = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
   const child = spawn(process.execPath, [...prefix, "doctor-probe", JSON.stringify(task)], {
     env: {
       ...process.env,
       CUDA_CACHE_DISABLE: "1",
-      LD_LIBRARY_PATH: [...libraryDirsOf(cards.inventory), process.env.LD_LIBRARY_PATH]
+      LD_LIBRARY_PATH: [...libraryDirsOf(monitor.inventory), process.env.LD_LIBRARY_PATH]
         .filter(Boolean)
         .join(":"),
     },
@@ -112,24 +119,24 @@ async function probe(
     timeout: PROBE_DEADLINE_MS,
   });
   const ended = once(child, "close");
-  let complaint = "";
-  child.stderr.setEncoding("utf8").on("data", (text: string) => (complaint += text));
+  let stderr = "";
+  child.stderr.setEncoding("utf8").on("data", (text: string) => (stderr += text));
 
-  let outcome: Partial<Outcome> = {};
+  let outcome: Partial<ProbeResult> = {};
   for await (const line of createInterface(child.stdout)) {
     if (!line.startsWith("{")) continue;
     const found = JSON.parse(line) as MemoryReport | LoadReport;
     outcome =
       "pid" in found
-        ? { memory: found, bookedBytes: cards.memoryByPid(gpu).get(found.pid) }
+        ? { memory: found, driverBytes: monitor.memoryByPid(gpu).get(found.pid) }
         : { ...outcome, ...found };
   }
   await ended;
   if (isHostRoot()) releaseSlices(config); // clears away the slice that just ended
-  const { memory, bookedBytes, kernelsPerSecond } = outcome;
-  if (memory && kernelsPerSecond) return { memory, bookedBytes, kernelsPerSecond };
+  const { memory, driverBytes, kernelsPerSecond } = outcome;
+  if (memory && kernelsPerSecond) return { memory, driverBytes, kernelsPerSecond };
 
-  const reason = complaint
+  const reason = stderr
     .trim()
     .split("\n")
     .at(-1)

@@ -1,4 +1,4 @@
-// The kernel, the driver and the modes of its cards.
+// Checks the kernel, the driver, each GPU's MIG and compute modes, MPS and SELinux.
 import { readFileSync } from "node:fs";
 import { release } from "node:os";
 import { tolerate } from "../base/errors.js";
@@ -17,7 +17,7 @@ export function checkKernel(version = release()): Finding[] {
   return [
     warn(
       "kernel",
-      `Linux ${version} is older than gpuslice allows for`,
+      `Linux ${version} is older than gpuslice supports`,
       `upgrade to ${OLDEST_KERNEL} or later`,
     ),
   ];
@@ -38,15 +38,15 @@ export function checkDriver({ inventory }: GpuMonitor): Finding[] {
   ];
 }
 
-export function checkModes(cards: GpuMonitor): Finding[] {
-  const mig = cards.inventory.gpus
+export function checkModes(monitor: GpuMonitor): Finding[] {
+  const mig = monitor.inventory.gpus
     .filter(({ isMig }) => isMig)
     .map((gpu) => {
       const remedy = `use its MIG devices as they are, or run \`nvidia-smi -i ${gpu.index} -mig 0\``;
       return warn("MIG", `${describeGpu(gpu)} is in MIG mode, and cannot have slices`, remedy);
     });
-  const unshared = cards.sliceable
-    .map((gpu) => ({ gpu, mode: cards.computeMode(gpu) }))
+  const unshared = monitor.sliceable
+    .map((gpu) => ({ gpu, mode: monitor.computeMode(gpu) }))
     .filter(({ mode }) => mode !== "default")
     .map(({ gpu, mode }) => {
       const problem = `${describeGpu(gpu)} is in ${mode} mode, so slices cannot share it`;
@@ -59,13 +59,13 @@ export function checkModes(cards: GpuMonitor): Finding[] {
 }
 
 export function checkMps(): Finding[] {
-  // The kernel cuts a name at 15 bytes, which leaves the same for the daemon and the server.
+  // The kernel truncates names to 15 bytes, so this matches MPS's control daemon and its server.
   const pid = allPids().find((each) => namesOf(each)?.name === "nvidia-cuda-mps");
   if (pid === undefined) return [ok("MPS", "not running")];
   return [
     warn(
       "MPS",
-      `it runs (process ${pid}), and does its clients' work where no cap or weight reaches`,
+      `it is running (process ${pid}), and caps and weights do not apply to its clients' work`,
       "keep its pipe directory out of slices, or run `echo quit | nvidia-cuda-mps-control`",
     ),
   ];

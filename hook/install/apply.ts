@@ -1,16 +1,17 @@
+// Applies an installer's plan to the file system, or describes it as a diff for --dry-run.
 import { createTwoFilesPatch, FILE_HEADERS_ONLY } from "diff";
 import * as fs from "node:fs";
 import { dirname } from "node:path";
 import { tolerate } from "../base/errors.js";
-import { fileFault, readBytes } from "./host.js";
+import { fileError, readBytes } from "./host.js";
 import type { FileChange, Plan } from "./installer.js";
 
 const BACKUP_SUFFIX = ".before-gpuslice";
 
-/** A change that makes a difference, with the bytes that it replaces. */
-export type Pending = FileChange & Readonly<{ old: Buffer | undefined }>;
+/** A change that differs from what is on disk. `old` is the current content. */
+export type PendingChange = FileChange & Readonly<{ old: Buffer | undefined }>;
 
-export function pendingChanges(plan: Plan): Pending[] {
+export function pendingChanges(plan: Plan): PendingChange[] {
   return plan.changes
     .filter(({ path }, index, all) => all.findIndex((other) => other.path === path) === index)
     .map((change) => ({ ...change, old: readBytes(change.path) }))
@@ -21,7 +22,7 @@ export function pendingChanges(plan: Plan): Pending[] {
     );
 }
 
-export function describeChange({ path, content, old }: Pending): string {
+export function describeChange({ path, content, old }: PendingChange): string {
   if (Buffer.isBuffer(content)) return `Would ${old ? "replace" : "write"} the program ${path}\n`;
   if (old?.includes(0)) return `Would remove the program ${path}\n`;
   return createTwoFilesPatch(
@@ -36,20 +37,20 @@ export function describeChange({ path, content, old }: Pending): string {
 }
 
 /** Returns a line that says what was done. */
-export function applyChange({ path, content, mode, backup, old }: Pending): string {
-  // Rootless engines read these files too, whatever root's own mask is.
+export function applyChange({ path, content, mode, backup, old }: PendingChange): string {
+  // Rootless engines read these files too, whatever root's own umask is.
   const mask = process.umask(0o022);
   try {
     const target = tolerate(["ENOENT"], () => fs.realpathSync(path)) ?? path;
-    const like = old === undefined ? { mode } : fs.statSync(target);
-    const kept = backup && old !== undefined;
-    if (kept) replaceFile(path + BACKUP_SUFFIX, old, like);
+    const attributes = old === undefined ? { mode } : fs.statSync(target);
+    const isBackedUp = backup && old !== undefined;
+    if (isBackedUp) replaceFile(path + BACKUP_SUFFIX, old, attributes);
     if (content === undefined) fs.rmSync(path);
-    else replaceFile(target, content, like);
+    else replaceFile(target, content, attributes);
     const done = content === undefined ? "Removed" : "Wrote";
-    return `${done} ${path}${kept ? ` (the old one is ${path}${BACKUP_SUFFIX})` : ""}\n`;
+    return `${done} ${path}${isBackedUp ? ` (the old one is ${path}${BACKUP_SUFFIX})` : ""}\n`;
   } catch (cause) {
-    throw fileFault("write", path, cause);
+    throw fileError("write", path, cause);
   } finally {
     process.umask(mask);
   }
@@ -58,15 +59,15 @@ export function applyChange({ path, content, mode, backup, old }: Pending): stri
 type Attributes = Readonly<{ mode: number; uid?: number; gid?: number }>;
 
 // By rename, so that a running program keeps its old image and no reader sees half a file.
-function replaceFile(path: string, content: string | Buffer, like: Attributes): void {
-  const draft = `${path}.${process.pid}.new`;
+function replaceFile(path: string, content: string | Buffer, attributes: Attributes): void {
+  const temporary = `${path}.${process.pid}.new`;
   fs.mkdirSync(dirname(path), { recursive: true });
   try {
-    fs.writeFileSync(draft, content, { mode: 0o600, flag: "wx", flush: true });
-    fs.chownSync(draft, like.uid ?? -1, like.gid ?? -1);
-    fs.chmodSync(draft, like.mode & 0o7777);
-    fs.renameSync(draft, path);
+    fs.writeFileSync(temporary, content, { mode: 0o600, flag: "wx", flush: true });
+    fs.chownSync(temporary, attributes.uid ?? -1, attributes.gid ?? -1);
+    fs.chmodSync(temporary, attributes.mode & 0o7777);
+    fs.renameSync(temporary, path);
   } finally {
-    fs.rmSync(draft, { force: true });
+    fs.rmSync(temporary, { force: true });
   }
 }

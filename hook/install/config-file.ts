@@ -1,3 +1,4 @@
+// Edits another program's JSON or TOML configuration in memory, keeping its comments and layout.
 import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../base/errors.js";
 import { escapeControls } from "../base/text.js";
@@ -8,10 +9,14 @@ export type Table = Readonly<Record<string, unknown>>;
 
 /** How to read one kind of file, and to change one value in its text and nothing else. */
 export type Syntax = Readonly<{
-  parse: (text: string) => { table: Table } | { line: number; fault: string };
+  parse: (text: string) => { table: Table } | { line: number; problem: string };
   set: (text: string, key: KeyPath, value: unknown) => string;
   remove: (text: string, key: KeyPath) => string;
 }>;
+
+export function invalidFile(problem: string): SliceError {
+  return new SliceError("BAD_CONFIG", problem, "fix the file and try again; nothing was changed");
+}
 
 export function isTable(value: unknown): value is Table {
   return (
@@ -29,7 +34,6 @@ export function leaves(value: unknown, key: KeyPath = []): [KeyPath, unknown][] 
   return Object.entries(value).flatMap(([name, inner]) => leaves(inner, [...key, name]));
 }
 
-/** Another program's config, being edited in memory. Each edit is read back and checked. */
 export class ConfigFile {
   readonly path: string;
   readonly #syntax: Syntax;
@@ -44,12 +48,8 @@ export class ConfigFile {
     this.#original = text;
     this.#text = text ?? "";
     const parsed = syntax.parse(this.#text);
-    if ("fault" in parsed) {
-      throw new SliceError(
-        "BAD_CONFIG",
-        `${path}, line ${parsed.line}: ${escapeControls(parsed.fault)}`,
-        "mend the file and try again; nothing was changed",
-      );
+    if ("problem" in parsed) {
+      throw invalidFile(`${path}, line ${parsed.line}: ${escapeControls(parsed.problem)}`);
     }
     this.#table = parsed.table;
   }
@@ -74,7 +74,7 @@ export class ConfigFile {
   /** A string that is empty counts as absent, as it does for the engines. */
   string(key: KeyPath): string | undefined {
     const value = this.get(key) ?? "";
-    if (typeof value !== "string") throw this.#wrongKind(key, "a string");
+    if (typeof value !== "string") throw this.#wrongType(key, "a string");
     return value === "" ? undefined : value;
   }
 
@@ -82,12 +82,12 @@ export class ConfigFile {
     const value = this.get(key) ?? undefined;
     if (value === undefined) return undefined;
     if (Array.isArray(value) && value.every((item) => typeof item === "string")) return value;
-    throw this.#wrongKind(key, "a list of strings");
+    throw this.#wrongType(key, "a list of strings");
   }
 
   names(key: KeyPath): string[] {
     const value = this.get(key) ?? {};
-    if (!isTable(value)) throw this.#wrongKind(key, "a table");
+    if (!isTable(value)) throw this.#wrongType(key, "a table");
     return Object.keys(value);
   }
 
@@ -107,6 +107,7 @@ export class ConfigFile {
     return [{ path: this.path, content: this.#text, mode: 0o644, backup: true }];
   }
 
+  /** Keeps the edited text only if it parses to the old values plus this one change. */
   #accept(text: string, key: KeyPath, value: unknown): void {
     const byKey = (list: [KeyPath, unknown][]): Map<string, unknown> =>
       new Map(list.map(([leaf, held]) => [JSON.stringify(leaf), held]));
@@ -115,7 +116,7 @@ export class ConfigFile {
     );
     const parsed = this.#syntax.parse(text);
     const wanted = byKey([...others, ...leaves(value, key)]);
-    if ("fault" in parsed || !isDeepStrictEqual(byKey(leaves(parsed.table)), wanted)) {
+    if ("problem" in parsed || !isDeepStrictEqual(byKey(leaves(parsed.table)), wanted)) {
       throw new SliceError(
         "BAD_CONFIG",
         `${this.path}: cannot change ${escapeControls(key.join("."))} without changing something else`,
@@ -126,11 +127,7 @@ export class ConfigFile {
     this.#table = parsed.table;
   }
 
-  #wrongKind(key: KeyPath, kind: string): SliceError {
-    return new SliceError(
-      "BAD_CONFIG",
-      `${this.path}: ${escapeControls(key.join("."))} is not ${kind}`,
-      "mend the file and try again; nothing was changed",
-    );
+  #wrongType(key: KeyPath, kind: string): SliceError {
+    return invalidFile(`${this.path}: ${escapeControls(key.join("."))} is not ${kind}`);
   }
 }

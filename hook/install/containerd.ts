@@ -1,13 +1,21 @@
+// Installs into containerd: adds a runtime handler that runs the wrapper to the CRI section of
+// config.toml, and has it pass gpuslice's annotations on.
 import { basename, dirname, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../base/errors.js";
 import { ConfigFile, type KeyPath } from "./config-file.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
-import { fileOption, joinPlans, type Choices, type Host, type Installer } from "./installer.js";
-import { unchainFromToolkit } from "./nvidia-toolkit.js";
+import {
+  fileOption,
+  joinPlans,
+  type InstallOptions,
+  type Host,
+  type Installer,
+} from "./installer.js";
+import { removeFromToolkit } from "./nvidia-toolkit.js";
 import { matchingPaths } from "./patterns.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
-import { retireWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
+import { disableWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "containerd";
 const CONFIG_TOML = "/etc/containerd/config.toml";
@@ -19,9 +27,9 @@ const RESTART = "Run `sudo systemctl restart containerd`; running containers are
 type Handlers = Runtimes &
   Readonly<{
     version: number;
-    /** Of the table of handlers. */
+    /** The key of the table of runtime handlers. */
     key: KeyPath;
-    /** One of the fragment's lists of annotations to pass on. */
+    /** The annotation patterns that gpuslice needs in one of ANNOTATION_LISTS. */
     patterns: (list: string) => string[];
   }>;
 
@@ -31,21 +39,21 @@ export const containerd: Installer = {
   options: { file: fileOption("containerd's config", CONFIG_TOML) },
   installOptions: WRAPPER_OPTIONS,
 
-  install(host, choices) {
-    const handlers = readHandlers(host, choices);
+  install(host, options) {
+    const handlers = readHandlers(host, options);
     const { file, key } = handlers;
     const ours = [...key, RUNTIME_NAME];
     refuseIfOverridden(host, handlers);
     if (handlers.version > 1) file.set(["version"], handlers.version);
-    const wrapped = wrapDefault(host, handlers, choices);
+    const wrapped = wrapDefault(host, handlers, options);
 
-    // The first handler in a file takes the place of the built-in one.
+    // Defining any handler removes the built-in runc handler, so that one is written out too.
     if (file.names(key).length === 0) file.set([...key, "runc"], PLAIN_RUNC);
-    if (file.get(ours) === undefined) file.set(ours, file.get([...key, wrapped.model]));
+    if (file.get(ours) === undefined) file.set(ours, file.get([...key, wrapped.baseRuntime]));
     file.set(ours, { ...PLAIN_RUNC, options: { BinaryName: wrapperPath(host, ENGINE) } });
     for (const name of [
       RUNTIME_NAME,
-      ...(choices.default === false ? [] : toolkitHandlers(handlers)),
+      ...(options.default === false ? [] : toolkitHandlers(handlers)),
     ]) {
       editAnnotations(handlers, name, (listed, wanted) => [
         ...wanted.filter((pattern) => !listed.includes(pattern)),
@@ -58,8 +66,8 @@ export const containerd: Installer = {
     return joinPlans(wrapped, { changes, notes: changes.length > 0 ? [RESTART, clients] : [] });
   },
 
-  uninstall(host, choices) {
-    const handlers = readHandlers(host, choices);
+  uninstall(host, options) {
+    const handlers = readHandlers(host, options);
     const { file, key } = handlers;
     restoreDefault(host, handlers);
     if (file.get([...key, RUNTIME_NAME]) !== undefined) {
@@ -76,16 +84,16 @@ export const containerd: Installer = {
     const changes = file.changes();
     return joinPlans(
       {
-        changes: [...changes, ...retireWrapper(host, ENGINE)],
+        changes: [...changes, ...disableWrapper(host, ENGINE)],
         notes: changes.length > 0 ? [RESTART] : [],
       },
-      unchainFromToolkit(host, ENGINE),
+      removeFromToolkit(host, ENGINE),
     );
   },
 };
 
-function readHandlers(host: Host, choices: Choices): Handlers {
-  const file = ConfigFile.read(host, choices.file ?? CONFIG_TOML, TOML_SYNTAX);
+function readHandlers(host: Host, options: InstallOptions): Handlers {
+  const file = ConfigFile.read(host, options.file ?? CONFIG_TOML, TOML_SYNTAX);
   const version = versionOf(file);
   const fragment = ConfigFile.fragment(
     host,

@@ -1,15 +1,16 @@
-// Docker and containerd both have named runtimes, and a key that names the default.
+// Makes the wrapper the default runtime of Docker or containerd, and restores the previous default.
+// Both engines have named runtimes, and one key that names the default.
 import { dirname } from "node:path";
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import type { ConfigFile, KeyPath } from "./config-file.js";
-import type { Choices, Host, Plan } from "./installer.js";
-import { chainBelowToolkit } from "./nvidia-toolkit.js";
+import type { InstallOptions, Host, Plan } from "./installer.js";
+import { addToToolkit } from "./nvidia-toolkit.js";
 import {
   installWrapper,
-  readWrapping,
+  readWrapperConfig,
   RUNTIME_NAME,
-  type Wrapping,
+  type WrapperConfig,
   wrapperPath,
 } from "./wrapper.js";
 
@@ -30,32 +31,32 @@ export type Runtimes = Readonly<{
 export function wrapDefault(
   host: Host,
   runtimes: Runtimes,
-  choices: Choices,
-): Plan & Readonly<{ model: string }> {
+  options: InstallOptions,
+): Plan & Readonly<{ baseRuntime: string }> {
   const { engine, file, defaultKey, programOf } = runtimes;
-  const makeDefault = choices.default !== false;
-  const before = wrappingInUse(host, runtimes);
+  const makeDefault = options.default !== false;
+  const before = wrapperConfigInUse(host, runtimes);
   const previous = previousDefault(host, runtimes);
   const name = previous ?? BUILT_IN;
   const program = programOf(name);
   if (program === undefined && makeDefault) {
     throw new SliceError(
       "BAD_CONFIG",
-      `${file.path}: the default runtime ${quote(name)} is not one like runc, so it cannot be wrapped`,
+      `${file.path}: the default runtime ${quote(name)} is not runc-compatible, so it cannot be wrapped`,
       `use --no-default, and choose the runtime "${RUNTIME_NAME}" for GPU containers`,
     );
   }
 
   const kept = before?.previous === previous ? before?.runtime : undefined;
-  const runtime = choices.runtime ?? kept ?? program ?? BUILT_IN;
+  const runtime = options.runtime ?? kept ?? program ?? BUILT_IN;
   if (makeDefault) file.set(defaultKey, RUNTIME_NAME);
   else restoreDefault(host, runtimes);
 
-  const chain = makeDefault ? chainBelowToolkit(host) : { changes: [], notes: [] };
+  const chain = makeDefault ? addToToolkit(host) : { changes: [], notes: [] };
   return {
     changes: [...installWrapper(host, engine, { runtime, previous }), ...chain.changes],
     notes: chain.notes,
-    model: program === undefined ? BUILT_IN : name,
+    baseRuntime: program === undefined ? BUILT_IN : name,
   };
 }
 
@@ -67,12 +68,15 @@ export function restoreDefault(host: Host, runtimes: Runtimes): void {
 
 function previousDefault(host: Host, runtimes: Runtimes): string | undefined {
   const current = runtimes.file.string(runtimes.defaultKey);
-  return current === RUNTIME_NAME ? wrappingInUse(host, runtimes)?.previous : current;
+  return current === RUNTIME_NAME ? wrapperConfigInUse(host, runtimes)?.previous : current;
 }
 
-/** The wrapper that the config names may lie under an earlier `--prefix`. */
-function wrappingInUse(host: Host, { engine, programOf }: Runtimes): Wrapping | undefined {
+/** The engine's config may name a wrapper that was installed under a different `--prefix`. */
+function wrapperConfigInUse(
+  host: Host,
+  { engine, programOf }: Runtimes,
+): WrapperConfig | undefined {
   const program = programOf(RUNTIME_NAME) ?? "";
   const earlier = { ...host, prefix: dirname(dirname(program)) };
-  return readWrapping(wrapperPath(earlier, engine) === program ? earlier : host, engine);
+  return readWrapperConfig(wrapperPath(earlier, engine) === program ? earlier : host, engine);
 }

@@ -1,10 +1,17 @@
+// Installs into Docker: registers the wrapper as a runtime in daemon.json.
 import { join } from "node:path";
 import { ConfigFile } from "./config-file.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
-import { fileOption, joinPlans, type Choices, type Host, type Installer } from "./installer.js";
+import {
+  fileOption,
+  joinPlans,
+  type InstallOptions,
+  type Host,
+  type Installer,
+} from "./installer.js";
 import { JSON_SYNTAX } from "./json-syntax.js";
-import { unchainFromToolkit } from "./nvidia-toolkit.js";
-import { retireWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
+import { removeFromToolkit } from "./nvidia-toolkit.js";
+import { disableWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "docker";
 const DAEMON_JSON = "/etc/docker/daemon.json";
@@ -16,13 +23,13 @@ export const docker: Installer = {
   options: { file: fileOption("Docker's config", DAEMON_JSON) },
   installOptions: WRAPPER_OPTIONS,
 
-  install(host, choices) {
-    const runtimes = readRuntimes(host, choices);
+  install(host, options) {
+    const runtimes = readRuntimes(host, options);
     const { file } = runtimes;
-    const wrapped = wrapDefault(host, runtimes, choices);
+    const wrapped = wrapDefault(host, runtimes, options);
     if (!file.names(["runtimes"]).includes(RUNTIME_NAME)) {
       const fragment = ConfigFile.fragment(host, "docker-daemon.json", JSON_SYNTAX);
-      const runtimeArgs = file.strings(["runtimes", wrapped.model, "runtimeArgs"]);
+      const runtimeArgs = file.strings(["runtimes", wrapped.baseRuntime, "runtimeArgs"]);
       file.set(ENTRY, fragment.get(ENTRY));
       file.set(ENTRY, { runtimeArgs });
     }
@@ -31,15 +38,15 @@ export const docker: Installer = {
     const changes = file.changes();
     const notes = [
       "Run `sudo systemctl reload docker`; running containers are not disturbed.",
-      choices.default === false
+      options.default === false
         ? `Only containers started with \`--runtime ${RUNTIME_NAME}\` are limited.`
-        : "Containers made before now keep their runtime: make them again to limit them.",
+        : "Existing containers keep their runtime: recreate them to limit them.",
     ];
     return joinPlans(wrapped, { changes, notes: changes.length > 0 ? notes : [] });
   },
 
-  uninstall(host, choices) {
-    const runtimes = readRuntimes(host, choices);
+  uninstall(host, options) {
+    const runtimes = readRuntimes(host, options);
     const { file } = runtimes;
     const notes: string[] = [];
     restoreDefault(host, runtimes);
@@ -60,14 +67,14 @@ export const docker: Installer = {
       );
     }
     return joinPlans(
-      { changes: [...changes, ...retireWrapper(host, ENGINE)], notes },
-      unchainFromToolkit(host, ENGINE),
+      { changes: [...changes, ...disableWrapper(host, ENGINE)], notes },
+      removeFromToolkit(host, ENGINE),
     );
   },
 };
 
-function readRuntimes(host: Host, choices: Choices): Runtimes {
-  const file = ConfigFile.read(host, choices.file ?? DAEMON_JSON, JSON_SYNTAX);
+function readRuntimes(host: Host, options: InstallOptions): Runtimes {
+  const file = ConfigFile.read(host, options.file ?? DAEMON_JSON, JSON_SYNTAX);
   const programOf = (name: string): string | undefined =>
     ["runc", "io.containerd.runc.v2"].includes(name)
       ? "runc"

@@ -1,7 +1,10 @@
+// The installers' read-only view of this machine. Unit tests substitute a fake.
 import * as fs from "node:fs";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import { readAsset } from "../base/assets.js";
 import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
+import { readIfExists } from "../linux/files.js";
+import { invalidFile } from "./config-file.js";
 import type { Host } from "./installer.js";
 
 export const DEFAULT_PREFIX = "/usr/local/libexec/gpuslice";
@@ -15,17 +18,16 @@ const SYSTEM_DIRECTORIES = [
   "/sbin",
   "/bin",
 ];
-const ABSENT = ["ENOENT", "ENOTDIR"];
+const UNREACHABLE = ["ENOENT", "ENOTDIR", "EACCES"];
 
 export function thisHost(prefix: string, config: string | undefined): Host {
   return {
     prefix: resolve(prefix),
     config: config === undefined ? undefined : resolve(config),
-    executable: () => standingExecutable(resolve(prefix)),
+    executable: () => permanentExecutable(resolve(prefix)),
     asset: readAsset,
     readText,
-    list: (directory) =>
-      tolerate([...ABSENT, "EACCES"], () => fs.readdirSync(directory).sort()) ?? [],
+    list: (directory) => tolerate(UNREACHABLE, () => fs.readdirSync(directory).sort()) ?? [],
     hasProgram: (program) =>
       isAbsolute(program)
         ? isProgram(program)
@@ -34,10 +36,11 @@ export function thisHost(prefix: string, config: string | undefined): Host {
 }
 
 /**
- * Engines run the hook as root for years. A package's copy is used where it is, so that upgrades
- * reach it. One in a checkout or under a user's npm prefix may vanish, or be replaced by that user.
+ * Engines run the hook as root, so it needs a path that lasts and that only root can write. A
+ * packaged executable is used in place, so that upgrades reach it. Any other, such as one in a
+ * checkout or under a user's npm prefix, is copied.
  */
-function standingExecutable(prefix: string): ReturnType<Host["executable"]> {
+function permanentExecutable(prefix: string): ReturnType<Host["executable"]> {
   const running = process.execPath;
   if (SYSTEM_DIRECTORIES.includes(dirname(running)) && fs.statSync(running).uid === 0) {
     return { path: running, changes: [] };
@@ -50,15 +53,15 @@ function standingExecutable(prefix: string): ReturnType<Host["executable"]> {
 }
 
 function isProgram(path: string): boolean {
-  const found = tolerate([...ABSENT, "EACCES"], () => fs.statSync(path));
+  const found = tolerate(UNREACHABLE, () => fs.statSync(path));
   return found !== undefined && found.isFile() && (found.mode & 0o111) !== 0;
 }
 
 export function readBytes(path: string): Buffer | undefined {
   try {
-    return tolerate(ABSENT, () => fs.readFileSync(path));
+    return readIfExists(path);
   } catch (cause) {
-    throw fileFault("read", path, cause);
+    throw fileError("read", path, cause);
   }
 }
 
@@ -67,21 +70,17 @@ function readText(path: string): string | undefined {
   const text = bytes?.toString();
   if (bytes === undefined || text === undefined || Buffer.from(text).equals(bytes)) return text;
   const line = text.slice(0, text.indexOf("\ufffd")).split("\n").length;
-  throw new SliceError(
-    "BAD_CONFIG",
-    `${path}, line ${line}: not UTF-8`,
-    "mend the file and try again; nothing was changed",
-  );
+  throw invalidFile(`${path}, line ${line}: not UTF-8`);
 }
 
-export function fileFault(verb: string, path: string, cause: unknown): SliceError {
+export function fileError(verb: string, path: string, cause: unknown): SliceError {
   const problem = `cannot ${verb} ${path} (${messageOf(cause)})`;
   return hasErrno(cause, "EACCES", "EPERM")
     ? new SliceError("NOT_PERMITTED", problem, "run this command as root", { cause })
     : new SliceError(
         "HOST_FAULT",
         problem,
-        "mend that, or choose another path with --file or --prefix",
+        "fix that, or choose another path with --file or --prefix",
         { cause },
       );
 }

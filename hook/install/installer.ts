@@ -1,4 +1,5 @@
-// An installer reads the host and returns a plan. Only apply.ts changes anything.
+// The types that all installers share. An installer reads the host and returns a plan; only
+// apply.ts changes anything.
 import type { Options } from "yargs";
 
 export type FileChange = Readonly<{
@@ -33,8 +34,8 @@ export type Host = Readonly<{
   hasProgram: (program: string) => boolean;
 }>;
 
-/** The command line: `file` and `default` if the installer declares them, and its own options. */
-export type Choices = Readonly<
+/** The parsed command line. An installer sees only the options that it declares. */
+export type InstallOptions = Readonly<
   { file?: string; default?: boolean; runtime?: string } & Record<string, unknown>
 >;
 
@@ -45,8 +46,8 @@ export type Installer = Readonly<{
   options: Readonly<Record<string, Options>>;
   /** Options of `install` alone. */
   installOptions: Readonly<Record<string, Options>>;
-  install: (host: Host, choices: Choices) => Plan;
-  uninstall: (host: Host, choices: Choices) => Plan;
+  install: (host: Host, options: InstallOptions) => Plan;
+  uninstall: (host: Host, options: InstallOptions) => Plan;
 }>;
 
 export function joinPlans(...plans: readonly Plan[]): Plan {

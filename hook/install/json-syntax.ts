@@ -1,3 +1,4 @@
+// Parses JSON, and edits one value in its text, for ConfigFile.
 import * as jsonc from "jsonc-parser";
 import { describeJsonError } from "../policy/config-syntax.js";
 import { isTable, type KeyPath, type Syntax } from "./config-file.js";
@@ -13,10 +14,10 @@ export const JSON_SYNTAX: Syntax = {
     jsonc.parseTree(text, errors, { disallowComments: true });
     if (errors[0] !== undefined) {
       const line = text.slice(0, errors[0].offset).split("\n").length;
-      return { line, fault: `not valid JSON (${describeJsonError(errors[0].error)})` };
+      return { line, problem: `not valid JSON (${describeJsonError(errors[0].error)})` };
     }
     const table: unknown = JSON.parse(text);
-    return isTable(table) ? { table } : { line: 1, fault: "not a JSON object" };
+    return isTable(table) ? { table } : { line: 1, problem: "not a JSON object" };
   },
   set: edit,
   remove: (text, key) => edit(text, key, undefined),

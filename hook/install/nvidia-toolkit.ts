@@ -1,17 +1,24 @@
-// A container that asks for NVIDIA's runtime by name passes the engine's default by. That runtime
-// ends by running the first program in its `runtimes` list, so the wrapper goes there as well.
+// Adds the wrapper to the NVIDIA Container Toolkit's configuration. A container started with
+// `--runtime nvidia` bypasses the engine's default runtime. NVIDIA's runtime then runs the first
+// program in its own `runtimes` list, so the wrapper has to be listed there too.
 import { ConfigFile } from "./config-file.js";
 import type { Host, Plan } from "./installer.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
-import { installWrapper, isWrapper, readWrapping, retireWrapper, wrapperPath } from "./wrapper.js";
+import {
+  installWrapper,
+  isWrapper,
+  readWrapperConfig,
+  disableWrapper,
+  wrapperPath,
+} from "./wrapper.js";
 
-const CHAIN = "nvidia";
+const TOOLKIT = "nvidia";
 const ENGINES = ["docker", "containerd", "podman"];
 const CONFIG = "/etc/nvidia-container-runtime/config.toml";
 const RUNTIMES = ["nvidia-container-runtime", "runtimes"];
 const NOTHING: Plan = { changes: [], notes: [] };
 
-export function chainBelowToolkit(host: Host): Plan {
+export function addToToolkit(host: Host): Plan {
   if (host.readText(CONFIG) === undefined && !host.hasProgram("nvidia-container-runtime")) {
     return NOTHING;
   }
@@ -23,18 +30,18 @@ export function chainBelowToolkit(host: Host): Plan {
     const note = `None of the runtimes in ${CONFIG} exists, so NVIDIA's runtime was left alone.`;
     return { changes: [], notes: [note] };
   }
-  file.set(RUNTIMES, [wrapperPath(host, CHAIN), ...others]);
-  return { changes: [...installWrapper(host, CHAIN, { runtime }), ...file.changes()], notes: [] };
+  file.set(RUNTIMES, [wrapperPath(host, TOOLKIT), ...others]);
+  return { changes: [...installWrapper(host, TOOLKIT, { runtime }), ...file.changes()], notes: [] };
 }
 
-/** The toolkit's config serves every engine, so the last one to leave takes the wrapper out. */
-export function unchainFromToolkit(host: Host, leaving: string): Plan {
-  if (ENGINES.some((name) => name !== leaving && readWrapping(host, name))) return NOTHING;
+/** The toolkit's config serves every engine, so the wrapper stays until the last is uninstalled. */
+export function removeFromToolkit(host: Host, leaving: string): Plan {
+  if (ENGINES.some((name) => name !== leaving && readWrapperConfig(host, name))) return NOTHING;
 
   const file = ConfigFile.read(host, CONFIG, TOML_SYNTAX);
   const listed = file.strings(RUNTIMES);
   if (listed?.some(isWrapper)) file.set(RUNTIMES, withoutWrapper(listed));
-  return { changes: [...file.changes(), ...retireWrapper(host, CHAIN)], notes: [] };
+  return { changes: [...file.changes(), ...disableWrapper(host, TOOLKIT)], notes: [] };
 }
 
 function withoutWrapper(programs: readonly string[] = []): string[] {

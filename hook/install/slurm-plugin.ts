@@ -1,4 +1,5 @@
-// Builds the plugin. Slurm loads it only in the release, such as 24.11, whose headers it was built on.
+// Compiles the SPANK plugin on the host. Slurm loads a plugin only if it was built against the
+// headers of the same release, such as 24.11.
 import { spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";

@@ -1,8 +1,8 @@
-// Where Slurm lists its SPANK plugins, and our line in that list.
+// Finds plugstack.conf, Slurm's list of SPANK plugins, and edits gpuslice's line in it.
 import { dirname, join, resolve } from "node:path";
+import { MAX_INCLUDE_DEPTH, readConf, valueOf } from "../integrations/slurm/conf.js";
 import type { Host } from "./installer.js";
 import { matchingPaths } from "./patterns.js";
-import { MAX_INCLUDE_DEPTH, readConf, valueOf } from "../integrations/slurm/conf.js";
 
 export const PLUGIN_NAME = "gpuslice.so";
 
@@ -21,8 +21,8 @@ export function plugstackOf(host: Host, slurmConf: string): string {
   return resolve(dirname(slurmConf), named ?? "plugstack.conf");
 }
 
-/** As slurm.conf does. In a list of plugins, no line starts with KEY=. */
-export function holdsSettings(text: string): boolean {
+/** slurm.conf has lines that start with KEY=, and a list of plugins has none. */
+export function looksLikeSlurmConf(text: string): boolean {
   return /^[ \t]*\w+[ \t]*=/m.test(text.replace(/\\[ \t\r]*\n/g, ""));
 }
 
@@ -41,7 +41,10 @@ export function findListings(host: Host, path: string, depth = 0): Listing[] {
   ];
 }
 
-/** A new line goes last, so that the plugin sees what the others have done to a task. */
+/**
+ * Replaces our line, or removes it if `line` is empty. A new one goes last, so that the
+ * plugin sees what the others have done to a task.
+ */
 export function withLine(text: string, line: string): string {
   const lines = [line];
   const replaced = text.replace(OUR_LINE, () => lines.pop() ?? "");

@@ -1,4 +1,5 @@
-// Slurm gets a plugin, built here, and a few words in oci.conf if the site has one.
+// Installs into Slurm: builds the plugin, lists it in plugstack.conf, and adds gpuslice to the
+// commands in oci.conf if the site has one.
 import { dirname, join, resolve } from "node:path";
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
@@ -8,13 +9,18 @@ import {
   readOciSetup,
   withPreamble,
 } from "../integrations/slurm/oci-conf.js";
+import { DEFAULT_PREFIX } from "./host.js";
+import {
+  type FileChange,
+  fileOption,
+  type Host,
+  type Installer,
+  type InstallOptions,
+} from "./installer.js";
 import { buildPlugin } from "./slurm-plugin.js";
 import * as stack from "./slurm-plugstack.js";
-import { DEFAULT_PREFIX } from "./host.js";
-import type { Choices, FileChange, Host, Installer } from "./installer.js";
-import { fileOption } from "./installer.js";
 
-/** As the fragments name it. */
+/** The executable's path in the files of oci-config/engines. */
 const PACKAGED_EXECUTABLE = "/usr/bin/gpuslice";
 /** A node that has no configuration of its own keeps the controller's here. */
 const CONFIGLESS_CACHE = "/run/slurm/conf";
@@ -30,8 +36,8 @@ export const slurm: Installer = {
     include: fileOption("The directory that has slurm/spank.h", "that of the installed Slurm"),
   },
 
-  install(host, choices) {
-    const { plugstack, ociConf } = locate(host, choices);
+  install(host, options) {
+    const { plugstack, ociConf } = locate(host, options);
     if (plugstack === undefined) {
       throw new SliceError(
         "NOT_FOUND",
@@ -40,10 +46,10 @@ export const slurm: Installer = {
           "this command on the controller last",
       );
     }
-    if (stack.holdsSettings(host.readText(plugstack) ?? "")) {
+    if (stack.looksLikeSlurmConf(host.readText(plugstack) ?? "")) {
       throw new SliceError(
         "BAD_USAGE",
-        `${plugstack} holds settings, and is no list of SPANK plugins`,
+        `${plugstack} holds KEY=VALUE lines, so it is not a list of SPANK plugins`,
         "name slurm.conf with --slurm-conf, and plugstack.conf with --file",
       );
     }
@@ -52,14 +58,14 @@ export const slurm: Installer = {
       host
         .asset(`oci-config/engines/${name}`)
         .toString()
-        .replace(DEFAULT_PREFIX, plain(host.prefix))
-        .replace(PACKAGED_EXECUTABLE, plain(executable.path));
-    const config = host.config === undefined ? "" : ` config=${plain(host.config)}`;
+        .replace(DEFAULT_PREFIX, requirePlainPath(host.prefix))
+        .replace(PACKAGED_EXECUTABLE, requirePlainPath(executable.path));
+    const config = host.config === undefined ? "" : ` config=${requirePlainPath(host.config)}`;
     const line = `${fragment("slurm-plugstack.conf").trim()}${config}\n`;
     const isForeign = ociConf !== undefined && readOciSetup(host.readText, ociConf) === "foreign";
     const preamble = isForeign ? "" : (PREAMBLE.exec(fragment("slurm-oci.conf"))?.[0] ?? "");
 
-    const plugin = buildPlugin(host, choices.include as string | undefined);
+    const plugin = buildPlugin(host, options.include as string | undefined);
     const listed = stack.findListings(host, plugstack)[0]?.path ?? plugstack;
     return {
       changes: [
@@ -77,8 +83,8 @@ export const slurm: Installer = {
     };
   },
 
-  uninstall(host, choices) {
-    const { plugstack, ociConf } = locate(host, choices);
+  uninstall(host, options) {
+    const { plugstack, ociConf } = locate(host, options);
     const listings = plugstack === undefined ? [] : stack.findListings(host, plugstack);
     const changes = [
       ...listings.flatMap(({ path }) => edit(host, path, (text) => stack.withLine(text, ""))),
@@ -94,8 +100,8 @@ function pluginPath(host: Host): string {
   return join(host.prefix, "slurm", stack.PLUGIN_NAME);
 }
 
-function locate(host: Host, choices: Choices): { plugstack?: string; ociConf?: string } {
-  const named = (choices["slurm-conf"] as string | undefined) ?? process.env.SLURM_CONF;
+function locate(host: Host, options: InstallOptions): { plugstack?: string; ociConf?: string } {
+  const named = (options["slurm-conf"] as string | undefined) ?? process.env.SLURM_CONF;
   const found = stack.findSlurmConf(host, named);
   if (named !== undefined && found === undefined) {
     throw new SliceError("NOT_FOUND", `${named} does not exist`, "name Slurm's with --slurm-conf");
@@ -103,7 +109,7 @@ function locate(host: Host, choices: Choices): { plugstack?: string; ociConf?: s
   const slurmConf = found?.startsWith(CONFIGLESS_CACHE) ? undefined : found;
   const usual = slurmConf && stack.plugstackOf(host, slurmConf);
   return {
-    plugstack: choices.file === undefined ? usual : resolve(choices.file),
+    plugstack: options.file === undefined ? usual : resolve(options.file),
     ociConf: slurmConf && join(dirname(slurmConf), "oci.conf"),
   };
 }
@@ -120,11 +126,11 @@ function edit(
 }
 
 /** Slurm's files have no way to quote a path, and a shell reads the one in oci.conf. */
-function plain(path: string): string {
+function requirePlainPath(path: string): string {
   if (/^[\w/.+@:-]+$/.test(path)) return path;
   throw new SliceError(
     "BAD_USAGE",
     `Slurm cannot take the path ${quote(path)}`,
-    "use a plainer one",
+    "use one with only letters, digits and _/.+@:-",
   );
 }

@@ -1,7 +1,9 @@
+// Parses TOML, and edits one value in its text, for ConfigFile. The edits use the parser's source
+// ranges, so comments and layout survive.
 import { getStaticTOMLValue, ParseError, parseTOML, type AST } from "toml-eslint-parser";
 import { isTable, isUnder, type KeyPath, type Syntax } from "./config-file.js";
 
-/** Marks the tables that were made here, which go again with their last key. */
+/** Marks a table that gpuslice added, so that it is removed along with its last key. */
 const MARK = "# added by gpuslice";
 
 type Section = Readonly<{ key: KeyPath; header?: AST.TOMLTable; pairs: AST.TOMLKeyValue[] }>;
@@ -17,7 +19,7 @@ export const TOML_SYNTAX: Syntax = {
       const line = /^(Unterminated|Unspecified|Expected equal|The key, equals)/.test(error.message)
         ? text.slice(0, error.index).trimEnd().split("\n").length
         : error.lineNumber;
-      return { line, fault: `not valid TOML (${error.message.toLowerCase()})` };
+      return { line, problem: `not valid TOML (${error.message.toLowerCase()})` };
     }
   },
   set,
@@ -56,25 +58,25 @@ function set(text: string, key: KeyPath, value: unknown): string {
 
   const parent = key.slice(0, -1);
   const eol = text.includes("\r\n") ? "\r\n" : "\n";
-  const home = sections.find(
+  const section = sections.find(
     (at) =>
       isSame(at.key, parent) ||
       (isUnder(parent, at.key) && at.pairs.some((pair) => isUnder(keyOf(at, pair), parent))),
   );
-  const line = `${formatKey(key.slice((home?.key ?? parent).length))} = ${formatValue(value)}`;
-  if (home === undefined) {
+  const line = `${formatKey(key.slice((section?.key ?? parent).length))} = ${formatValue(value)}`;
+  if (section === undefined) {
     const gap = text === "" ? "" : eol.repeat(text.endsWith("\n") ? 1 : 2);
     return `${text}${gap}[${formatKey(parent)}] ${MARK}${eol}  ${line}${eol}`;
   }
 
-  const last = home.pairs.at(-1) ?? home.header;
+  const last = section.pairs.at(-1) ?? section.header;
   if (last === undefined) return line + eol + text;
   const indent = /^[ \t]*/.exec(text.slice(lineStart(text, last.range[0])))?.[0] ?? "";
   const end = lineEnd(text, last.range[1]);
-  return splice(text, [end, end], `${eol}${indent}${last === home.header ? "  " : ""}${line}`);
+  return splice(text, [end, end], `${eol}${indent}${last === section.header ? "  " : ""}${line}`);
 }
 
-/** One item put in front or one taken out is edited in place, which keeps comments in the list. */
+/** Prepending or removing one item is done in place, which keeps the comments in the list. */
 function setList(text: string, list: AST.TOMLArray, wanted: readonly unknown[]): string {
   const items = list.elements.map((item) => getStaticTOMLValue(item));
   const inside = list.range[0] + 1;
@@ -106,7 +108,7 @@ function remove(text: string, key: KeyPath): string {
   return text;
 }
 
-/** Takes the line too, unless that leaves a comment on it. */
+/** Removes the range with its whole line, unless a comment follows it there. */
 function removeLine(text: string, [start, end]: AST.Range): string {
   const rest = /^[ \t]*(\r?\n|$)/.exec(text.slice(end));
   return splice(text, rest ? [lineStart(text, start), end + rest[0].length] : [start, end], "");

@@ -1,4 +1,4 @@
-// Each engine gets its own copy of the runtime wrapper, since the settings file beside it
+// Each engine gets its own copy of the runtime wrapper, since the .conf file beside it
 // (native/wrapper/settings.h) is the only way to tell it which runtime to run.
 import { basename, join } from "node:path";
 import type { Options } from "yargs";
@@ -25,13 +25,14 @@ export const WRAPPER_OPTIONS: Readonly<Record<string, Options>> = {
   },
 };
 
-export type Wrapping = Readonly<{
+/** The keys of the wrapper's .conf file. */
+export type WrapperConfig = Readonly<{
   runtime?: string;
+  hook?: string;
+  config?: string;
   /** The engine's name for its default runtime before gpuslice, if its config gave one. */
   previous?: string;
 }>;
-
-type Settings = Wrapping & Readonly<{ hook?: string; config?: string }>;
 
 export function wrapperPath(host: Host, engine: string): string {
   return join(host.prefix, engine, WRAPPER_NAME);
@@ -41,14 +42,18 @@ export function isWrapper(program: string): boolean {
   return basename(program) === WRAPPER_NAME;
 }
 
-/** What an engine's wrapper was set up with, unless it never was or has been uninstalled. */
-export function readWrapping(host: Host, engine: string): Settings | undefined {
-  const settings = readSettings(host, engine);
-  return settings?.hook === UNINSTALLED ? undefined : settings;
+/** Undefined if the engine's wrapper was never installed, or has been uninstalled. */
+export function readWrapperConfig(host: Host, engine: string): WrapperConfig | undefined {
+  const text = host.readText(`${wrapperPath(host, engine)}.conf`);
+  if (text === undefined) return undefined;
+  const value = (key: string): string | undefined =>
+    new RegExp(`^${key}=(.+)`, "m").exec(text)?.[1];
+  if (value("hook") === UNINSTALLED) return undefined;
+  return { runtime: value("runtime"), hook: value("hook"), previous: value("previous") };
 }
 
-export function installWrapper(host: Host, engine: string, wrapping: Wrapping): FileChange[] {
-  const { runtime, previous } = wrapping;
+export function installWrapper(host: Host, engine: string, wrapper: WrapperConfig): FileChange[] {
+  const { runtime, previous } = wrapper;
   if (runtime !== undefined && (isWrapper(runtime) || !host.hasProgram(runtime))) {
     throw new SliceError(
       "NOT_FOUND",
@@ -60,32 +65,28 @@ export function installWrapper(host: Host, engine: string, wrapping: Wrapping): 
   const program = host.asset(`native/${WRAPPER_NAME}`);
   return [
     ...executable.changes,
-    settingsFile(host, engine, { runtime, hook: executable.path, config: host.config, previous }),
+    configFile(host, engine, { runtime, hook: executable.path, config: host.config, previous }),
     { path: wrapperPath(host, engine), content: program, mode: 0o755, backup: false },
   ];
 }
 
 /** The wrapper stays: the engine calls it to stop each container that was started through it. */
-export function retireWrapper(host: Host, engine: string): FileChange[] {
-  const old = readWrapping(host, engine);
-  return old ? [settingsFile(host, engine, { runtime: old.runtime, hook: UNINSTALLED })] : [];
+export function disableWrapper(host: Host, engine: string): FileChange[] {
+  const old = readWrapperConfig(host, engine);
+  return old ? [configFile(host, engine, { runtime: old.runtime, hook: UNINSTALLED })] : [];
 }
 
-function readSettings(host: Host, engine: string): Settings | undefined {
-  const text = host.readText(`${wrapperPath(host, engine)}.conf`);
-  if (text === undefined) return undefined;
-  const value = (key: string): string | undefined =>
-    new RegExp(`^${key}=(.+)`, "m").exec(text)?.[1];
-  return { runtime: value("runtime"), hook: value("hook"), previous: value("previous") };
-}
-
-function settingsFile(host: Host, engine: string, settings: Settings): FileChange {
-  const lines = Object.entries<string | undefined>(settings).flatMap(([key, value]) =>
+function configFile(host: Host, engine: string, values: WrapperConfig): FileChange {
+  const lines = Object.entries<string | undefined>(values).flatMap(([key, value]) =>
     value === undefined ? [] : [`${key}=${value}`],
   );
   const broken = lines.find((line) => /[\r\n]/.test(line));
   if (broken !== undefined) {
-    throw new SliceError("BAD_USAGE", `${quote(broken)} has a line break`, "use a plainer name");
+    throw new SliceError(
+      "BAD_USAGE",
+      `${quote(broken)} has a line break`,
+      "use a name without one",
+    );
   }
   const content = [`# Written by \`gpuslice install\` and \`uninstall\`.`, ...lines, ""].join("\n");
   return { path: `${wrapperPath(host, engine)}.conf`, content, mode: 0o644, backup: false };

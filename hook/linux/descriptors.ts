@@ -1,3 +1,4 @@
+// Opens another process's standard error for writing.
 import { closeSync, constants, openSync } from "node:fs";
 import { libcFunction } from "./libc.js";
 
@@ -8,10 +9,10 @@ const syscall = libcFunction<[number, number, number, number]>(
   "long syscall(long, long, long, long)",
 );
 
-/** A descriptor that writes where another process's standard error goes. */
 export function openStandardErrorOf(pid: number): number {
   try {
-    // Only a true copy reaches a socket, and shares a file's position. It takes Linux 5.6.
+    // pidfd_getfd (Linux 5.6) duplicates the descriptor. Reopening it through /proc is second best:
+    // that fails for a socket, and does not share a file's offset.
     const pidFd = syscall(SYS_PIDFD_OPEN, pid, 0, 0);
     try {
       return syscall(SYS_PIDFD_GETFD, pidFd, 2, 0);

@@ -21,8 +21,10 @@ const setrlimit = libcFunction<[number, BigUint64Array]>("int setrlimit(int, voi
 let inherited: readonly number[] = [0, 1, 2];
 
 /**
- * Node marks the descriptors it inherits close-on-exec, like its own. Before anything is opened,
- * its own are just its event loops' and the pipes made after the first of those.
+ * Records which descriptors this process inherited, so that exec can pass them on: Node marks them
+ * all close-on-exec. Call it before anything is opened. At that point Node's own descriptors are
+ * its event loops' (epoll, eventfd, io_uring), and the pipes that have both ends after the first of
+ * those.
  */
 export function noteInheritedDescriptors(): void {
   const open = (tolerate(["ENOENT"], () => readdirSync("/proc/self/fd")) ?? []).flatMap((name) => {
@@ -45,7 +47,7 @@ export function execTrailingArguments(count: number): never {
   const argv = words.map((word) => Buffer.from(`${word}\0`, "latin1"));
 
   for (const fd of inherited) tolerate(["EBADF"], () => fcntl(fd, F_SETFD, 0));
-  // Node makes a pipe non-blocking as soon as anything looks at the stream.
+  // Node makes a pipe non-blocking as soon as process.stdout or process.stderr is accessed.
   for (const fd of [1, 2]) fcntl(fd, F_SETFL, fcntl(fd, F_GETFL, 0) & ~O_NONBLOCK);
   signal(constants.signals.SIGPIPE, SIG_DFL);
   signal(constants.signals.SIGXFSZ, SIG_DFL);

@@ -1,5 +1,14 @@
-import { closeSync, openSync, readSync, renameSync, type Stats, writeFileSync } from "node:fs";
-import { hasErrno } from "../base/errors.js";
+// Small synchronous file operations that node:fs lacks, and a blocking sleep.
+import {
+  closeSync,
+  openSync,
+  readFileSync,
+  readSync,
+  renameSync,
+  type Stats,
+  writeFileSync,
+} from "node:fs";
+import { hasErrno, tolerate } from "../base/errors.js";
 import { formatBytes } from "../base/units.js";
 
 export const O_PATH = 0o10000000;
@@ -14,6 +23,10 @@ export function withFile<T>(path: string, flags: number | string, use: (fd: numb
   } finally {
     closeSync(fd);
   }
+}
+
+export function readIfExists(path: string): Buffer | undefined {
+  return tolerate(["ENOENT", "ENOTDIR"], () => readFileSync(path));
 }
 
 /** Reads a file or a pipe to its end, and throws as soon as it is longer than `maxBytes`. */
@@ -43,7 +56,7 @@ export function readAt(fd: number, position: number, length: number): Buffer {
   return bytes;
 }
 
-/** No reader sees half a file. The draft's name is fixed, so writers must take turns. */
+/** Replaces a file atomically. The temporary name is fixed, so writers must hold a lock. */
 export function writeByRename(path: string, text: string, mode = 0o666): void {
   writeFileSync(`${path}.new`, text, { mode });
   renameSync(`${path}.new`, path);
@@ -53,7 +66,7 @@ export function isSameFile(one: Stats | undefined, other: Stats | undefined): bo
   return one !== undefined && one.dev === other?.dev && one.ino === other.ino;
 }
 
-/** Files made meanwhile get exactly the modes asked for, whatever mask the engine passed on. */
+/** Files that `action` creates get exactly the modes asked for, whatever the inherited umask. */
 export function withoutUmask<T>(action: () => T): T {
   const before = process.umask(0);
   try {

@@ -1,3 +1,4 @@
+// Loads koffi, the foreign-function library, from the executable or, in tests, from node_modules.
 import type * as Koffi from "koffi";
 import { closeSync, constants, openSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
@@ -11,7 +12,7 @@ let loaded: typeof Koffi | undefined;
 
 /** The foreign-function library, loaded on first use. */
 export function koffi(): typeof Koffi {
-  loaded ??= isSea() ? loadCarried() : loadInstalled();
+  loaded ??= isSea() ? loadEmbedded() : loadInstalled();
   return loaded;
 }
 
@@ -21,10 +22,10 @@ function loadInstalled(): typeof Koffi {
 }
 
 /**
- * The loader needs a file. One that never has a name cannot be swapped by another user and leaves
- * nothing behind, so any directory will do whose file system allows execution and has room.
+ * dlopen needs a file. An O_TMPFILE has no name, so no other user can replace it and nothing is left
+ * behind. Any directory will do whose file system allows execution and has free space.
  */
-function loadCarried(): typeof Koffi {
+function loadEmbedded(): typeof Koffi {
   const directories = ["/dev/shm", "/run", "/tmp", "/var/tmp", "/dev", dirname(process.execPath)];
   if (process.geteuid?.() !== 0 && process.env.HOME) directories.push(process.env.HOME);
   let failure: unknown;

@@ -1,3 +1,4 @@
+// Calls functions of the C library through koffi.
 import type { IKoffiLib, KoffiFunction } from "koffi";
 import { getSystemErrorMap } from "node:util";
 import { koffi } from "./koffi.js";

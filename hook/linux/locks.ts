@@ -1,3 +1,4 @@
+// Advisory file locks: flock(2), and queries of open file description locks (fcntl(2)).
 import { tolerate } from "../base/errors.js";
 import { libcFunction } from "./libc.js";
 
@@ -10,7 +11,7 @@ const FLOCK = { bytes: 32, type: 0, start: 8, length: 16 }; // struct flock; typ
 const flock = libcFunction<[number, number]>("int flock(int, int)");
 const fcntl = libcFunction<[number, number, Buffer]>("int fcntl(int, int, void *)");
 
-/** The lock lasts until the descriptor is closed, as it is when the process dies. */
+/** The lock is released when the descriptor is closed, or the process dies. */
 export function tryLockFile(fd: number): boolean {
   return tolerate(["EAGAIN", "EINTR"], () => flock(fd, LOCK_EX | LOCK_NB)) !== undefined;
 }

@@ -1,3 +1,4 @@
+// Wrappers for mount(2), open_tree(2) and move_mount(2), and SELinux labels for what is mounted.
 import { existsSync } from "node:fs";
 import { hasErrno, tolerate } from "../base/errors.js";
 import { libcFunction } from "./libc.js";
@@ -56,7 +57,7 @@ function hasSelinux(): boolean {
   return existsSync("/sys/fs/selinux/enforce");
 }
 
-/** Whatever is mounted below the source comes along. */
+/** Recursive: mounts below the source are included. */
 export function bindMount(source: string, target: string): void {
   mount(source, target, null, MS_BIND | MS_REC, null);
 }
@@ -85,7 +86,7 @@ export function cloneMount(path: string): number | undefined {
   );
 }
 
-/** Asks for no path, since dropping a real clone makes the kernel wait for every processor. */
+/** Probes with an empty path, since closing a real clone makes the kernel wait for every CPU. */
 export function canCloneMounts(): boolean {
   try {
     return cloneMount("") !== undefined;

@@ -1,3 +1,4 @@
+// Creates and enters mount namespaces.
 import { closeSync, openSync } from "node:fs";
 import { O_PATH } from "./files.js";
 import { libcFunction } from "./libc.js";
@@ -11,7 +12,8 @@ const setns = libcFunction<[number, number]>("int setns(int, int)");
 const fchdir = libcFunction<[number]>("int fchdir(int)");
 const chroot = libcFunction<[string]>("int chroot(const char *)");
 
-type Place = Readonly<{ namespace: number; root: number; directory: number }>;
+/** Descriptors for a mount namespace, a root directory and a working directory. */
+type FsContext = Readonly<{ namespace: number; root: number; directory: number }>;
 
 /** Gives this thread a mount namespace of its own, whose mounts the host never sees. */
 export function unshareMounts(): void {
@@ -31,28 +33,28 @@ export function inMountNamespace<T>(pid: number, action: () => T): T {
     opened.push(fd);
     return fd;
   };
-  const placeOf = (owner: string, directory: string): Place => ({
+  const contextOf = (owner: string, directory: string): FsContext => ({
     namespace: open(`/proc/${owner}/ns/mnt`, "r"),
     root: open(`/proc/${owner}/root`, O_PATH),
     directory: open(directory, O_PATH),
   });
 
   try {
-    const home = placeOf("self", ".");
-    const away = placeOf(String(pid), "/proc/self/fd");
+    const original = contextOf("self", ".");
+    const target = contextOf(String(pid), "/proc/self/fd");
     unshare(CLONE_FS); // setns refuses a thread that shares its root with others
     try {
-      moveTo(away);
+      enter(target);
       return action();
     } finally {
-      moveTo(home);
+      enter(original);
     }
   } finally {
     opened.forEach((fd) => closeSync(fd));
   }
 }
 
-function moveTo({ namespace, root, directory }: Place): void {
+function enter({ namespace, root, directory }: FsContext): void {
   setns(namespace, CLONE_NEWNS);
   fchdir(root);
   chroot(".");

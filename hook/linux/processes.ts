@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { hasErrno, tolerate } from "../base/errors.js";
 
-/** A PID is used again, but not within the same tick of the same boot. */
+/** PIDs are reused, but a PID and its start time identify one process within a boot. */
 export type ProcessId = Readonly<{ pid: number; startTicks: number }>;
 
 const GONE_OR_HIDDEN = ["ENOENT", "ESRCH", "EACCES", "EPERM", "EINVAL"];
@@ -39,7 +39,7 @@ export function identify(pid: number): ProcessId | undefined {
 export function isRunning({ pid, startTicks }: ProcessId): boolean {
   const stat = readStat(pid);
   if (stat) return !stat.hasEnded && stat.startTicks === startTicks;
-  // With hidepid, another user's process shows only by refusing a signal.
+  // With hidepid, another user's process is missing from /proc, but kill(pid, 0) fails with EPERM.
   try {
     process.kill(pid, 0);
     return false;
@@ -74,7 +74,7 @@ export function isInCgroup(cgroup: string | undefined, ancestor: string): boolea
 
 export type ProcessNames = Readonly<{ name: string; innerPid: number }>;
 
-/** The command's name, and the PID that the process knows itself by. */
+/** The command's name, and the process's PID in its own PID namespace. */
 export function namesOf(pid: number): ProcessNames | undefined {
   const status = readProcFile(pid, "status");
   if (status === undefined) return undefined;

@@ -14,7 +14,7 @@ groups:
         expr: increase(gpuslice_gpu_guard_actions_total[10m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "A slice went round its limit on GPU {{ $labels.gpu }} of {{ $labels.instance }}"
+          summary: "A slice bypassed its limit on GPU {{ $labels.gpu }} of {{ $labels.instance }}"
           description: "The guard's action was {{ $labels.action }}. gpuslice's log names the process."
 
       - alert: GpusliceDriverFailing
@@ -30,7 +30,7 @@ groups:
         for: 15m
         labels: { severity: info }
         annotations:
-          summary: "{{ $labels.slice }} keeps meeting its memory limit on GPU {{ $labels.gpu }}"
+          summary: "{{ $labels.slice }} keeps hitting its memory limit on GPU {{ $labels.gpu }}"
           description: "A framework may recover by emptying its cache. `gpuslice update` raises the limit."
 
       - alert: GpusliceSliceThrottled
@@ -59,5 +59,5 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Processes in no slice hold promised memory on GPU {{ $labels.gpu }} of {{ $labels.instance }}"
-          description: "A slice may meet a full card before its limit. `gpuslice top` names them."
+          summary: "Processes in no slice hold reserved memory on GPU {{ $labels.gpu }} of {{ $labels.instance }}"
+          description: "A slice may find the GPU full before it reaches its limit. `gpuslice top` names them."

@@ -1,8 +1,9 @@
-import type { Command } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
-import { SliceError } from "../../base/errors.js";
+// `gpuslice agent`: runs the daemon that serves metrics and guards memory limits.
 import type { Address } from "../../agent/agent.js";
+import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
+import { loadConfig } from "../../store/config-file.js";
+import type { Command } from "../command.js";
 
 const LOOPBACK = "127.0.0.1";
 const DEFAULT_ADDRESS = `${LOOPBACK}:9477`;
@@ -17,7 +18,7 @@ function parseAddress(text: string): Address | undefined {
 
 const command: Command<{ listen: string }> = {
   command: "agent",
-  describe: "Serve Prometheus metrics, and stop programs that go round the limiter",
+  describe: "Serve Prometheus metrics, and stop programs that bypass the limiter",
   builder: (yargs) =>
     yargs.parserConfiguration({ "duplicate-arguments-array": false }).option("listen", {
       type: "string",
@@ -27,7 +28,8 @@ const command: Command<{ listen: string }> = {
     }),
   handler: async ({ config, listen }) => {
     const address = parseAddress(listen);
-    const { runAgent } = await import("../../agent/agent.js"); // spares other commands prom-client
+    // Imported here, so that other commands do not load prom-client.
+    const { runAgent } = await import("../../agent/agent.js");
     await runAgent(loadConfig(config), address);
   },
 };

@@ -1,9 +1,10 @@
-import { type Command, JSON_OPTION } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
+// `gpuslice check`: shows how annotations and variables are parsed, without creating a slice.
 import { SliceError } from "../../base/errors.js";
-import { describeRequest } from "../describe-request.js";
-import { type Pairs, parsePairs, readRequest } from "../../policy/request/sources.js";
 import { quote, toJson } from "../../base/text.js";
+import { type Pairs, parsePairs, readRequest } from "../../policy/request/sources.js";
+import { loadConfig } from "../../store/config-file.js";
+import { type Command, JSON_OPTION } from "../command.js";
+import { describeRequest } from "../describe-request.js";
 
 function pairsOf(option: string, entries: readonly string[]): Pairs {
   const bare = entries.find((entry) => !entry.includes("="));

@@ -1,9 +1,10 @@
-import { type Command, JSON_OPTION } from "../command.js";
+// `gpuslice doctor`: runs the host checks and prints their findings.
+import { escapeControls, toJson } from "../../base/text.js";
+import { runChecks, type DoctorOptions } from "../../doctor/doctor.js";
+import type { Finding, Status } from "../../doctor/finding.js";
 import { DEFAULT_PREFIX } from "../../install/host.js";
 import { type Colour, paint } from "../colour.js";
-import { examine, type Visit } from "../../doctor/doctor.js";
-import type { Finding, Status } from "../../doctor/finding.js";
-import { escapeControls, toJson } from "../../base/text.js";
+import { type Command, JSON_OPTION } from "../command.js";
 
 const COLOURS: Readonly<Record<Status, Colour>> = {
   ok: "green",
@@ -18,7 +19,7 @@ function describe({ check, status, detail, remedy }: Finding): string {
   return remedy ? `${line}\n${" ".repeat(head.length)}-> ${escapeControls(remedy)}` : line;
 }
 
-const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
+const command: Command<Omit<DoctorOptions, "config"> & { json: boolean }> = {
   command: "doctor",
   describe: "Check this host, and prove on a GPU that the limits hold",
   builder: (yargs) =>
@@ -39,12 +40,12 @@ const command: Command<Omit<Visit, "config"> & { json: boolean }> = {
         type: "string",
         requiresArg: true,
         default: DEFAULT_PREFIX,
-        describe: "As it was given to install",
+        describe: "The --prefix that was given to install",
       })
       .option("json", JSON_OPTION),
   handler: async (argv) => {
     const findings: Finding[] = [];
-    for await (const finding of examine(argv)) {
+    for await (const finding of runChecks(argv)) {
       findings.push(finding);
       if (!argv.json) console.log(describe(finding));
     }

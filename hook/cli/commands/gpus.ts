@@ -1,3 +1,4 @@
+// `gpuslice gpus`: lists the GPUs with their reservations and usage, or picks one for a request.
 import { SliceError } from "../../base/errors.js";
 import { toJson } from "../../base/text.js";
 import { formatBytes, formatPercent } from "../../base/units.js";
@@ -32,8 +33,8 @@ function rowOf(gpu: GpuOverview): string[] {
 
 function unlimitedBytes(uuid: string, slices: readonly Slice[], { stateDir }: Config): number {
   return slices.reduce((total, slice) => {
-    const place = slice.gpus.findIndex((one) => one.uuid === uuid && one.memoryBytes === null);
-    return total + (place < 0 ? 0 : (readUsage(stateDir, slice)?.gpus[place]?.usedBytes ?? 0));
+    const slot = slice.gpus.findIndex((one) => one.uuid === uuid && one.memoryBytes === null);
+    return total + (slot < 0 ? 0 : (readUsage(stateDir, slice)?.gpus[slot]?.usedBytes ?? 0));
   }, 0);
 }
 
@@ -41,7 +42,7 @@ type Options = Record<"json" | "pick", boolean> & Record<"memory" | "compute", s
 
 const command: Command<Options> = {
   command: "gpus",
-  describe: "List the GPUs and their room, or pick one for a request",
+  describe: "List the GPUs and their free capacity, or pick one for a request",
   builder: (yargs) =>
     yargs
       .option("pick", {
@@ -59,22 +60,22 @@ const command: Command<Options> = {
       throw new SliceError("BAD_USAGE", "--memory and --compute go with --pick", "add it");
     }
     const config = loadConfig(argv.config);
-    const cards = new GpuMonitor(config.nvmlLibrary);
+    const monitor = new GpuMonitor(config.nvmlLibrary);
     const slices = listSlices(config.stateDir);
-    const { gpus, failures } = readOverview(config, cards, slices);
+    const { gpus, failures } = readOverview(config, monitor, slices);
     for (const failure of failures) console.error(`gpuslice: ${failure}`);
     if (!argv.pick) {
       console.log(argv.json ? toJson(gpus) : formatTable([HEADINGS, ...gpus.map(rowOf)]));
       return;
     }
 
-    const candidates = cards.sliceable.flatMap((gpu): Candidate[] => {
+    const candidates = monitor.sliceable.flatMap((gpu): Candidate[] => {
       const seen = gpus.find(({ uuid }) => uuid === gpu.uuid);
-      if (!seen || !cards.takesNewProcess(gpu)) return [];
+      if (!seen || !monitor.takesNewProcess(gpu)) return [];
       const unreservedBytes = seen.outsideBytes + unlimitedBytes(gpu.uuid, slices, config);
       return [{ ...gpu, unreservedBytes, utilizationPercent: seen.utilizationPercent ?? 0 }];
     });
-    const host = { policy: config, inventory: cards.inventory, slices };
+    const host = { policy: config, inventory: monitor.inventory, slices };
     const uuid = decide({ kind: "command", request, gpus: { anyOf: candidates } }, host)[0]?.uuid;
     console.log(argv.json ? toJson(gpus.find((gpu) => gpu.uuid === uuid)) : uuid);
   },

@@ -1,6 +1,8 @@
-import type { Command } from "../command.js";
+// `gpuslice hook`: the OCI hook as a subcommand. An engine's usual call does not come here:
+// hook/main.ts sends it straight to the smaller hook program.
 import { type HookCall, STAGES } from "../../integrations/oci/hook-call.js";
 import { runHook } from "../../integrations/oci/hook.js";
+import type { Command } from "../command.js";
 
 const command: Command<HookCall> = {
   command: "hook <stage>",

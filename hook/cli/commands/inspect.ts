@@ -1,3 +1,4 @@
+// `gpuslice inspect`: prints one slice's owner, limits, usage and processes.
 import { toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
 import { findSlice } from "../../slices/find.js";

@@ -1,10 +1,16 @@
+// `gpuslice install ENGINE`: gets a plan from the engine's installer, and applies or prints it.
 import type { Argv } from "yargs";
-import type { Command, GlobalOptions } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
 import { applyChange, describeChange, pendingChanges } from "../../install/apply.js";
+import { containerd } from "../../install/containerd.js";
+import { docker } from "../../install/docker.js";
 import { DEFAULT_PREFIX, thisHost } from "../../install/host.js";
 import type { Installer } from "../../install/installer.js";
-import { INSTALLERS } from "../../install/installers.js";
+import { podman } from "../../install/podman.js";
+import { slurm } from "../../install/slurm.js";
+import { loadConfig } from "../../store/config-file.js";
+import type { Command, GlobalOptions } from "../command.js";
+
+const INSTALLERS = [docker, containerd, podman, slurm];
 
 type Verb = "install" | "uninstall";
 
@@ -44,12 +50,12 @@ function addEngine(
         .option("dry-run", { type: "boolean", describe: "Show the changes, and make none" });
     },
     (argv) => {
-      // The hook would refuse every GPU container for settings that it cannot use.
+      // The hook would refuse every GPU container if its configuration were invalid.
       if (verb === "install" && argv.config !== undefined) loadConfig(argv.config);
       const plan = installer[verb](thisHost(argv.prefix, argv.config), argv);
       const pending = pendingChanges(plan);
-      const carryOut = argv.dryRun ? describeChange : applyChange;
-      for (const change of pending) process.stdout.write(carryOut(change));
+      const perform = argv.dryRun ? describeChange : applyChange;
+      for (const change of pending) process.stdout.write(perform(change));
       if (pending.length === 0) console.log("Nothing to change.");
       if (!argv.dryRun) for (const note of plan.notes) console.log(note);
     },

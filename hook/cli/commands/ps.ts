@@ -1,3 +1,4 @@
+// `gpuslice ps`: prints a table with a row for each GPU of each slice.
 import { escapeControls, toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
 import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";

@@ -1,23 +1,24 @@
+// `gpuslice run`: puts this process in a new slice, and replaces it with the user's command.
 import { existsSync, writeSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Command } from "../command.js";
-import { loadConfig } from "../../store/config-file.js";
-import { enterSlice } from "../../integrations/run/run.js";
 import { messageOf, SliceError } from "../../base/errors.js";
+import { quote } from "../../base/text.js";
+import { enterSlice } from "../../integrations/run/run.js";
 import { execTrailingArguments } from "../../linux/exec.js";
 import { requestFromOptions, type Setting } from "../../policy/request/request.js";
-import { quote } from "../../base/text.js";
+import { loadConfig } from "../../store/config-file.js";
+import type { Command } from "../command.js";
 
 type Options = Record<Setting | "gpus" | "name", string | undefined> & { quiet: boolean };
 
 const EXAMPLE = "gpuslice run --memory 8g --compute 30 -- python train.py";
-const WEAKER =
+const UNPRIVILEGED_NOTE =
   "gpuslice: without root this slice reserves nothing, is not in `gpuslice ps`, and is lost " +
   "by a program that drops LD_PRELOAD (--quiet hides this note)\n";
 
 const text = { type: "string", requiresArg: true } as const;
 
-/** The error of exec does not tell: a directory in PATH that may not be searched hides ENOENT. */
+/** execvp's errno cannot say: an unsearchable directory in PATH turns ENOENT into EACCES. */
 function exists(program: string): boolean {
   if (program.includes("/")) return existsSync(program);
   return (process.env.PATH ?? "").split(":").some((each) => existsSync(join(each, program)));
@@ -52,8 +53,8 @@ const command: Command<Options> = {
     const config = loadConfig(argv.config);
     const request = requestFromOptions(argv);
     const name = argv.name ?? `${basename(program)}-${process.pid}`;
-    const isHosts = enterSlice(config, { request, gpus: argv.gpus, name, command: program });
-    if (!isHosts && !argv.quiet) writeSync(2, WEAKER);
+    const isRegistered = enterSlice(config, { request, gpus: argv.gpus, name, command: program });
+    if (!isRegistered && !argv.quiet) writeSync(2, UNPRIVILEGED_NOTE);
     try {
       execTrailingArguments(words.length);
     } catch (cause) {

@@ -1,12 +1,13 @@
+// `gpuslice slurm`: the commands that the Slurm plugin and oci.conf call during a job step.
 import { writeSync } from "node:fs";
-import type { Command } from "../command.js";
-import type { Config } from "../../policy/config.js";
-import { loadConfig } from "../../store/config-file.js";
+import { messageOf } from "../../base/errors.js";
+import { openLog } from "../../base/log.js";
 import { addSliceToBundle } from "../../integrations/slurm/container.js";
 import { parseOptions } from "../../integrations/slurm/request.js";
 import { attachTask, beginStep, endStep, type StepState } from "../../integrations/slurm/steps.js";
-import { messageOf } from "../../base/errors.js";
-import { openLog } from "../../base/log.js";
+import type { Config } from "../../policy/config.js";
+import { loadConfig } from "../../store/config-file.js";
+import type { Command } from "../command.js";
 
 const optional = { type: "string" } as const;
 const required = { type: "string", demandOption: true } as const;
@@ -22,13 +23,13 @@ const STEP = {
 };
 const ticket = { type: "string", coerce: (text: string) => JSON.parse(text) as StepState } as const;
 
-/** native/slurm/helper.h has the other side: the plugin takes its fields out, and shows the rest. */
+/** The plugin parses the NAME=VALUE lines and shows the rest to the user (native/slurm/helper.h). */
 function reply(notes: readonly string[], fields: Record<string, string | undefined> = {}): void {
   for (const [name, value] of Object.entries(fields)) if (value) writeSync(1, `${name}=${value}\n`);
   for (const note of notes) writeSync(1, `gpuslice: ${note}\n`);
 }
 
-/** The job's owner reads the error, and the administrator finds it in the log. */
+/** Logs an error for the administrator, and rethrows it for the job's owner to see. */
 function logged<T>(path: string | undefined, id: string, action: (config: Config) => T): T {
   const config = loadConfig(path);
   try {
@@ -62,7 +63,7 @@ const command: Command = {
       )
       .command(
         "end",
-        "Have the calling slurmstepd let go of the slice",
+        "Have the calling slurmstepd release the slice",
         (call) => call.options({ ...JOB, ticket }),
         (argv) => reply(endStep(loadConfig(argv.config), argv, argv.ticket)),
       )

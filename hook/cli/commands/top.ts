@@ -1,16 +1,17 @@
+// `gpuslice top`: shows the GPUs and their slices, refreshing on a terminal and once otherwise.
 import { SliceError } from "../../base/errors.js";
 import { quote, toJson } from "../../base/text.js";
 import { GpuMonitor } from "../../gpu/monitor.js";
-import { isTerminal } from "../colour.js";
 import { readOverview } from "../../slices/overview.js";
 import { readStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
+import { isTerminal } from "../colour.js";
 import type { Command } from "../command.js";
 import { showLive } from "../pager.js";
-import { drawPicture, type Picture } from "../top-screen.js";
+import { drawScreen, type Snapshot } from "../top-screen.js";
 
-const COLUMNS_OF_A_PIPE = 100;
+const DEFAULT_COLUMNS = 100;
 
 function parseInterval(text: string): number {
   const seconds = Number(text);
@@ -31,22 +32,22 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
   handler: async (argv) => {
     const everyMs = parseInterval(argv.interval);
     const config = loadConfig(argv.config);
-    const cards = new GpuMonitor(config.nvmlLibrary);
-    const read = (): Picture => {
+    const monitor = new GpuMonitor(config.nvmlLibrary);
+    const read = (): Snapshot => {
       const slices = listSlices(config.stateDir);
       return {
-        ...readOverview(config, cards, slices),
+        ...readOverview(config, monitor, slices),
         slices: readStatus(config.stateDir, slices),
       };
     };
     const { LC_ALL, LC_CTYPE, LANG = "" } = process.env;
     const isUnicode = /utf-?8/i.test(LC_ALL || LC_CTYPE || LANG);
-    const draw = (picture: Picture, columns: number): string[] =>
-      drawPicture(picture, { columns, isUnicode });
+    const draw = (snapshot: Snapshot, columns: number): string[] =>
+      drawScreen(snapshot, { columns, isUnicode });
 
     if (argv.json) console.log(toJson(read()));
     else if (isTerminal() && !argv.once) await showLive({ read, draw, everyMs });
-    else console.log(draw(read(), process.stdout.columns || COLUMNS_OF_A_PIPE).join("\n"));
+    else console.log(draw(read(), process.stdout.columns || DEFAULT_COLUMNS).join("\n"));
   },
 };
 export default command;

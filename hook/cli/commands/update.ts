@@ -1,3 +1,4 @@
+// `gpuslice update`: changes a running slice's limits, and reports what changed.
 import { SliceError } from "../../base/errors.js";
 import { escapeControls, toJson } from "../../base/text.js";
 import { formatBytes, formatPercent } from "../../base/units.js";
@@ -16,7 +17,7 @@ import { listSlices } from "../../store/listing.js";
 import { readUsage } from "../../store/usage-file.js";
 import { type Command, SLICE_ARGUMENT } from "../command.js";
 
-const LIFTED = "max";
+const NO_LIMIT = "max";
 /** libcuda reads the card's total once in a process (driver 580). */
 const STALE_TOTAL =
   "gpuslice: running CUDA programs get the new limit now, but show the old total until they restart";
@@ -44,14 +45,14 @@ const command: Command<Options> = {
   builder: (yargs) =>
     yargs
       .positional("slice", SLICE_ARGUMENT)
-      .option("memory", { ...value, describe: `8g or 50%; ${LIFTED} lifts the limit` })
-      .option("compute", { ...value, describe: `A cap in percent; ${LIFTED} lifts it` })
+      .option("memory", { ...value, describe: `8g or 50%; ${NO_LIMIT} lifts the limit` })
+      .option("compute", { ...value, describe: `A cap in percent; ${NO_LIMIT} lifts it` })
       .option("weight", { ...value, describe: "Share under contention, from 1 to 10000" })
       .option("json", { type: "boolean", default: false, describe: "Print the slice as JSON" })
       .example("$0 update trainer --memory 20g", "")
       .example("$0 update trainer --memory 0=20g,1=8g", "One value for each of its GPUs"),
   handler: (argv) => {
-    const lifted = (["memory", "compute"] as const).filter((key) => argv[key] === LIFTED);
+    const lifted = (["memory", "compute"] as const).filter((key) => argv[key] === NO_LIMIT);
     const request = requestFromOptions({
       ...argv,
       ...Object.fromEntries(lifted.map((key) => [key, undefined])),
@@ -69,11 +70,11 @@ const command: Command<Options> = {
 
     if (argv.json) console.log(toJson(readStatus(config.stateDir, [after])[0]));
     const usage = readUsage(config.stateDir, after);
-    after.gpus.forEach((grant, place) => {
+    after.gpus.forEach((grant, slot) => {
       const where = `${escapeControls(after.name)} on GPU ${grant.index}`;
-      const change = describeChange(before.gpus[place] ?? grant, grant);
+      const change = describeChange(before.gpus[slot] ?? grant, grant);
       if (!argv.json) console.log(`${where}: ${change}`);
-      const usedBytes = usage?.gpus[place]?.usedBytes ?? 0;
+      const usedBytes = usage?.gpus[slot]?.usedBytes ?? 0;
       if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
       console.error(
         `gpuslice: ${where} holds ${formatBytes(usedBytes)}, more than its limit; it keeps that, ` +
@@ -81,9 +82,9 @@ const command: Command<Options> = {
       );
     });
     const isTotalStale = after.gpus.some(
-      ({ memoryBytes }, place) =>
-        memoryBytes !== before.gpus[place]?.memoryBytes &&
-        usage?.processes.some(({ gpus }) => gpus[place]?.isCompute),
+      ({ memoryBytes }, slot) =>
+        memoryBytes !== before.gpus[slot]?.memoryBytes &&
+        usage?.processes.some(({ gpus }) => gpus[slot]?.isCompute),
     );
     if (isTotalStale) console.error(STALE_TOTAL);
   },

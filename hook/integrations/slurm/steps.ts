@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { SliceError } from "../../base/errors.js";
 import { libraryDirsOf, readInventory } from "../../gpu/inventory.js";
 import { attachSlice } from "../../inject/attach.js";
-import { readBytes } from "../../install/host.js";
+import { readIfExists } from "../../linux/files.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
 import { releaseSlices } from "../../slices/release.js";
@@ -46,7 +46,7 @@ export type StepState = Readonly<{
 export type StepStart = Readonly<{ state?: StepState; visible?: string; notes: readonly string[] }>;
 
 /** A comment in another encoding is no reason to refuse a job. */
-const readText: ReadText = (path) => readBytes(path)?.toString();
+const readText: ReadText = (path) => readIfExists(path)?.toString();
 
 export function beginStep(config: Config, step: Step): StepStart {
   const asked = parseOptions(step);

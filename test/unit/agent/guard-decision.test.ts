@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { certainBytes, chooseOffenders, sumOf } from "../../../hook/agent/guard-decision.js";
+import { provenUsageBytes, chooseOffenders, sumOf } from "../../../hook/agent/guard-decision.js";
 import { GIB, MIB } from "../../../hook/base/units.js";
 
 const size = fc.integer({ min: 0, max: 8192 }).map((mib) => mib * MIB);
@@ -25,9 +25,9 @@ describe("what a slice holds for certain", () => {
         );
         const all = new Map([...booked, [99, neighbour]]);
         const trueBytes = sumOf(new Map(own.entries())) + shared;
-        const cardUsedBytes = trueBytes + neighbour + managed + all.size * 8 * MIB;
+        const gpuUsedBytes = trueBytes + neighbour + managed + all.size * 8 * MIB;
         expect(
-          certainBytes({ own: booked, all, cardUsedBytes, importedBytes }),
+          provenUsageBytes({ own: booked, all, gpuUsedBytes, importedBytes }),
         ).toBeLessThanOrEqual(trueBytes);
       }),
       { seed: 1, numRuns: 2000 },
@@ -41,8 +41,8 @@ describe("what a slice holds for certain", () => {
     ["double counting that the slice does not report", 7, 0, 7 - 1 / 32],
   ])("with %s", (_, cardGiB, importedGiB, expectedGiB) => {
     const own = holdings(6, 4);
-    const evidence = { cardUsedBytes: cardGiB * GIB, importedBytes: importedGiB * GIB };
-    expect(certainBytes({ own, all: own, ...evidence })).toBe(expectedGiB * GIB);
+    const evidence = { gpuUsedBytes: cardGiB * GIB, importedBytes: importedGiB * GIB };
+    expect(provenUsageBytes({ own, all: own, ...evidence })).toBe(expectedGiB * GIB);
   });
 });
 

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import widthOf from "fast-string-width";
 import { expect, test } from "vitest";
 import { formatTable } from "../../../hook/cli/table.js";
-import { drawPicture } from "../../../hook/cli/top-screen.js";
+import { drawScreen } from "../../../hook/cli/top-screen.js";
 import { GIB } from "../../../hook/base/units.js";
 
 function draw(columns, name, use = {}, isUsageReadable = true) {
@@ -16,12 +16,12 @@ function draw(columns, name, use = {}, isUsageReadable = true) {
     outside: [],
   };
   const gpus = [{ ...figures, limitBytes: 8 * GIB, computePercent: 40, refusals: 0, ...use }];
-  const picture = {
+  const snapshot = {
     gpus: [card],
     failures: [],
     slices: [{ name, gpus, fault: null, isUsageReadable }],
   };
-  return drawPicture(picture as any, { columns, isUnicode: false });
+  return drawScreen(snapshot as any, { columns, isUnicode: false });
 }
 
 test("a slice's bars are of its own limits", () => {

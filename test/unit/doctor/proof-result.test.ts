@@ -1,11 +1,11 @@
 import { describe, expect, test } from "vitest";
-import { judgeCap, judgeMemory } from "../../../hook/doctor/proof-result.js";
+import { evaluateCap, evaluateMemory } from "../../../hook/doctor/proof-result.js";
 import { checkKernel } from "../../../hook/doctor/system.js";
 import { GIB, MIB } from "../../../hook/base/units.js";
 
 const GPU = { index: 0, uuid: "GPU-0", totalBytes: 80 * GIB, usableBytes: 80 * GIB };
 
-describe("the doctor's judgement", () => {
+describe("the doctor's evaluation", () => {
   const sound = {
     ...{ pid: 1, cudaTotalBytes: 2 * GIB, nvmlTotalBytes: 2 * GIB },
     ...{ freeBytes: 1530 * MIB, grantedBytes: 1472 * MIB },
@@ -21,13 +21,13 @@ describe("the doctor's judgement", () => {
     ["a refusal that comes too soon", { grantedBytes: 512 * MIB }, 1030, "fail ok"],
     ["a total that NVML takes from elsewhere", { nvmlTotalBytes: 80 * GIB }, 1990, "ok fail"],
     ["PIDs that are not ours", {}, undefined, "ok ok skip"],
-  ])("of %s", (_, changes, bookedMiB, statuses) => {
-    const findings = judgeMemory(GPU, { ...sound, ...changes }, bookedMiB && bookedMiB * MIB);
+  ])("of %s", (_, changes, driverMiB, statuses) => {
+    const findings = evaluateMemory(GPU, { ...sound, ...changes }, driverMiB && driverMiB * MIB);
     expect(findings.map(({ status }) => status).join(" ")).toBe(statuses);
   });
 
   test("of a cap", () => {
-    const statuses = [20, 45, 55, 70].map((share) => judgeCap(share).status);
+    const statuses = [20, 45, 55, 70].map((share) => evaluateCap(share).status);
     expect(statuses).toEqual(["warn", "ok", "ok", "fail"]);
   });
 

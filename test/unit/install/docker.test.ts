@@ -158,7 +158,7 @@ test.each([[[]], [[docker.install]]])(
     const path = "/etc/docker/daemon.json";
     const before = { "default-runtime": "fast", runtimes: { fast: { path: "crun" } } };
     const { files, run } = fakeHost({ [path]: JSON.stringify(before) });
-    const elsewhere = (step) => (host, choices) => step({ ...host, prefix: "/opt/other" }, choices);
+    const elsewhere = (step) => (host, options) => step({ ...host, prefix: "/opt/other" }, options);
     run(docker.install);
     for (const step of [...steps, docker.uninstall]) run(elsewhere(step));
     expect(JSON.parse(files[path])).toEqual(before);

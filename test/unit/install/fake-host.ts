@@ -22,8 +22,8 @@ export function fakeHost(files = {}, programs = ["runc", "crun"]) {
     },
     hasProgram: (program) => programs.includes(program),
   };
-  const run = (step, choices = {}) => {
-    const plan = step(host, choices);
+  const run = (step, options = {}) => {
+    const plan = step(host, options);
     for (const { path, content } of plan.changes) files[path] = content;
     return plan;
   };

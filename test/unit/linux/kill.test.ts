@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { expect, onTestFinished, test } from "vitest";
 import { identify } from "../../../hook/linux/processes.js";
-import { killProcess } from "../../../hook/agent/kill.js";
+import { killProcess } from "../../../hook/linux/kill.js";
 
 test("a kill reaches the process that was meant, and no other with its PID", async () => {
   const child = spawn("cat");
