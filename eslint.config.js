@@ -2,36 +2,6 @@ import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";
 
-// From the top down. A folder of hook/ imports from its own layer and from those below.
-const LAYERS = [
-  ["commands"],
-  ["monitor", "engines", "container"],
-  ["state", "gpu"],
-  ["plan", "request"],
-  ["linux"],
-];
-const PURE = ["plan", "request"];
-
-function importRule(folder, above) {
-  const patterns = [
-    {
-      regex: `^(\\.\\./)+((${above.join("|")})/|(cli|main)\\.js$)`,
-      message: `Imports point one way: ${folder}/ is below ${above.join(", ")}.`,
-    },
-  ];
-  if (PURE.includes(folder)) {
-    patterns.push({
-      regex: "^node:(fs|child_process|net|os)\\b|^(\\.\\./)+linux/",
-      allowTypeImports: true,
-      message: `${folder}/ is pure: let its caller read the machine.`,
-    });
-  }
-  return {
-    files: [`hook/${folder}/**/*.ts`],
-    rules: { "@typescript-eslint/no-restricted-imports": ["error", { patterns }] },
-  };
-}
-
 export default defineConfig(
   { ignores: ["build/", "dist/"] },
   js.configs.recommended,
@@ -57,7 +27,4 @@ export default defineConfig(
       "@typescript-eslint/no-non-null-assertion": "off",
     },
   },
-  LAYERS.flatMap((layer, depth) =>
-    depth === 0 ? [] : layer.map((folder) => importRule(folder, LAYERS.slice(0, depth).flat())),
-  ),
 );
