@@ -1,21 +1,25 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { CONTAINERS, Container, OUT_OF_MEMORY, describeWith, until } from "../support/index.js";
-import { PATIENCE, expectShares, hogIn, untilPaused } from "./shares.js";
+import { CONTAINERS, Container, OUT_OF_MEMORY, describeWith } from "../support/index.js";
+import { SPAN_MS, expectShares, hogIn, untilPaused, warmUp } from "./shares.js";
 import { clientAfter, gpuStatusOf, testSlice } from "./slices.js";
 
 const pidsOf = (...clients: { hostPid: number }[]) => clients.map(({ hostPid }) => hostPid);
 
-async function growthInASecond(read: () => Promise<number>): Promise<number> {
+/** How fast a counter grows in the steady state. */
+async function growthPerSecond(read: () => Promise<number>): Promise<number> {
+  await warmUp();
   const before = await read();
-  await sleep(1000);
-  return (await read()) - before;
+  await sleep(SPAN_MS);
+  return ((await read()) - before) / (SPAN_MS / 1000);
 }
 
 describeWith(CONTAINERS, "a compute cap", () => {
   test.each([10, 30, 70])("of %i holds against one very long kernel", async (cap) => {
     const { host, container } = await testSlice({ compute: String(cap) });
-    await expectShares(host, [pidsOf(await hogIn(container)), cap]);
+    const hog = await hogIn(container);
+    if (cap < 30) await warmUp();
+    await expectShares(host, [pidsOf(hog), cap]);
     expect((await gpuStatusOf(container)).throttledSeconds).toBeGreaterThan(0);
   });
 
@@ -38,6 +42,7 @@ describeWith(CONTAINERS, "a compute cap", () => {
     const { host, container } = await testSlice({ compute: "20" });
     const neighbour = await Container.start(host, { request: { compute: "60" } });
     const [small, large] = [await hogIn(container), await hogIn(neighbour)];
+    await warmUp();
     await expectShares(host, [pidsOf(small), 20], [pidsOf(large), 60]);
   });
 
@@ -48,7 +53,7 @@ describeWith(CONTAINERS, "a compute cap", () => {
     expect(share).toBeLessThan(0.42); // 0.57 without a cap
   });
 
-  test("holds against a run of programs that each end before they could be paced", async () => {
+  test("holds against a run of programs that each end before they could be throttled", async () => {
     const { host, container } = await testSlice({ compute: "20" });
     const loop = "while gpu-client context 'launch 150000' sync; do :; done >/dev/null 2>&1 &";
     await container.must(["sh", "-c", loop]);
@@ -60,7 +65,7 @@ describeWith(CONTAINERS, "a compute cap", () => {
     expect(share).toBeLessThan(0.35);
   });
 
-  test("pauses each process less often when the host has many to pace", async () => {
+  test("pauses each process less often when the host has many to throttle", async () => {
     const { host, container } = await testSlice({ compute: "40" });
     const neighbour = await Container.start(host, { request: { compute: "40" }, gpus: [1] });
     const places = Array.from({ length: 16 }, (_, index) => (index % 2 ? container : neighbour));
@@ -69,11 +74,10 @@ describeWith(CONTAINERS, "a compute cap", () => {
       [await host.driver.truth(0), await host.driver.truth(1)]
         .flatMap(({ processes }) => processes)
         .reduce((sum, process) => sum + process.pauses, 0);
-    await until("pacing", async () => (await pauses()) > 100);
     // At 1 ms of the driver's lock for each, 100 a second take a tenth. A 50 ms frame would make 320.
-    await expect
-      .poll(() => growthInASecond(pauses), PATIENCE)
-      .toSatisfy((rate: number) => rate > 0 && rate <= 100);
+    const rate = await growthPerSecond(pauses);
+    expect(rate).toBeGreaterThan(0);
+    expect(rate).toBeLessThanOrEqual(100);
   });
 
   test("never pauses an idle slice or a light one", async () => {
@@ -91,7 +95,6 @@ describeWith(CONTAINERS, "a compute cap", () => {
     const { host, container } = await testSlice({ compute: "10" });
     const idle = await clientAfter(container, "context", "launch 1000", "sync");
     const hog = await hogIn(await Container.start(host, { request: { memory: "2g" } }));
-    await sleep(2000);
     await expectShares(host, [pidsOf(hog), 100]);
     expect((await host.driver.process(idle.hostPid)).pauses).toBe(0);
   });
@@ -102,7 +105,7 @@ describeWith(CONTAINERS, "a compute cap", () => {
     await untilPaused(host, client);
     await client.must("load 0");
     const pausedNs = async () => (await host.driver.process(client.hostPid)).pausedNs;
-    await expect.poll(() => growthInASecond(pausedNs), PATIENCE).toBe(0);
+    expect(await growthPerSecond(pausedNs)).toBe(0);
   });
 
   test("of 100 pauses nothing, and leaves the memory limit in force", async () => {
@@ -151,24 +154,27 @@ describeWith(CONTAINERS, "the utilization shown", () => {
     Number(await container.must(["nvidia-smi", "--query-gpu=utilization.gpu"])),
     (await gpuStatusOf(container)).utilizationPercent,
   ];
-  const near = (percent: number) => (figures: number[]) =>
-    figures.every((figure) => Math.abs(figure - percent) <= 10);
-  const expectShown = (container: Container, percent: number) =>
-    expect.poll(() => shown(container), PATIENCE).toSatisfy(near(percent));
+  const expectShown = async (container: Container, percent: number) => {
+    for (const figure of await shown(container)) {
+      expect(Math.abs(figure - percent), `${figure}% should be ${percent}%`).toBeLessThanOrEqual(5);
+    }
+  };
 
   test("is a capped slice's share, and leaves out a neighbour's load", async () => {
     const { host, container } = await testSlice({ compute: "30" });
     const idle = await Container.start(host, { request: { memory: "2g" } });
     await clientAfter(idle, "context");
     await hogIn(container);
+    await warmUp();
     await expectShown(container, 30);
-    await expect.poll(() => shown(idle), PATIENCE).toEqual([0, 0]);
+    expect(await shown(idle)).toEqual([0, 0]);
   });
 
   test("is each slice's share under contention", async () => {
     const { host, container } = await testSlice({ weight: "100" });
     const heavy = await Container.start(host, { request: { weight: "300" } });
     await Promise.all([hogIn(container), hogIn(heavy)]);
+    await warmUp();
     await expectShown(container, 25);
     await expectShown(heavy, 75);
   });
@@ -177,8 +183,9 @@ describeWith(CONTAINERS, "the utilization shown", () => {
     const { host, container } = await testSlice({ memory: "2g" }, { host: { hostPids } });
     await hogIn(await Container.start(host, { request: { memory: "2g" } }));
     const hog = await hogIn(container);
-    await expect
-      .poll(async () => (await hog.must("nvml-utilization 0")).processes, PATIENCE)
-      .toEqual([{ pid: hog.pid, percent: expect.closeTo(50, -1.3) }]);
+    await warmUp();
+    expect((await hog.must("nvml-utilization 0")).processes).toEqual([
+      { pid: hog.pid, percent: expect.closeTo(50, -1.3) },
+    ]);
   });
 });

@@ -1,4 +1,4 @@
-// Whatever happens to a paced process, it goes on getting its share: no more, and never nothing.
+// Whatever happens to a throttled process, it goes on getting its share: no more, and never nothing.
 import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
@@ -19,7 +19,7 @@ import { clientAfter, statusOf, testSlice } from "./slices.js";
 
 const CAP = 30;
 
-async function pacedHog(options?: ContainerOptions) {
+async function throttledHog(options?: ContainerOptions) {
   const { host, container } = await testSlice({ compute: String(CAP) }, options);
   const hog = await hogIn(container);
   await untilPaused(host, hog);
@@ -30,9 +30,9 @@ async function pacedHog(options?: ContainerOptions) {
   return { host, container, hog, expectCapped, hostPidOf };
 }
 
-describeWith(CONTAINERS, "a paced process gets its share", () => {
+describeWith(CONTAINERS, "a throttled process gets its share", () => {
   test("while other contexts come, work and go", async () => {
-    const { host, hog, expectCapped } = await pacedHog();
+    const { host, hog, expectCapped } = await throttledHog();
     for (let round = 0; round < 10; round++) {
       const { id } = await hog.must("context");
       await hog.must("launch 1000", "sync");
@@ -45,14 +45,14 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
   test.each(["destroy 0", "abandon device", "abandon client", "abandon descriptor", "exec"])(
     "in a new context, after `%s` in a pause",
     async (command) => {
-      const { hog, expectCapped } = await pacedHog();
+      const { hog, expectCapped } = await throttledHog();
       await hog.must(command, "context", "launch 1000", "sync", "hog");
       await expectCapped();
     },
   );
 
   test("after children that it forked in a pause have stayed or exited", async () => {
-    const { host, hog, expectCapped } = await pacedHog();
+    const { host, hog, expectCapped } = await throttledHog();
     await hog.must("fork");
     await untilPaused(host, hog);
     await hog.ask("fork exit 0");
@@ -60,14 +60,14 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
   });
 
   test("together with a forked child that has work of its own", async () => {
-    const { host, hog, expectCapped, hostPidOf } = await pacedHog();
+    const { host, hog, expectCapped, hostPidOf } = await throttledHog();
     const child = await hostPidOf((await hog.must("fork context; hog")).pid);
     await expectCapped(hog.hostPid, child);
     await expectShares(host, [[hog.hostPid], CAP / 2], [[child], CAP / 2]);
   });
 
   test.each(["exits", "is killed"])("when another of the slice %s in a pause", async (how) => {
-    const { host, container, expectCapped } = await pacedHog();
+    const { host, container, expectCapped } = await throttledHog();
     const other = await hogIn(container);
     await untilPaused(host, other);
     if (how === "exits") expect((await other.end()).code).toBe(0);
@@ -76,7 +76,7 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
   });
 
   test("after SIGSTOP and SIGCONT", async () => {
-    const { hog, expectCapped } = await pacedHog();
+    const { hog, expectCapped } = await throttledHog();
     hog.signal("SIGSTOP");
     await sleep(500);
     hog.signal("SIGCONT");
@@ -84,7 +84,7 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
   });
 
   test("after its container was frozen and thawed", async () => {
-    const { container, expectCapped } = await pacedHog();
+    const { container, expectCapped } = await throttledHog();
     outputOf(await container.runtime("pause", container.id), "runc pause");
     await sleep(500);
     outputOf(await container.runtime("resume", container.id), "runc resume");
@@ -92,7 +92,7 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
   });
 
   test("after a CPU quota starved it, and some even then", async () => {
-    const { host, container, hog, expectCapped } = await pacedHog();
+    const { host, container, hog, expectCapped } = await throttledHog();
     const quota = async (us: number) =>
       outputOf(await container.runtime("update", `--cpu-quota=${us}`, container.id), "runc update");
     await container.must(["sh", "-c", "(while [ ! -e /tmp/end ]; do :; done) >/dev/null 2>&1 &"]);
@@ -110,7 +110,7 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
 
   test("in a time namespace, in step with the rest of its slice", async () => {
     const caps = ["CAP_SYS_ADMIN", "CAP_SYS_TIME"];
-    const { container, hog, expectCapped, hostPidOf } = await pacedHog({
+    const { container, hog, expectCapped, hostPidOf } = await throttledHog({
       edit: (spec, rootfs) => {
         spec.process.capabilities = { bounding: caps, effective: caps, permitted: caps };
         addFile(rootfs, "/usr/bin/unshare", "/opt/unshare");
@@ -131,9 +131,8 @@ describeWith(CONTAINERS, "a paced process gets its share", () => {
     [{ errno: constants.errno.EINTR }, 0],
     [{ errno: constants.errno.ENOMEM }, 1],
   ])("after the driver answered %o to pausing and resuming (skip %i)", async (effect, skip) => {
-    const { host, expectCapped } = await pacedHog();
+    const { host, expectCapped } = await throttledHog();
     await host.driver.inject("pause", effect, { skip, times: 5 });
-    await expectCapped();
     await expectCapped();
   });
 

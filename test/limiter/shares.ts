@@ -1,28 +1,46 @@
 /**
- * Waiting for a division of GPU time. A loaded machine delays the pacing thread now and then, so
- * the tests look for a stretch in which the shares are right, and give it a long while to come.
+ * Checks how GPU time is divided in the steady state: a fixed warm-up, then one measurement over a
+ * fixed span, with no retry.
+ *
+ * The simulated driver counts GPU time exactly. The only noise is a throttle thread or a client
+ * that waits for a CPU, so vitest.config.ts runs the files that measure time with nothing beside them.
  */
-import { expect } from "vitest";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, inject } from "vitest";
 import { type Client, type Container, type Host, until } from "../support/index.js";
 import { clientAfter } from "./slices.js";
 
-const STRETCH_MS = 1500;
-export const PATIENCE = { timeout: 60_000, interval: 100 };
+/** A slice runs unthrottled for its first half second. Under a cap of 30 it has repaid that in 3 s. */
+const WARM_UP_MS = 3500;
+export const SPAN_MS = 3000;
+const TOLERANCE_POINTS = 3;
 
 /** A client with endless work. */
 export function hogIn(container: Container): Promise<Client> {
   return clientAfter(container, "context", "hog");
 }
 
-/** Each set of host PIDs gets its percentage of GPU 0, to within 5 points. */
+/** Waits for the steady state. Under a cap below 30, call it twice: repaying takes longer. */
+export async function warmUp(): Promise<void> {
+  expect(inject("runsAlone"), "add this file to TIMING_TESTS in vitest.config.ts").toBe(true);
+  await sleep(WARM_UP_MS);
+}
+
+/** After the warm-up, each set of host PIDs gets its percentage of GPU 0. */
 export async function expectShares(
   host: Host,
   ...expected: (readonly [pids: readonly number[], percent: number])[]
 ): Promise<void> {
-  const sets = expected.map(([pids]) => pids);
-  await expect
-    .poll(async () => (await host.driver.shares(sets, STRETCH_MS)).map((s) => s * 100), PATIENCE)
-    .toEqual(expected.map(([, percent]): unknown => expect.closeTo(percent, -1)));
+  await warmUp();
+  const shares = await host.driver.shares(
+    expected.map(([pids]) => pids),
+    SPAN_MS,
+  );
+  for (const [index, [, percent]] of expected.entries()) {
+    const measured = 100 * shares[index];
+    const message = `a share of ${measured.toFixed(1)}% should be ${percent}%`;
+    expect(Math.abs(measured - percent), message).toBeLessThanOrEqual(TOLERANCE_POINTS);
+  }
 }
 
 export async function untilPaused(host: Host, { hostPid }: Client): Promise<void> {

@@ -11,7 +11,6 @@ import {
   program,
   STATUS,
   testHost,
-  until,
 } from "../support/index.js";
 import { Docker, dockerNeeds } from "../engines/docker.js";
 import { asNobody } from "./nobody.js";
@@ -23,14 +22,6 @@ async function doctor(host: Host, args: string[] = [], command = [GPUSLICE]) {
   for (const { status, remedy } of findings) expect(!!remedy).toBe(status !== "ok");
   const of = (name) => findings.find(({ check }) => check === name);
   return { code, findings, of };
-}
-
-/** The simulated GPU idles while a loaded machine keeps the probe waiting, which spoils a measurement. */
-function measuredWell(...call: Parameters<typeof doctor>) {
-  return until("a cap that measures right", async () => {
-    const result = await doctor(...call);
-    return [undefined, "ok"].includes(result.of("compute cap")?.status) && result;
-  });
 }
 
 const survey = (host: Host) => doctor(host, ["--no-proof"]);
@@ -46,12 +37,12 @@ function withBlindLimiter(host: Host) {
 describeWith(CONTAINERS, "the doctor's proof", () => {
   test("passes on a sound host, and leaves nothing behind", async () => {
     const host = await testHost();
-    const { code, of, findings } = await measuredWell(host, ["--gpu", "2"]);
+    const { code, of, findings } = await doctor(host, ["--gpu", "2"]);
     expect(code, JSON.stringify(findings)).toBe(0);
     expect(of("memory limit")).toMatchObject({ status: "ok" });
     expect(of("memory limit").detail).toMatch(/GPU 2 .* got 1472 MiB .* counts 1990 MiB/);
     expect(of("memory shown")).toMatchObject({ status: "ok" });
-    expect(of("compute cap").status).toBe("ok");
+    expect(of("compute cap")).toMatchObject({ status: "ok" });
     const { usedBytes, processes } = await host.driver.truth(2);
     expect(processes.some(({ pauses }) => pauses > 0)).toBe(true);
     expect(usedBytes).toBe(0);
@@ -60,9 +51,11 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
 
   test("needs no root", async () => {
     const host = await testHost({ gpus: 1 });
-    const { code, of, findings } = await measuredWell(host, [], asNobody(host));
+    const { code, of, findings } = await doctor(host, [], asNobody(host));
     expect(code, JSON.stringify(findings)).toBe(0);
-    expect([of("memory limit").status, of("memory shown").status]).toEqual(["ok", "ok"]);
+    for (const check of ["memory limit", "memory shown", "compute cap"]) {
+      expect(of(check), check).toMatchObject({ status: "ok" });
+    }
     expect(of("containers").status).toBe("skip");
   });
 

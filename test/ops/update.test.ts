@@ -8,6 +8,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
+import { expectShares } from "../limiter/shares.js";
 import { asNobody } from "./nobody.js";
 
 async function running(request, options = {}) {
@@ -53,16 +54,13 @@ describeWith(CONTAINERS, "update", () => {
   test("caps a running load, moves the cap, and lifts it", async () => {
     const { host, client, update } = await running({ memory: "2g" });
     await client.must("hog");
-    for (const [cap, least, most] of [
-      ["20", 0.1, 0.3],
-      ["70", 0.6, 0.8],
-      ["max", 0.95, 1.01],
+    for (const [cap, percent] of [
+      ["30", 30],
+      ["70", 70],
+      ["max", 100],
     ] as const) {
       expect((await update("--compute", cap)).code).toBe(0);
-      await until(`a share that fits ${cap}`, async () => {
-        const [share] = await host.driver.shares([[client.hostPid]], 1000);
-        return share > least && share < most;
-      });
+      await expectShares(host, [[client.hostPid], percent]);
     }
   });
 
