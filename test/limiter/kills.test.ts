@@ -1,17 +1,15 @@
 import { expect, test } from "vitest";
-import { CONTAINERS, GiB, describeWith } from "../support/index.js";
+import { CONTAINERS, GiB, type HostOptions, describeWith } from "../support/index.js";
 import { bareClient, gpuStatusOf, testSlice, useSeenBy } from "./slices.js";
 
 const KILLS = process.env.GPUSLICE_TEST_LONG ? 50_000 : 1000;
 const SEED = Number(process.env.GPUSLICE_TEST_SEED ?? 1);
 const DEADLINE_MS = KILLS * 300;
 
-/** Runs the storm, checks that nothing is left of it, and returns the driver's peak. */
-async function storm(command: string): Promise<number> {
-  // When a parent and its child end together, the kernel may drop their last mapping, and so the
-  // charge, an instant before their last descriptor. That memory is on its way out regardless.
-  const options = { host: { awaitExits: true } };
-  const { host, container } = await testSlice({ memory: "2g", compute: "50" }, options);
+/** Runs the kills, checks that they leave nothing behind, and returns the driver's peak. */
+async function peakDuring(mode: string, options: HostOptions = {}): Promise<number> {
+  const { host, container } = await testSlice({ memory: "2g", compute: "50" }, { host: options });
+  const command = `chaos ${SEED} ${KILLS} ${mode}`;
   const { granted, refused, failed } = await (await container.client()).must(command);
   expect(failed).toBe(0);
   expect(granted).toBeGreaterThan(KILLS);
@@ -27,16 +25,20 @@ async function storm(command: string): Promise<number> {
 }
 
 describeWith(CONTAINERS, `${KILLS} kills among allocating, forking threads (seed ${SEED})`, () => {
-  test(
-    "hang nobody, never pass the limit and leave no charge",
-    { timeout: DEADLINE_MS },
-    async () => {
-      expect(await storm(`chaos ${SEED} ${KILLS}`)).toBeLessThanOrEqual(2 * GiB);
-    },
-  );
+  const deadline = { timeout: DEADLINE_MS };
 
-  // An import that races its allocator's end is charged an instant late, so no peak is promised.
-  test("leave no charge when memory is shared as well", { timeout: DEADLINE_MS }, async () => {
-    await storm(`chaos ${SEED} ${KILLS} share`);
+  test("never exceed the limit, if no parent dies together with its child", deadline, async () => {
+    expect(await peakDuring("staggered")).toBeLessThanOrEqual(2 * GiB);
+  });
+
+  // The limit that docs/memory.md states: when a parent and its child exit together, the kernel may
+  // drop their last mapping, and so the charge, an instant before their last descriptor.
+  test("otherwise exceed it by no more than the exiting processes hold", deadline, async () => {
+    expect(await peakDuring("", { awaitExits: true })).toBeLessThanOrEqual(2 * GiB);
+  });
+
+  // An import that races its allocator's exit is charged an instant late, so the peak is not checked.
+  test("leave no charge when memory is shared as well", deadline, async () => {
+    await peakDuring("share");
   });
 });

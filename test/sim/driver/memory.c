@@ -1,4 +1,4 @@
-/* The pages of each card, and who is booked for them. */
+/* The pages of each card, and the process that each is attributed to. */
 #include "driver.h"
 
 #include <stdlib.h>
@@ -87,7 +87,11 @@ void release_memory(struct memory *memory)
     free(memory);
 }
 
-/* After each call, before the caller goes on. */
+/*
+ * Runs after each call, before the caller goes on. With await_exits, a new peak first waits for the
+ * processes that are exiting. No call is served meanwhile, so no live process can free anything:
+ * the peak leaves out exactly what the exiting ones held.
+ */
 void note_peaks(const struct call *call)
 {
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {

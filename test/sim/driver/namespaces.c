@@ -58,7 +58,7 @@ static ino_t namespace_of(pid_t pid, const char *name)
 }
 
 /* Visits the other processes of a namespace, again and again until no visit returns true. */
-static void see_off(const char *kind, ino_t namespace, bool (*visit)(pid_t pid))
+static void visit_until_done(const char *kind, ino_t namespace, bool (*visit)(pid_t pid))
 {
     bool more = namespace != 0;
     for (int round = 0; more && round < ROUNDS; round++) {
@@ -86,7 +86,7 @@ static bool kill_process(pid_t pid)
 static void end_members(const char *kind, ino_t namespace, ino_t outside)
 {
     if (outside && namespace != outside)
-        see_off(kind, namespace, kill_process);
+        visit_until_done(kind, namespace, kill_process);
 }
 
 void end_descendants(void)
@@ -129,5 +129,5 @@ static bool is_exiting(pid_t pid)
 /* Lets the kernel finish with the processes that are ending in the thread's PID namespace. */
 void await_exits_beside(pid_t thread)
 {
-    see_off("pid", namespace_of(thread, "pid"), is_exiting);
+    visit_until_done("pid", namespace_of(thread, "pid"), is_exiting);
 }

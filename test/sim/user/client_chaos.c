@@ -1,4 +1,8 @@
-/* gpu-client's `chaos SEED KILLS [share]`: kills busy workers at random moments. */
+/*
+ * gpu-client's `chaos SEED KILLS [share|staggered]`: kills busy workers at random moments.
+ * With `share` they import each other's memory. With `staggered` a worker and its forked child
+ * never exit at the same time, though either may go first.
+ */
 #include "client.h"
 #include "cuda.h"
 
@@ -20,16 +24,18 @@
 #define NAMES 16
 #define LARGEST_BLOCK (256U << 20)
 #define CALLS_BETWEEN_KILLS 24
-#define CALLS_IN_A_CHILDHOOD 100
+#define MAX_CHILD_LIFE_CALLS 100
 
 /* Shared by all the processes. */
 static struct {
     uint64_t granted, refused, failed;
     uint64_t names[NAMES]; /* a client and a handle, for others to import */
     bool over;
+    /* For `staggered`: twice the PID of each worker, plus 1 while it or its child is exiting. */
+    pid_t exit_locks[WORKERS];
 } * common;
 
-static bool sharing;
+static bool sharing, staggered;
 
 static unsigned below(unsigned *seed, unsigned bound)
 {
@@ -107,22 +113,47 @@ static void start_gpu(unsigned *seed)
         _exit(1);
 }
 
+/* Returns once the caller holds the worker's exit lock, or the worker has been reaped. */
+static void lock_exit(unsigned index, pid_t worker)
+{
+    while (staggered) {
+        pid_t seen = 2 * worker;
+        if (__atomic_compare_exchange_n(&common->exit_locks[index], &seen, seen + 1, false,
+                                        __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) ||
+            seen / 2 != worker)
+            return;
+        usleep(200);
+    }
+}
+
+/* Whoever reaps the process that exited calls this, with the worker that now runs or 0. */
+static void unlock_exit(unsigned index, pid_t worker)
+{
+    __atomic_store_n(&common->exit_locks[index], 2 * worker, __ATOMIC_SEQ_CST);
+}
+
 /* It keeps its parent's memory alive for a while, and may use the GPU itself. */
-static _Noreturn void be_child(unsigned seed)
+static _Noreturn void be_child(unsigned seed, unsigned index, pid_t parent)
 {
     if (below(&seed, 2)) {
         start_gpu(&seed);
         churn(seed, below(&seed, 8));
     }
-    await_calls(below(&seed, CALLS_IN_A_CHILDHOOD));
+    await_calls(below(&seed, MAX_CHILD_LIFE_CALLS));
+    lock_exit(index, parent);
     _exit(0);
 }
 
-static pid_t start_worker(unsigned seed)
+static pid_t start_worker(unsigned seed, unsigned index)
 {
     pid_t worker = fork();
+    while (staggered && worker > 0 &&
+           __atomic_load_n(&common->exit_locks[index], __ATOMIC_SEQ_CST) / 2 != worker)
+        usleep(200); /* until it has set up its exit lock */
     if (worker)
         return worker;
+    worker = getpid();
+    unlock_exit(index, worker);
     pthread_t thread;
     start_gpu(&seed);
     for (int i = 0; i < THREADS; i++)
@@ -131,38 +162,53 @@ static pid_t start_worker(unsigned seed)
         int status;
         usleep(below(&seed, 10000));
         if (fork() == 0)
-            be_child(seed);
+            be_child(seed, index, worker);
         if (wait(&status) > 0 && status)
             tally(CUDA_UNKNOWN);
+        unlock_exit(index, worker);
     }
 }
 
-/* Paced by the workers' progress, not by the clock: if they hang, so does this. */
+static void kill_worker(unsigned index, pid_t worker)
+{
+    int status;
+    lock_exit(index, worker);
+    kill(worker, SIGKILL);
+    if (!staggered)
+        return;
+    if (waitpid(worker, &status, 0) != worker || status != SIGKILL)
+        tally(CUDA_UNKNOWN);
+    unlock_exit(index, 0);
+}
+
+/* Driven by the workers' progress, not by the clock: if they hang, so does this. */
 static int chaos(char **rest)
 {
     unsigned seed = (unsigned)number(rest);
     uint64_t kills = number(rest);
     pid_t workers[WORKERS];
-    sharing = strcmp(word(rest, ""), "share") == 0;
+    const char *mode = word(rest, "");
+    sharing = strcmp(mode, "share") == 0;
+    staggered = strcmp(mode, "staggered") == 0;
     common = mmap(NULL, sizeof *common, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (common == MAP_FAILED || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return errno;
 
-    for (int i = 0; i < WORKERS; i++)
-        if ((workers[i] = start_worker((unsigned)rand_r(&seed))) < 0)
+    for (unsigned i = 0; i < WORKERS; i++)
+        if ((workers[i] = start_worker((unsigned)rand_r(&seed), i)) < 0)
             return errno;
     while (kills--) {
         await_calls(below(&seed, CALLS_BETWEEN_KILLS));
-        pid_t *victim = &workers[below(&seed, WORKERS)];
-        kill(*victim, SIGKILL);
-        if ((*victim = start_worker((unsigned)rand_r(&seed))) < 0)
+        unsigned victim = below(&seed, WORKERS);
+        kill_worker(victim, workers[victim]);
+        if ((workers[victim] = start_worker((unsigned)rand_r(&seed), victim)) < 0)
             return errno;
         for (int status; waitpid(-1, &status, WNOHANG) > 0;)
             if (status && status != SIGKILL)
                 tally(CUDA_UNKNOWN);
     }
-    for (int i = 0; i < WORKERS; i++)
-        kill(workers[i], SIGKILL);
+    for (unsigned i = 0; i < WORKERS; i++)
+        kill_worker(i, workers[i]);
     __atomic_store_n(&common->over, true, __ATOMIC_RELAXED);
     while (wait(NULL) > 0)
         continue;
