@@ -43,11 +43,12 @@ export async function startContainerd(
   host: Host,
   release: string,
   version: number,
+  installer = GPUSLICE,
 ): Promise<string> {
   await installRelease(host, release);
   const cgroup = cgroupParent(host);
   host.write("/etc/containerd/config.toml", CONFIGS[version]);
-  await host.must([GPUSLICE, "install", "containerd"]);
+  await host.must([installer, "install", "containerd"]);
   const daemon = await startDaemon(host, ["containerd"], [...CTR, "version"]);
   host.defer(daemon.stop);
   await host.must([...CTR, "image", "import", makeImage(host)]);

@@ -13,11 +13,15 @@ events_logger = "file"
 `;
 
 /** Returns the flags that each `podman run` needs. */
-export async function setUpPodman(host: Host, image = makeImage(host)): Promise<string[]> {
+export async function setUpPodman(
+  host: Host,
+  image = makeImage(host),
+  installer = GPUSLICE,
+): Promise<string[]> {
   host.write("/etc/containers/containers.conf", SETTINGS);
   host.write("/etc/containers/policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}');
   const flags = [`--cgroup-parent=${cgroupParent(host)}`, "--stop-timeout=0"];
-  await host.must([GPUSLICE, "install", "podman"]);
+  await host.must([installer, "install", "podman"]);
   await host.must(["podman", "load", "--input", image]);
   return flags;
 }

@@ -1,24 +1,21 @@
-// GPUSLICE_TEST_EARLIER names the executable to upgrade from. Without it, this build replaces itself.
-import { resolve } from "node:path";
+// Slices that the earlier build started, after this build has replaced its executable.
 import { expect, test } from "vitest";
 import {
   Container,
   CONTAINERS,
   describeWith,
+  EARLIER,
+  earlierBuild,
   GiB,
   GPUSLICE,
+  HOST,
   OUT_OF_MEMORY,
   testHost,
   until,
 } from "../support/index.js";
 import { expectRefusal, expectTwoGib, ps, timingOf, traces } from "./checks.js";
 
-const EARLIER = resolve(process.env.GPUSLICE_TEST_EARLIER ?? GPUSLICE);
 const INSTALLED = "/usr/bin/gpuslice";
-
-function useInstalled(spec) {
-  for (const hook of [...spec.hooks.prestart, ...spec.hooks.poststop]) hook.path = INSTALLED;
-}
 
 /** Without the figures that change by themselves. */
 const steady = (listing: object) =>
@@ -31,7 +28,7 @@ async function upgraded() {
   const host = await testHost({ gpus: 1 });
   await host.must(["install", EARLIER, INSTALLED]);
   const request = { memory: "2g", compute: "30" };
-  const container = await Container.start(host, { request, edit: useInstalled });
+  const container = await Container.start(host, { request, executable: INSTALLED });
   const client = await container.client();
   await client.must("context", "alloc 1g");
   const before = await ps(host, [INSTALLED]);
@@ -39,7 +36,7 @@ async function upgraded() {
   return { host, container, client, before };
 }
 
-describeWith(CONTAINERS, "after an upgrade, a running container", () => {
+describeWith([...CONTAINERS, earlierBuild], "after an upgrade, a running container", () => {
   test("stays limited, in its old processes and its new ones", async () => {
     const { container, client } = await upgraded();
     expect((await client.ask("alloc 1g")).status).toBe(OUT_OF_MEMORY);
@@ -73,5 +70,54 @@ describeWith(CONTAINERS, "after an upgrade, a running container", () => {
     ]);
     await Promise.all([container.remove(), neighbour.remove()]);
     expect(await traces(host)).toEqual([]);
+  });
+});
+
+/** A root `gpuslice run` whose command holds 1 GiB and a context, from before the upgrade. */
+async function upgradedRun() {
+  const host = await testHost({ gpus: 1 });
+  await host.must(["install", EARLIER, INSTALLED]);
+  const limits = ["--memory=2g", "--compute=30"];
+  const client = await host.client({}, [INSTALLED, "run", "--name=job", ...limits, "--"]);
+  await client.must("context", "alloc 1g");
+  const before = await ps(host, [INSTALLED]);
+  await host.must(["install", GPUSLICE, INSTALLED]);
+  return { host, client, before };
+}
+
+describeWith([...HOST, earlierBuild], "after an upgrade, a command under root's `run`", () => {
+  test("stays limited, also in a program that it starts later", async () => {
+    const { client } = await upgradedRun();
+    expect((await client.ask("alloc 1g")).status).toBe(OUT_OF_MEMORY);
+    await client.must("exec");
+    await expectTwoGib(client);
+  });
+
+  test("is listed as before", async () => {
+    const { host, before } = await upgradedRun();
+    expect(before).toMatchObject([{ name: "job", engine: "run", gpus: [{ limitBytes: 2 * GiB }] }]);
+    expect(await ps(host)).toMatchObject(steady(before));
+  });
+
+  test("follows a resize", async () => {
+    const { host, client } = await upgradedRun();
+    await host.must([INSTALLED, "update", "job", "--memory=8g", "--weight=300"]);
+    await client.must("alloc 6g");
+    expect((await client.ask("alloc 1g")).status).toBe(OUT_OF_MEMORY);
+    expect(await ps(host)).toMatchObject([{ gpus: [{ limitBytes: 8 * GiB, weight: 300 }] }]);
+  });
+
+  test("keeps its part of the GPU until it ends, and is then released", async () => {
+    const { host, client, before } = await upgradedRun();
+    const runOnWholeGpu = () => host.run([INSTALLED, "run", "--memory=100%", "--", "true"]);
+    const tracesOfJob = async () =>
+      (await traces(host)).filter((trace) => trace.includes(before[0].key));
+    expect((await runOnWholeGpu()).stderr).toContain("job holds 2 GiB");
+    expect(await tracesOfJob()).not.toEqual([]);
+
+    await client.end();
+    expect(await ps(host)).toEqual([]);
+    expect((await runOnWholeGpu()).code).toBe(0);
+    expect(await tracesOfJob()).toEqual([]);
   });
 });

@@ -6,6 +6,7 @@ import { afterAll, afterEach, beforeAll, expect } from "vitest";
 import {
   CACHE,
   Client,
+  GPUSLICE,
   H100,
   HOST,
   Host,
@@ -43,6 +44,8 @@ type Options = Readonly<{
   cgroups?: boolean;
   selection?: string[];
   files?: Record<string, string>;
+  /** The executable that runs `install slurm`. */
+  installer?: string;
 }>;
 
 export class Cluster {
@@ -80,7 +83,7 @@ export class Cluster {
     await becomeDebian(host, suite);
     const confs = { ...this.confs(suite, options), ...options.files };
     for (const [name, text] of Object.entries(confs)) host.write(`/etc/slurm/${name}`, text);
-    outputOf(await host.gpuslice("install", "slurm"), "gpuslice install slurm");
+    await host.must([options.installer ?? GPUSLICE, "install", "slurm"]);
 
     const daemon = (...command: string[]) => {
       const child = host.spawn(command);

@@ -31,23 +31,25 @@ export type Spec = {
 };
 
 export type BundleOptions = Readonly<{
-  /** Random unless told. It names a cgroup, so it must be unique on the real machine. */
+  /** Random by default. It names a cgroup, so it must be unique on the real machine. */
   id?: string;
   /** Without the prefix: `{ memory: "2g" }` becomes the annotation `gpuslice.memory`. */
   request?: Readonly<Record<string, string>>;
   annotations?: Readonly<Record<string, string>>;
   env?: Readonly<Record<string, string>>;
-  /** Indexes on the host; [0] unless told. */
+  /** Indexes on the host; [0] by default. */
   gpus?: readonly number[];
-  /** The main process. Unless told, one that sleeps and never touches a GPU. */
+  /** The main process. By default, one that sleeps and never touches a GPU. */
   args?: readonly string[];
+  /** The hook's program, if not the executable under test. */
+  executable?: string;
   /** The hook's --config. */
   config?: string;
   /** False leaves the hooks out. */
   hooks?: boolean;
   /** False leaves libcuda, libnvidia-ml and nvidia-smi out of the rootfs. */
   driverFiles?: boolean;
-  /** The last word on the spec and on the files. */
+  /** Changes the spec or the files, after all other options have been applied. */
   edit?: (spec: Spec, rootfs: string) => void;
 }>;
 
@@ -57,9 +59,9 @@ export function bind(source: string, destination = source, ...options: string[])
   return { destination, type: "bind", source, options: ["rbind", ...options] };
 }
 
-function hooksFor({ config, hooks = true }: BundleOptions): Spec["hooks"] {
+function hooksFor({ executable = GPUSLICE, config, hooks = true }: BundleOptions): Spec["hooks"] {
   const call = ["gpuslice", ...(config ? ["--config", config] : []), "hook"];
-  const at = (stage: string): Hook[] => [{ path: GPUSLICE, args: [...call, stage], env: [] }];
+  const at = (stage: string): Hook[] => [{ path: executable, args: [...call, stage], env: [] }];
   return hooks ? { prestart: at("prestart"), poststop: at("poststop") } : {};
 }
 

@@ -3,13 +3,16 @@ import { existsSync } from "node:fs";
 import { release } from "node:os";
 import { delimiter, join } from "node:path";
 import { describe, test } from "vitest";
+import { EARLIER } from "./paths.js";
 
-/** What is missing, in words; or undefined if the need is met. */
+/** A description of what is missing, or undefined if the need is met. */
 export type Need = string | undefined;
 
 export function findProgram(name: string): string | undefined {
-  const folders = [...(process.env.PATH ?? "").split(delimiter), "/usr/sbin", "/sbin"];
-  const candidates = name.includes("/") ? [name] : folders.map((folder) => join(folder, name));
+  const directories = [...(process.env.PATH ?? "").split(delimiter), "/usr/sbin", "/sbin"];
+  const candidates = name.includes("/")
+    ? [name]
+    : directories.map((directory) => join(directory, name));
   return candidates.find((path) => existsSync(path));
 }
 
@@ -28,6 +31,11 @@ export const HOST: Need[] = [root, kernel, ...["cc", "make", "busybox", "unshare
 
 /** What containers on it need. */
 export const CONTAINERS: Need[] = [...HOST, program("runc")];
+
+/** What a comparison with an earlier build needs. */
+export const earlierBuild: Need = existsSync(EARLIER)
+  ? undefined
+  : `${EARLIER}, which test/support/setup.sh builds`;
 
 /** `describe`, for a suite that has needs. */
 export function describeWith(needs: readonly Need[], title: string, body: () => void): void {
