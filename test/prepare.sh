@@ -4,7 +4,7 @@
 # What cannot be had is reported, and the tests that need it skip. In CI it is a failure.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-folder=${GPUSLICE_PREPARE:-test} # the demo names a smaller one
+directory=${GPUSLICE_PREPARE:-test} # the demo names a smaller one
 
 go_without() {
   echo "$1" >&2
@@ -34,7 +34,7 @@ install_debian_packages() {
   done
 }
 
-mapfile -t packages < <(find "$folder" -name apt-packages.txt -exec grep -ho '^[^# ]\+' {} + | sort -u)
+mapfile -t packages < <(find "$directory" -name apt-packages.txt -exec grep -ho '^[^# ]\+' {} + | sort -u)
 if command -v apt-get >/dev/null; then
   install_debian_packages "${packages[@]}" "$@"
 else
@@ -43,7 +43,7 @@ fi
 
 [[ -d node_modules ]] || npm ci --ignore-scripts --no-audit --no-fund
 
-mapfile -t scripts < <(find "$folder" -name setup.sh | sort)
+mapfile -t scripts < <(find "$directory" -name setup.sh | sort)
 for script in "${scripts[@]}"; do
   bash "$script" || go_without "$script failed, so some tests will skip."
 done

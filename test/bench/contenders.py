@@ -25,7 +25,7 @@ class Native:
 
 
 class Control(Native):
-    """Its distance from native is the noise."""
+    """A second native container. Its difference from the first shows the noise."""
 
     name = "native again"
 
@@ -67,7 +67,7 @@ class Mps(Native):
     """NVIDIA's Multi-Process Service, with a daemon of the benchmark's own."""
 
     name = "MPS"
-    warm_s = 1  # it withholds SMs, which has no delay
+    warm_s = 1  # MPS limits the number of SMs, which takes effect at once
 
     def __init__(self):
         self.directory = tempfile.TemporaryDirectory(prefix="mps-")

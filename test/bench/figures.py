@@ -1,4 +1,4 @@
-"""Takes turns among subjects, so that drift hits all alike, and prints what they measured."""
+"""Measures the subjects in interleaved rounds, so that drift affects all alike, and prints it."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""What the card loses to a process that wants 6 GiB under a limit of 2."""
+"""How much GPU memory a process really takes when it asks for 6 GiB under a limit of 2 GiB."""
 
 from figures import report
 from harness import MIB, Host, Peak, card_used
@@ -10,10 +10,10 @@ def take(contender, route):
         container = contender.start(host, memory_mib=2048)
         before = card_used()
         with Peak(card_used) as peak:
-            wish = 3072 if route == "managed" else 6144  # too much of that can hang a card
+            wanted_mib = 3072 if route == "managed" else 6144  # more managed memory can hang a GPU
             program = container.program("routes")
             try:
-                error = program.ask("take", route, wish)["status"]
+                error = program.ask("take", route, wanted_mib)["status"]
             except RuntimeError:
                 error = "crash"
     report(f"{route}, {contender.name}", mib=(peak.value - before) // MIB, error=error)

@@ -20,7 +20,7 @@ STEPS = {"train": (1, 60), "decode": (1, 330)}
 
 
 def start_pools(containers, command, each, may_fail=()):
-    """Several processes in each container, since two alike differ by some percent."""
+    """Several processes in each container, since identical ones differ by a few percent."""
     pools = {name: [] for name in containers}
     for _ in range(each):
         for name, pool in pools.items():
@@ -115,7 +115,7 @@ class Overhead:
             self.compare("64 start-ups at once", containers, together, 4)
 
     def many_objects(self):
-        """A new process each round, since one that is 15% slower than its like stays so."""
+        """A new process each round, since one can be 15% slower than another for its lifetime."""
 
         def among_objects(container):
             program = container.program("calls")

@@ -23,7 +23,7 @@ def container_start():
 
 
 def plain_node(directory):
-    """The executable is Node with a program in it. With that switched off, it is just Node."""
+    """The executable is Node with a program in it. With the SEA fuse off, it is just Node."""
     path = directory / "node"
     path.write_bytes(GPUSLICE.read_bytes().replace(FUSE + b"1", FUSE + b"0"))
     path.chmod(0o755)
@@ -31,7 +31,7 @@ def plain_node(directory):
 
 
 def time_as_hook(host, command):
-    """Microseconds, with runc waiting for it as for any hook."""
+    """Runs the command as a prestart hook under runc, and returns its time in microseconds."""
     result = host.directory / "elapsed"
     now = "${EPOCHREALTIME/./}"
     script = f"t={now}; {command} && echo $(({now} - t)) > {result}"

@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parents[2]
 GPUSLICE = Path(os.environ.get("GPUSLICE_TEST_EXECUTABLE") or ROOT / "dist/gpuslice").resolve()
 PROGRAMS = ROOT / "build/gpu"
 SCRIPTS = ROOT / "test/gpu/programs"
-PATIENCE_S = 120
+TIMEOUT_S = 120
 
 BINDS = {"/usr": "/usr", "/opt": "/opt", "/programs": PROGRAMS, "/scripts": SCRIPTS}
 INHERITED = (
@@ -111,7 +111,7 @@ class Program:
         print(*words, file=self.process.stdin, flush=True)
 
     def read(self):
-        ready = select.select([self.process.stdout], [], [], PATIENCE_S)[0]
+        ready = select.select([self.process.stdout], [], [], TIMEOUT_S)[0]
         line = self.process.stdout.readline() if ready else ""
         if not line:
             raise RuntimeError(f"no answer from {self.process.args}: {self.stderr()}")
@@ -127,7 +127,7 @@ class Program:
 
     def finish(self):
         self.process.stdin.close()
-        return self.process.wait(PATIENCE_S)
+        return self.process.wait(TIMEOUT_S)
 
 
 def ask_all(programs, *words):
@@ -232,7 +232,7 @@ class Container:
     def output(self, *command, env=None):
         flags = [f"--env={key}={value}" for key, value in (env or {}).items()]
         command = [*self.host.runc, "exec", *flags, self.name, *map(str, command)]
-        return subprocess.check_output(command, text=True, timeout=PATIENCE_S)
+        return subprocess.check_output(command, text=True, timeout=TIMEOUT_S)
 
     def python(self, source, env=None):
         """Runs the source, and returns the JSON on its last line."""
@@ -254,7 +254,7 @@ class Container:
         return sum(used for pid, used in driver_processes().items() if self.has_process(pid))
 
     def pin_to_core(self, core):
-        """Main threads only."""
+        """Looks at the main thread of each process only."""
         for pid in json.loads(self.runc("ps", "--format=json")):
             os.sched_setaffinity(pid, {core})
 
@@ -287,7 +287,7 @@ class Peak:
 
 
 def rate(answer, first=0.0, last=float("inf")):
-    """Work a second between two moments of a `run`."""
+    """Units of work per second, between two times in a `run`."""
     points = [point for point in answer["progress"] if first - 0.005 <= point[0] < last + 0.015]
     (t0, work0), (t1, work1) = points[0], points[-1]
     return (work1 - work0) / (t1 - t0)

@@ -1,4 +1,4 @@
-"""Pacing is safe. How exact it is, is the benchmark's subject, so the bounds here are wide."""
+"""Throttling does no harm. The benchmark measures its accuracy, so the bounds here are wide."""
 
 import time
 from ctypes.util import find_library
@@ -57,14 +57,14 @@ def test_a_cap_holds_for_graphics(host):
     "command, amount", [(["/programs/load"], 400), (MODELS, 60)], ids=["cuda", "pytorch"]
 )
 def test_results_are_the_same_bit_for_bit(host, command, amount):
-    paced = host.start(compute=40)
-    programs = [host.start().spawn(*command), paced.spawn(*command)]
+    throttled = host.start(compute=40)
+    programs = [host.start().spawn(*command), throttled.spawn(*command)]
     first, second = (program.ask("digest", amount) for program in programs)
     assert first == second
-    assert paced.status()["throttledSeconds"] > 0
+    assert throttled.status()["throttledSeconds"] > 0
 
 
-def test_contexts_come_and_go_while_paced(host):
+def test_contexts_come_and_go_while_throttled(host):
     container = host.start(compute=50)
     busy, _ = started(container)
     cycling, _ = started(container)
@@ -76,12 +76,12 @@ def test_contexts_come_and_go_while_paced(host):
 
 
 @pytest.mark.parametrize("how", ["signal", "freezer"])
-def test_pacing_goes_on_after_a_stop(host, how):
+def test_throttling_goes_on_after_a_stop(host, how):
     alone = rate_alone(host)
     container = host.start(compute=50)
     program, pid = started(container)
     program.send("run", "1ms", time.time(), 4.5)
-    until("pacing", lambda: container.status()["throttledSeconds"] > 0.5)
+    until("throttling", lambda: container.status()["throttledSeconds"] > 0.5)
     container.kill(pid, "STOP") if how == "signal" else container.runc("pause")
     time.sleep(0.5)
     container.kill(pid, "CONT") if how == "signal" else container.runc("resume")

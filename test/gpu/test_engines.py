@@ -1,6 +1,6 @@
 """PyTorch under real Docker and containerd, and under `gpuslice run`.
 
-Each daemon runs in namespaces of its own. Stand-ins take the place of NVIDIA's toolkit.
+Each daemon runs in namespaces of its own. Fakes take the place of NVIDIA's toolkit.
 """
 
 import json
@@ -49,7 +49,7 @@ class Machine:
         assert result.returncode == 0 or not check, result.stderr
         return result
 
-    def stand_in(self, name, role):
+    def install_fake(self, name, role):
         script = self.directory / "bin" / name
         source = Path(__file__).parent
         script.write_text(
@@ -93,8 +93,8 @@ def test_the_readmes_docker_line(machine):
         r"^docker run .*?(?<!\\)$", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL
     )[0]
     image = re.search(r"\bpytorch/\S+", line)[0]
-    machine.stand_in("nvidia-container-runtime-hook", "hook")
-    runtimes = {"toolkit": {"path": machine.stand_in("toolkit-runtime", "runtime")}}
+    machine.install_fake("nvidia-container-runtime-hook", "hook")
+    runtimes = {"toolkit": {"path": machine.install_fake("toolkit-runtime", "runtime")}}
     settings = json.dumps(
         {"default-runtime": "toolkit", "runtimes": runtimes, "storage-driver": "vfs"}
     )

@@ -1,4 +1,4 @@
-"""Processes die at random moments, with pacing on."""
+"""Processes die at random moments, while they are throttled."""
 
 import random
 import time

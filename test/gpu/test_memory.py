@@ -91,9 +91,9 @@ def test_one_of_several_at_the_same_instant_wins(host):
     container = host.start(memory="8g")
     programs = [container.program("routes") for _ in range(4)]
     ask_all(programs, "info")
-    wish = programs[0].ask("info")["free"] * 6 // 10 // MIB
+    wanted_mib = programs[0].ask("info")["free"] * 6 // 10 // MIB
     for _ in range(20):
-        statuses = [answer["status"] for answer in ask_all(programs, "take", "block", wish)]
+        statuses = [answer["status"] for answer in ask_all(programs, "take", "block", wanted_mib)]
         assert sorted(statuses) == [0] + [OUT_OF_MEMORY] * 3
         ask_all(programs, "free")
 

@@ -74,9 +74,9 @@ def doctor(host, executable):
     command = [executable, "--config", host.config, "doctor", "--json"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     print(result.stdout, result.stderr)
-    verdicts = {finding["check"]: finding["status"] for finding in json.loads(result.stdout)}
+    statuses = {finding["check"]: finding["status"] for finding in json.loads(result.stdout)}
     return result.returncode, [
-        verdicts[name] for name in ("memory limit", "memory shown", "compute cap")
+        statuses[name] for name in ("memory limit", "memory shown", "compute cap")
     ]
 
 

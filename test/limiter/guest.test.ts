@@ -1,4 +1,4 @@
-// The limiter as a guest in other people's programs.
+// The limiter cannot be switched off by accident, and does not disturb the programs that load it.
 import { execFileSync } from "node:child_process";
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";

@@ -10,30 +10,30 @@ import {
 } from "../support/index.js";
 import { bareClient, gpuStatusOf, testSlice, useSeenBy } from "./slices.js";
 
-/** Gives the taker one of the giver's blocks, and returns the taker's id for it. */
-type Way = (giver: Client, id: number, taker: Client) => Promise<number>;
+/** Shares one of the exporter's blocks, and returns the importer's id for it. */
+type Way = (exporter: Client, id: number, importer: Client) => Promise<number>;
 
-const byHandle: Way = async (giver, id, taker) => {
-  const { client, handle } = await giver.must(`share ${id}`);
-  return (await taker.must(`dup ${client} ${handle}`)).id;
+const byHandle: Way = async (exporter, id, importer) => {
+  const { client, handle } = await exporter.must(`share ${id}`);
+  return (await importer.must(`dup ${client} ${handle}`)).id;
 };
 
 let mailboxes = 0;
 
-async function passDescriptor(giver: Client, id: number, taker: Client, form: string) {
+async function passDescriptor(exporter: Client, id: number, importer: Client, form: string) {
   const mailbox = `mailbox-${mailboxes++}`;
-  await taker.must(`listen ${mailbox}`);
-  const { fd } = await giver.must(`export ${id} ${form}`);
-  await giver.must(`send ${mailbox} ${fd}`, `close ${fd}`);
-  return (await taker.must("receive")).fd;
+  await importer.must(`listen ${mailbox}`);
+  const { fd } = await exporter.must(`export ${id} ${form}`);
+  await exporter.must(`send ${mailbox} ${fd}`, `close ${fd}`);
+  return (await importer.must("receive")).fd;
 }
 
 const byDescriptor =
   (form: string): Way =>
-  async (giver, id, taker) => {
-    const fd = await passDescriptor(giver, id, taker, form);
-    const imported = await taker.must(`import ${fd} ${form}`);
-    await taker.must(`close ${fd}`);
+  async (exporter, id, importer) => {
+    const fd = await passDescriptor(exporter, id, importer, form);
+    const imported = await importer.must(`import ${fd} ${form}`);
+    await importer.must(`close ${fd}`);
     return imported.id;
   };
 

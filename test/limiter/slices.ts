@@ -1,4 +1,4 @@
-/** What the limiter's tests share: slices, and what the host says of them. */
+/** What the limiter's tests share: starting slices, and reading their status on the host. */
 import type { GpuStatus, SliceStatus } from "../../hook/slices/status.js";
 import {
   type Client,
@@ -49,8 +49,8 @@ export async function statusOf(container: Container): Promise<SliceStatus> {
   return status;
 }
 
-export async function gpuStatusOf(container: Container, place = 0): Promise<GpuStatus> {
-  const gpu = (await statusOf(container)).gpus[place];
-  if (!gpu) throw new Error(`the slice has no GPU ${place}`);
+export async function gpuStatusOf(container: Container, index = 0): Promise<GpuStatus> {
+  const gpu = (await statusOf(container)).gpus[index];
+  if (!gpu) throw new Error(`the slice has no GPU ${index}`);
   return gpu;
 }

@@ -1,4 +1,4 @@
-// What programs inside are told of the card.
+// What programs in a slice see of the GPU: its size, its free memory and its processes.
 import { expect, test } from "vitest";
 import {
   CONTAINERS,

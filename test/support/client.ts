@@ -5,7 +5,7 @@ import { Dialogue, type Result } from "./processes.js";
 /** CUDA's status for a full card. */
 export const OUT_OF_MEMORY = 2;
 
-/** What libcuda makes of a refused mapping of managed memory, among other things. */
+/** CUDA's status for a refused mapping of managed memory, among other things. */
 export const UNKNOWN_ERROR = 999;
 
 /** The routes of `alloc` that take video memory through libc's ioctl. */
@@ -20,7 +20,7 @@ export const VIDEO_ROUTES = [
   "heap-range",
 ];
 
-/** The routes that look like them, and take none. */
+/** The routes whose calls look similar, but take no video memory. */
 export const HOST_ROUTES = [
   "host",
   "pinned",

@@ -6,7 +6,7 @@ import { Client } from "./client.js";
 import type { Machine } from "./machine.js";
 import { type Result, outputOf, until } from "./processes.js";
 
-/** `runtime` is "runc" unless told: a name, or a path such as the wrapper's. */
+/** `runtime` is "runc" by default: a name, or a path such as the wrapper's. */
 export type ContainerOptions = BundleOptions & Readonly<{ runtime?: string }>;
 
 export type ExecOptions = Readonly<{ env?: Readonly<Record<string, string>>; user?: string }>;
@@ -34,7 +34,7 @@ export class Container {
     host.defer(() => this.remove());
   }
 
-  /** Starts a container in the background. A refusal is an error with the runtime's words. */
+  /** Starts a container in the background. A refusal is an error with the runtime's message. */
   static async start(host: Machine, options: ContainerOptions = {}): Promise<Container> {
     const container = new Container(host, options);
     await container.start();

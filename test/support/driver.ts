@@ -1,4 +1,4 @@
-/** The test's side of the simulated driver: its GPUs, its faults, and what it knows. */
+/** The test's side of the simulated driver: its GPUs, injected faults, and its true figures. */
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Dialogue } from "./processes.js";
 
@@ -16,7 +16,7 @@ export const H100: GpuModel = {
   usableBytes: 81_079 * MiB,
 };
 
-/** With four GPUs or more, no two of a GPU's numbers are equal. */
+/** With four GPUs or more, a GPU's index, minor number, device id and CUDA index all differ. */
 export type Gpu = GpuModel &
   Readonly<{
     /** As nvidia-smi numbers it on the host: by PCI address. */
@@ -138,26 +138,26 @@ const NUMERIC = [
   "trace",
 ] as const;
 const COMPUTE_RULES = { default: 0, prohibited: 2, exclusive: 3 } as const;
-const FOR_EVER = 2 ** 32 - 1;
+const FOREVER = 2 ** 32 - 1;
 
 export class Driver {
   private settings = DEFAULT_SETTINGS;
 
   constructor(private readonly console: Dialogue) {}
 
-  private async order(...words: (string | number)[]): Promise<void> {
+  private async send(...words: (string | number)[]): Promise<void> {
     const line = words.join(" ");
     if (!(await this.console.ask(line))) throw new Error(`the simulated driver refused "${line}"`);
   }
 
   async addGpu(gpu: Gpu): Promise<void> {
     const numbers = [gpu.bus << 8, gpu.deviceId, gpu.minor, gpu.bus, gpu.cudaIndex];
-    await this.order("gpu", gpu.uuid, ...numbers, gpu.totalBytes, gpu.usableBytes, gpu.name);
+    await this.send("gpu", gpu.uuid, ...numbers, gpu.totalBytes, gpu.usableBytes, gpu.name);
   }
 
   async set(changes: Partial<Settings>): Promise<void> {
     this.settings = { ...this.settings, ...changes };
-    await this.order(
+    await this.send(
       "set",
       this.settings.version,
       ...NUMERIC.map((key) => Number(this.settings[key])),
@@ -168,11 +168,11 @@ export class Driver {
     gpu: number,
     mode: { mig?: boolean; compute?: keyof typeof COMPUTE_RULES },
   ): Promise<void> {
-    await this.order("mode", gpu, mode.mig ? 1 : 0, COMPUTE_RULES[mode.compute ?? "default"]);
+    await this.send("mode", gpu, mode.mig ? 1 : 0, COMPUTE_RULES[mode.compute ?? "default"]);
   }
 
-  /** Lets `skip` such calls pass, then spoils `times` of them (all, unless told). */
-  async inject(call: Call, effect: Effect, { skip = 0, times = FOR_EVER } = {}): Promise<void> {
+  /** Lets `skip` such calls pass, then applies the effect to `times` of them (all by default). */
+  async inject(call: Call, effect: Effect, { skip = 0, times = FOREVER } = {}): Promise<void> {
     const which = typeof call === "string" ? CALLS[call] : call;
     const how =
       "status" in effect
@@ -180,12 +180,12 @@ export class Driver {
         : "errno" in effect
           ? [2, effect.errno]
           : [effect.stall === "before" ? 3 : 4, 0];
-    await this.order("fault", ...which, skip, times, ...how);
+    await this.send("fault", ...which, skip, times, ...how);
   }
 
-  /** Forgets the faults, and lets stalled calls go on. */
+  /** Clears the injected faults, and lets stalled calls go on. */
   async heal(): Promise<void> {
-    await this.order("heal");
+    await this.send("heal");
   }
 
   private async everything(): Promise<Truth> {
@@ -203,7 +203,7 @@ export class Driver {
     return found;
   }
 
-  /** Watches a GPU for a while: what part of that time did each set of host PIDs get? */
+  /** The fraction of a GPU's time that each set of host PIDs gets over the next `ms`. */
   async shares(sets: readonly (readonly number[])[], ms: number, gpu = 0): Promise<number[]> {
     const before = await this.truth(gpu);
     await sleep(ms);

@@ -16,7 +16,7 @@ import { Dialogue } from "./processes.js";
 
 export type HostOptions = Partial<Settings> &
   Readonly<{
-    /** How many H100s (4 unless told), or how each GPU differs from one. */
+    /** How many H100s (4 by default), or how each GPU differs from one. */
     gpus?: number | readonly Partial<GpuModel>[];
   }>;
 

@@ -1,5 +1,5 @@
 /**
- * What tests import. docs/testing.md has the whole story.
+ * What tests import. docs/testing.md explains it.
  *
  *   describeWith(CONTAINERS, "a slice", () => {
  *     test("refuses what is over its limit", async () => {

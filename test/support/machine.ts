@@ -72,7 +72,7 @@ export class Machine<G extends Readonly<{ minor: number }> = Readonly<{ minor: n
     return Client.over(this.spawn([...prefix, "gpu-client"], options), (pid) => pid);
   }
 
-  /** Something to do when the machine stops, while it still works. The latest goes first. */
+  /** Registers a cleanup, which runs while the machine still works. The latest runs first. */
   defer(cleanup: () => unknown): void {
     this.cleanups.unshift(cleanup);
   }
@@ -83,6 +83,6 @@ export class Machine<G extends Readonly<{ minor: number }> = Readonly<{ minor: n
       await Promise.resolve()
         .then(cleanup)
         .catch((error: unknown) => failures.push(error));
-    if (failures.length > 0) throw new AggregateError(failures, "tidying up failed");
+    if (failures.length > 0) throw new AggregateError(failures, "cleanup failed");
   }
 }

@@ -21,7 +21,7 @@ export const LIBRARIES = `/usr/lib/${machine()}-linux-gnu`;
 
 let built = false;
 
-/** Builds the simulated driver and the stand-ins. Test files that run at once take turns. */
+/** Builds the simulated driver and the fake libraries. A lock serializes concurrent test files. */
 export function buildSim(): void {
   if (built) return;
   mkdirSync(SIM, { recursive: true });

@@ -36,11 +36,11 @@ export async function until<T>(
   deadlineMs = 60_000,
 ): Promise<NonNullable<Exclude<T, false>>> {
   const end = Date.now() + deadlineMs;
-  for (let napMs = 5; ; napMs = Math.min(napMs * 2, 100)) {
+  for (let delayMs = 5; ; delayMs = Math.min(delayMs * 2, 100)) {
     const found = await probe();
     if (found) return found as NonNullable<Exclude<T, false>>;
     if (Date.now() > end) throw new Error(`gave up waiting for ${what}`);
-    await sleep(napMs);
+    await sleep(delayMs);
   }
 }
 

@@ -1,4 +1,4 @@
-/** A small root file system: busybox, the host's glibc, and the stand-ins for NVIDIA's files. */
+/** A small root file system: busybox, the host's glibc, and the fakes of NVIDIA's files. */
 import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { machine } from "node:os";
@@ -22,8 +22,8 @@ export function addFile(rootfs: string, source: string, target = source): void {
  */
 export function makeRootfs(rootfs: string, { driverFiles = true } = {}): string {
   buildSim();
-  for (const folder of ["usr/bin", "usr/lib", "dev", "etc", "proc", "sys", "tmp", "root"])
-    mkdirSync(join(rootfs, folder), { recursive: true });
+  for (const directory of ["usr/bin", "usr/lib", "dev", "etc", "proc", "sys", "tmp", "root"])
+    mkdirSync(join(rootfs, directory), { recursive: true });
   chmodSync(join(rootfs, "tmp"), 0o1777);
   symlinkSync("usr/bin", join(rootfs, "bin"));
   symlinkSync("usr/lib", join(rootfs, "lib"));

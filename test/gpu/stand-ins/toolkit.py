@@ -1,4 +1,4 @@
-"""Stands in for NVIDIA's container toolkit, and for a PyTorch image's files.
+"""A fake of NVIDIA's container toolkit, which also supplies a PyTorch image's files.
 
 `hook` is the prestart hook that `docker --gpus` asks for: it makes the device nodes. `runtime` goes
 between gpuslice's wrapper and runc: it lets the container use those nodes, which the real hook does
