@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-#define OLD_VERSION 0x8000
+#define VERSYM_HIDDEN 0x8000
 
 struct tables {
     ElfW(Sym) * symbols;
@@ -81,7 +81,7 @@ static ElfW(Sym) * find_function(const struct dl_phdr_info *library, const char 
     for (uint32_t i = buckets[hash % bucket_count]; i && i >= first_hashed; i++) {
         ElfW(Sym) *symbol = &tables.symbols[i];
         if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
-            !(tables.versions && (tables.versions[i] & OLD_VERSION)) &&
+            !(tables.versions && (tables.versions[i] & VERSYM_HIDDEN)) &&
             strcmp(tables.strings + symbol->st_name, name) == 0)
             return symbol;
         if (chain[i - first_hashed] & 1)
@@ -124,8 +124,12 @@ void *gs_loader_next(const char *name)
     return search.function;
 }
 
-/* On glibc 2.17 the table shares its segment with code, which other threads may be running. */
-static int visit_for_repoint(struct dl_phdr_info *library, size_t size, void *context)
+/*
+ * Patches the symbol in libc, which is the library that defines gnu_get_libc_version. On glibc 2.17
+ * the symbol table shares its segment with code that other threads may be running, so the page
+ * keeps its permissions while it is writable.
+ */
+static int visit_for_patch(struct dl_phdr_info *library, size_t size, void *context)
 {
     (void)size;
     struct search *search = context;
@@ -148,9 +152,9 @@ static int visit_for_repoint(struct dl_phdr_info *library, size_t size, void *co
 }
 
 /* dl_iterate_phdr holds the loader's lock, so two threads cannot undo each other's mprotect. */
-bool gs_loader_repoint_libc(const char *name, void *function)
+bool gs_loader_patch_libc(const char *name, void *function)
 {
     struct search search = {.name = name, .function = function};
-    dl_iterate_phdr(visit_for_repoint, &search);
+    dl_iterate_phdr(visit_for_patch, &search);
     return search.done;
 }

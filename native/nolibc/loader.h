@@ -1,6 +1,6 @@
 /*
- * What the limiter needs from the dynamic loader. It reads symbol tables itself, because dlsym
- * would need libdl on older glibc, allocates, and overwrites the program's dlerror.
+ * Symbol lookup without dlsym, which needs libdl before glibc 2.34, calls malloc, and overwrites
+ * the program's dlerror. It reads the ELF symbol tables of the loaded libraries instead.
  */
 #ifndef GPUSLICE_LOADER_H
 #define GPUSLICE_LOADER_H
@@ -10,10 +10,10 @@
 /* The path that this library was loaded from. */
 const char *gs_loader_own_path(void);
 
-/* The first function of this name in the libraries loaded after this one, or NULL. */
+/* Like dlsym(RTLD_NEXT, name): the first definition in a library loaded after ours, or NULL. */
 void *gs_loader_next(const char *name);
 
 /* Makes libc's own symbol of this name resolve to `function` from now on. */
-bool gs_loader_repoint_libc(const char *name, void *function);
+bool gs_loader_patch_libc(const char *name, void *function);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * A lock between the threads of one process. Before glibc 2.34 pthread's mutexes do nothing until
- * libpthread is loaded, and linking it would slow the start of every program.
+ * A futex-based mutex for the threads of one process. Before glibc 2.34, pthread's mutexes do
+ * nothing until libpthread is loaded, and linking it would slow the start of every program.
  */
 #ifndef GPUSLICE_MUTEX_H
 #define GPUSLICE_MUTEX_H
@@ -13,7 +13,7 @@ struct gs_mutex {
     uint32_t state; /* 0 free, 1 held, 2 held and waited for */
 };
 
-/* Sleeps while *word == expected. A NULL timeout is none. */
+/* Sleeps while *word == expected. A NULL timeout means no timeout. */
 static inline void gs_futex_wait(uint32_t *word, uint32_t expected, const struct timespec *timeout)
 {
     gs_syscall(SYS_futex, (long)word, FUTEX_WAIT_PRIVATE, expected, (long)timeout);

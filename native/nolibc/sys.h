@@ -1,6 +1,7 @@
 /*
- * Raw system calls. They return a negative errno and leave `errno` alone, and no other library's
- * interposer (a sanitizer, libfaketime, our own ioctl and mmap) stands between them and the kernel.
+ * Raw system calls and small helpers, for code that runs inside other people's programs. The calls
+ * return a negative errno and leave `errno` alone. They bypass libc, so no interposer sees them:
+ * not a sanitizer, not libfaketime, and not our own ioctl and mmap.
  */
 #ifndef GPUSLICE_SYS_H
 #define GPUSLICE_SYS_H
@@ -34,12 +35,13 @@ static inline uint64_t gs_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-/* Sums over the usage file must not wrap, whatever is in it. */
+/* Saturating addition. A sum over the usage file must not wrap, whatever the file holds. */
 static inline uint64_t gs_sum(uint64_t a, uint64_t b)
 {
     return a + b < a ? UINT64_MAX : a + b;
 }
 
+/* Saturating subtraction: a - b, or 0 if b is larger. */
 static inline uint64_t gs_excess(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : 0;
@@ -85,6 +87,7 @@ static inline long gs_syscall(long number, long a, long b, long c, long d)
     return gs_syscall6(number, a, b, c, d, 0, 0);
 }
 
+/* Whether a system call's result is a negative errno. */
 static inline bool gs_failed(long result)
 {
     return (unsigned long)result > -4096UL;
@@ -139,6 +142,7 @@ static inline void *gs_grow(void *old, size_t old_bytes, size_t new_bytes)
     return gs_failed(at) ? NULL : (void *)at;
 }
 
+/* Nanoseconds of CLOCK_REALTIME, the one clock that a time namespace does not shift. */
 static inline uint64_t gs_now(void)
 {
     struct timespec now = {0};
@@ -159,8 +163,8 @@ static inline bool gs_lock_byte(int fd, short type, uint64_t at)
 }
 
 /*
- * Returns 1 if somebody locks part of the range, 0 if not, or a negative errno. F_OFD_GETLK
- * overlooks the locks of this description; F_GETLK does not.
+ * Returns 1 if any part of the range is locked, 0 if not, or a negative errno. With F_OFD_GETLK,
+ * locks held through `fd`'s own open file description do not count; with F_GETLK they do.
  */
 static inline int gs_range_locked(int fd, int command, uint64_t at, uint64_t length)
 {

@@ -1,73 +1,74 @@
-/* The part of NVML's public interface that the virtual library overrides. */
+/* The part of NVML's public interface that the virtual library overrides, with NVIDIA's names. */
 #ifndef GPUSLICE_NVML_H
 #define GPUSLICE_NVML_H
 
 #include <stdint.h>
 
-enum nvml_result {
+enum nvmlReturn_enum {
     NVML_SUCCESS = 0,
-    NVML_NOT_FOUND = 6,
-    NVML_INSUFFICIENT_SIZE = 7,
-    NVML_FUNCTION_NOT_FOUND = 13,
-    NVML_VERSION_MISMATCH = 25,
+    NVML_ERROR_NOT_FOUND = 6,
+    NVML_ERROR_INSUFFICIENT_SIZE = 7,
+    NVML_ERROR_FUNCTION_NOT_FOUND = 13,
+    NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
 };
 
-#define NVML_UUID_BUFFER 96
+#define NVML_DEVICE_UUID_V2_BUFFER_SIZE 96
 
-struct nvml_memory {
+typedef struct {
     uint64_t total, free, used;
-};
+} nvmlMemory_t;
 
-struct nvml_memory_v2 {
+typedef struct {
     uint32_t version;
     uint64_t total, reserved, free, used;
-};
+} nvmlMemory_v2_t;
 
-struct nvml_utilization {
+typedef struct {
     uint32_t gpu, memory;
-};
+} nvmlUtilization_t;
 
-struct nvml_process_sample {
+typedef struct {
     uint32_t pid;
-    uint64_t time_us;
-    uint32_t sm, memory, encoder, decoder;
+    uint64_t timeStamp;
+    uint32_t smUtil, memUtil, encUtil, decUtil;
+} nvmlProcessUtilizationSample_t;
+
+typedef struct {
+    uint64_t timeStamp;
+    uint32_t pid, smUtil, memUtil, encUtil, decUtil, jpgUtil, ofaUtil;
+} nvmlProcessUtilizationInfo_v1_t;
+
+typedef struct {
+    uint32_t version, processSamplesCount;
+    uint64_t lastSeenTimeStamp;
+    nvmlProcessUtilizationInfo_v1_t *procUtilArray;
+} nvmlProcessesUtilizationInfo_v1_t;
+#define nvmlProcessesUtilizationInfo_v1                                                            \
+    ((uint32_t)sizeof(nvmlProcessesUtilizationInfo_v1_t) | 1U << 24)
+
+enum nvmlSamplingType_enum {
+    NVML_GPU_UTILIZATION_SAMPLES = 1,
+    NVML_MEMORY_UTILIZATION_SAMPLES = 2,
 };
 
-struct nvml_process_record {
-    uint64_t time_us;
-    uint32_t pid, sm, memory, encoder, decoder, jpeg, optical_flow;
-};
-
-struct nvml_process_records {
-    uint32_t version, count;
-    uint64_t since_us;
-    struct nvml_process_record *records;
-};
-#define NVML_PROCESS_RECORDS_V1 ((uint32_t)sizeof(struct nvml_process_records) | 1U << 24)
-
-enum nvml_sampling {
-    NVML_SAMPLES_GPU = 1,
-    NVML_SAMPLES_MEMORY = 2,
-};
-
-struct nvml_sample {
-    uint64_t time_us;
+typedef struct {
+    uint64_t timeStamp;
     union {
-        uint32_t percent;
-        uint64_t widest;
-    };
-};
+        uint32_t uiVal;
+        uint64_t ullVal;
+    } sampleValue;
+} nvmlSample_t;
 
 #pragma GCC visibility push(default)
 int nvmlDeviceGetUUID(void *device, char *text, unsigned size);
-int nvmlDeviceGetMemoryInfo(void *device, struct nvml_memory *memory);
-int nvmlDeviceGetMemoryInfo_v2(void *device, struct nvml_memory_v2 *memory);
-int nvmlDeviceGetUtilizationRates(void *device, struct nvml_utilization *rates);
-int nvmlDeviceGetSamples(void *device, int type, uint64_t since_us, int *value_type,
-                         unsigned *count, struct nvml_sample *samples);
-int nvmlDeviceGetProcessUtilization(void *device, struct nvml_process_sample *samples,
-                                    unsigned *count, uint64_t since_us);
-int nvmlDeviceGetProcessesUtilizationInfo(void *device, struct nvml_process_records *list);
+int nvmlDeviceGetMemoryInfo(void *device, nvmlMemory_t *memory);
+int nvmlDeviceGetMemoryInfo_v2(void *device, nvmlMemory_v2_t *memory);
+int nvmlDeviceGetUtilizationRates(void *device, nvmlUtilization_t *rates);
+int nvmlDeviceGetSamples(void *device, int type, uint64_t lastSeenTimeStamp, int *value_type,
+                         unsigned *count, nvmlSample_t *samples);
+int nvmlDeviceGetProcessUtilization(void *device, nvmlProcessUtilizationSample_t *samples,
+                                    unsigned *count, uint64_t lastSeenTimeStamp);
+int nvmlDeviceGetProcessesUtilizationInfo(void *device, nvmlProcessesUtilizationInfo_v1_t *list);
 #pragma GCC visibility pop
 
 #endif

@@ -1,7 +1,9 @@
 /*
- * One process's handle on its slice's region: the mappings, and a slot once it needs one.
- * The functions here and in ledger.h and shares.h are safe between processes, and never wait for
- * another one. The threads of one process must take turns.
+ * Maps a slice's region (region.h) into a process.
+ *
+ * The functions on a gs_region, here and in slots.h, ledger.h and shares.h, are safe to call from
+ * several processes at once, and none blocks on another process. They are not thread-safe: within a
+ * process, the caller holds a lock.
  */
 #ifndef GPUSLICE_ATTACH_H
 #define GPUSLICE_ATTACH_H
@@ -9,10 +11,10 @@
 #include "nolibc/sys.h"
 #include "shm/region.h"
 
-/* The last sum over the slots. It is an upper bound for as long as the generation stays. */
-struct gs_tally {
+/* The ledger's last sum over all slots. It is an upper bound until the generation changes. */
+struct gs_cached_sum {
     uint64_t generation;
-    uint64_t others_bytes; /* all but this process's own use, rivals' claims included */
+    uint64_t others_bytes; /* other processes' use and pending charges */
     int gpu;
 };
 
@@ -21,9 +23,9 @@ struct gs_region {
     struct gs_usage *usage;
     struct gs_slot *slot; /* NULL until claimed, and again in a forked child */
     uint64_t swept_ns;
-    struct gs_tally tally; /* ledger.c's; claiming a slot changes the generation, and so ends it */
-    struct gs_seen *seen;  /* scratch space of shares.c */
-    const char *directory; /* not terminated */
+    struct gs_cached_sum sum; /* taking a slot changes the generation, and so voids it */
+    struct gs_seen *seen;     /* scratch space of shares.c */
+    const char *directory;    /* not terminated */
     size_t directory_length;
 };
 
@@ -36,6 +38,7 @@ int gs_region_open(const struct gs_region *region, const char *name, int flags);
 /* The index of a GPU in both files, or -1. */
 int gs_region_find_gpu(const struct gs_region *region, const uint8_t uuid[GS_UUID_BYTES]);
 
+/* The counts are clamped to the arrays, whatever the files hold. */
 static inline uint32_t gs_region_gpus(const struct gs_region *region)
 {
     return (uint32_t)gs_min(region->limits->gpu_count, GS_MAX_GPUS);
@@ -51,20 +54,20 @@ static inline uint32_t gs_region_own_index(const struct gs_region *region)
     return (uint32_t)(region->slot - region->usage->slots);
 }
 
+/* Records why a call was refused, for `gpuslice ps` to show. */
 static inline void gs_region_fault(const struct gs_region *region, enum gs_fault fault)
 {
     if (region->usage)
         GS_STORE(region->usage->fault, fault);
 }
 
-/* Whether the process's figures of GPU time are recent. Its clock reading may be newer than ours.
- */
+/* Whether a slot's utilization is recent. Its timestamp may be slightly later than `now`. */
 static inline bool gs_slot_is_fresh(struct gs_slot_gpu *part, uint64_t now)
 {
     return gs_excess(now, GS_LOAD(part->measured_ns)) < GS_STALE_NS;
 }
 
-/* Raises a shared counter to at least `value`. */
+/* Atomically raises a shared counter to at least `value`. */
 #define GS_RAISE(field, value)                                                                     \
     for (__typeof__(field) seen_ = GS_LOAD(field);                                                 \
          seen_ < (value) && !GS_CAS(field, seen_, (value)); seen_ = GS_LOAD(field))

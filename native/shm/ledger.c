@@ -1,27 +1,34 @@
 /*
- * There is no shared total, because a process killed between two stores would leave it wrong for
- * good. Each process writes only its own slot, and a charge is a small transaction: read the
- * generation, add up the slots, publish a claim, and advance the generation by compare-and-swap.
- * Of those who read the same generation exactly one wins; the rest withdraw and count again.
+ * The ledger is lock-free, by optimistic concurrency. There is no shared total, because a process
+ * killed between two stores would leave it wrong for good. Each process writes only its own slot,
+ * and a charge is a small transaction:
  *
- * A process that finds the generation as it left it need not add up again, which among 256 slots
- * would take a tenth as long as the driver does.
+ *   1. Read the generation counter, and add up the slots.
+ *   2. If the charge fits, publish it in the slot's pending_bytes.
+ *   3. Advance the generation by compare-and-swap. Of all who read the same value, one succeeds.
+ *   4. That one adds the charge to its used_bytes. The others withdraw theirs and start again.
+ *
+ * The sum is cached, and reused while the generation is as this process left it. With 256 slots,
+ * adding up again would take a tenth as long as the driver's own allocation.
  */
 #include "shm/ledger.h"
 
 #include "shm/shares.h"
 
-/* A rival's claim is decided within microseconds, unless the rival is stopped. */
-#define CLAIM_PATIENCE 50
-#define CLAIM_NAP_NS 200000
+/*
+ * Another process's pending charge is decided within microseconds, unless that process is stopped.
+ * When only pending charges are in the way, wait this often and this long before refusing.
+ */
+#define PENDING_RETRIES 50
+#define PENDING_SLEEP_NS 200000
 
-/* A sweep costs a system call a slot, so in a large slice the peak makes do with a recent one. */
+/* A sweep costs one system call per slot, so a large slice limits how often the peak does one. */
 #define FEW_SLOTS 8
 #define RECENT_SWEEP_NS (100 * GS_MS)
 
 struct totals {
     uint64_t used;
-    uint64_t claimed;
+    uint64_t pending;
 };
 
 static struct totals add_up(struct gs_region *region, int gpu)
@@ -30,8 +37,8 @@ static struct totals add_up(struct gs_region *region, int gpu)
     uint32_t slots = gs_region_slots(region);
     for (uint32_t index = 0; index < slots; index++) {
         struct gs_slot_gpu *part = &region->usage->slots[index].gpus[gpu];
-        /* A granted claim is added to the use before it is withdrawn, so this order sees it. */
-        totals.claimed = gs_sum(totals.claimed, GS_LOAD(part->claim_bytes));
+        /* A charge is added to used_bytes before it leaves pending_bytes, so read in this order. */
+        totals.pending = gs_sum(totals.pending, GS_LOAD(part->pending_bytes));
         totals.used = gs_sum(totals.used, GS_LOAD(part->used_bytes));
     }
     totals.used = gs_sum(totals.used, gs_shares_orphaned_bytes(region, gpu));
@@ -48,62 +55,59 @@ static uint64_t own_use(struct gs_region *region, int gpu)
     return GS_LOAD(region->slot->gpus[gpu].used_bytes);
 }
 
-/* `generation` was read before this. */
-static struct totals take_tally(struct gs_region *region, int gpu, uint64_t generation)
+/* Adds up the slots and caches the result. The caller has read `generation` beforehand. */
+static struct totals refresh_sum(struct gs_region *region, int gpu, uint64_t generation)
 {
     struct totals totals = add_up(region, gpu);
-    uint64_t others = gs_excess(gs_sum(totals.used, totals.claimed), own_use(region, gpu));
-    region->tally = (struct gs_tally){generation, others, gpu};
+    uint64_t others = gs_excess(gs_sum(totals.used, totals.pending), own_use(region, gpu));
+    region->sum = (struct gs_cached_sum){generation, others, gpu};
     return totals;
 }
 
-static bool surely_fits(struct gs_region *region, int gpu, uint64_t generation, uint64_t more,
-                        uint64_t ceiling)
+/* Whether the cached sum is still valid and shows that `more` bytes fit within `bound`. */
+static bool fits_cached_sum(struct gs_region *region, int gpu, uint64_t generation, uint64_t more,
+                            uint64_t bound)
 {
-    const struct gs_tally *tally = &region->tally;
-    return tally->generation == generation && tally->gpu == gpu &&
-           gs_sum(gs_sum(tally->others_bytes, own_use(region, gpu)), more) <= ceiling;
+    const struct gs_cached_sum *sum = &region->sum;
+    return sum->generation == generation && sum->gpu == gpu &&
+           gs_sum(gs_sum(sum->others_bytes, own_use(region, gpu)), more) <= bound;
 }
 
 static bool commit(struct gs_region *region, int gpu, uint64_t bytes, uint64_t generation)
 {
     struct gs_slot_gpu *own = &region->slot->gpus[gpu];
-    GS_STORE(own->claim_bytes, bytes);
+    GS_STORE(own->pending_bytes, bytes);
     bool won = GS_CAS(region->usage->generation, generation, generation + 1);
     if (won) {
         GS_STORE(own->used_bytes, gs_sum(GS_LOAD(own->used_bytes), bytes));
-        region->tally.generation = generation + 1;
+        region->sum.generation = generation + 1;
     }
-    GS_STORE(own->claim_bytes, 0);
+    GS_STORE(own->pending_bytes, 0);
     return won;
 }
 
 bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes)
 {
-    if (!gs_region_claim(region))
+    if (!gs_slots_acquire(region))
         return false;
 
     bool swept = false;
-    int patience = CLAIM_PATIENCE;
+    int retries = PENDING_RETRIES;
     for (;;) {
         uint64_t generation = GS_LOAD(region->usage->generation);
         uint64_t limit = gs_ledger_limit(region, gpu);
-        if (surely_fits(region, gpu, generation, bytes, limit)) {
-            if (commit(region, gpu, bytes, generation))
-                return true;
-            continue;
-        }
-        struct totals totals = take_tally(region, gpu, generation);
+        bool cached = fits_cached_sum(region, gpu, generation, bytes, limit);
+        struct totals totals = cached ? (struct totals){0} : refresh_sum(region, gpu, generation);
         uint64_t wanted = gs_sum(totals.used, bytes);
-        if (gs_sum(wanted, totals.claimed) <= limit) {
+        if (cached || gs_sum(wanted, totals.pending) <= limit) {
             if (commit(region, gpu, bytes, generation))
                 return true;
         } else if (!swept) {
-            gs_region_sweep(region);
+            gs_slots_sweep(region);
             swept = true;
-        } else if (wanted <= limit && patience-- > 0) {
-            struct timespec nap = gs_timespec(CLAIM_NAP_NS);
-            gs_syscall(SYS_nanosleep, (long)&nap, 0, 0, 0);
+        } else if (wanted <= limit && retries-- > 0) {
+            struct timespec pause = gs_timespec(PENDING_SLEEP_NS);
+            gs_syscall(SYS_nanosleep, (long)&pause, 0, 0, 0);
             swept = false;
         } else {
             return false;
@@ -123,18 +127,18 @@ void gs_ledger_note_peak(struct gs_region *region, int gpu)
 {
     struct gs_gpu_usage *shared = &region->usage->gpus[gpu];
     uint64_t generation = GS_LOAD(region->usage->generation);
-    if (!region->slot || surely_fits(region, gpu, generation, 0, GS_LOAD(shared->peak_bytes)))
+    if (!region->slot || fits_cached_sum(region, gpu, generation, 0, GS_LOAD(shared->peak_bytes)))
         return;
-    uint64_t used = take_tally(region, gpu, generation).used;
+    uint64_t used = refresh_sum(region, gpu, generation).used;
     if (used <= GS_LOAD(shared->peak_bytes))
         return;
 
     if (gs_region_slots(region) <= FEW_SLOTS || gs_now() - region->swept_ns > RECENT_SWEEP_NS) {
         region->swept_ns = gs_now();
-        if (gs_region_sweep(region))
+        if (gs_slots_sweep(region))
             used = gs_ledger_used(region, gpu);
     }
-    /* A sum taken while memory changed hands may count it twice. */
+    /* A sum taken while shared memory passed from its owner to an importer may count it twice. */
     if (generation != GS_LOAD(region->usage->generation))
         used = gs_min(used, gs_ledger_used(region, gpu));
     used = gs_min(used, gs_ledger_limit(region, gpu));

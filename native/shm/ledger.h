@@ -1,15 +1,15 @@
-/* The slice's memory budget, shared by its processes without a lock. */
+/* The ledger: how much video memory each process of a slice is charged, kept within the limit. */
 #ifndef GPUSLICE_LEDGER_H
 #define GPUSLICE_LEDGER_H
 
 #include "shm/slots.h"
 
-/* Charges this process if the slice has room, dead processes not counted. */
+/* Charges this process if the slice has room. Dead processes' charges do not count. */
 bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes);
 
 void gs_ledger_release(struct gs_region *region, int gpu, uint64_t bytes);
 
-/* Records the present use as the peak, if it is one. Call it once a charge has become memory. */
+/* Updates the slice's peak use. Call it once the charged memory has really been allocated. */
 void gs_ledger_note_peak(struct gs_region *region, int gpu);
 
 void gs_ledger_note_refusal(struct gs_region *region, int gpu, uint64_t bytes);

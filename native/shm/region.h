@@ -34,7 +34,7 @@
 #define GS_WHOLE_PPM 1000000U
 
 /* gs_limits.flags */
-#define GS_MANAGED_IS_FREE 1U /* host policy: managed memory is not charged */
+#define GS_MANAGED_IS_FREE 1U /* managed memory is not charged (chargeManagedMemory: false) */
 
 struct gs_gpu_limits {
     uint8_t uuid[GS_UUID_BYTES]; /* the 32 hex digits after "GPU-", in order */
@@ -82,8 +82,8 @@ struct gs_gpu_usage {
 
 struct gs_slot_gpu {
     uint64_t used_bytes;    /* everything charged to the process, managed memory included */
-    uint64_t managed_bytes; /* the part of used_bytes that the driver's own figure omits */
-    uint64_t claim_bytes;   /* a charge that is not decided yet; not part of the use */
+    uint64_t managed_bytes; /* the part of used_bytes that the driver does not report */
+    uint64_t pending_bytes; /* a charge in progress (ledger.c); not part of the use */
     uint64_t measured_ns;   /* when utilization_ppm was written; it counts as 0 after GS_STALE_NS */
     uint32_t utilization_ppm;
     uint32_t kinds;
@@ -101,7 +101,7 @@ struct gs_slot {
     uint32_t pid;    /* in the process's own PID namespace */
     uint64_t pid_ns; /* inode of that namespace; 0 if it has no /proc */
     uint64_t reserved;
-    uint32_t clients[GS_SLOT_CLIENTS]; /* its driver clients, so that importers can find it */
+    uint32_t clients[GS_SLOT_CLIENTS]; /* its RM client handles, so importers can find the owner */
     struct gs_slot_gpu gpus[GS_MAX_GPUS];
 };
 
@@ -110,22 +110,23 @@ enum gs_share_state {
     GS_SHARE_FREE,
     GS_SHARE_FILLING,
     GS_SHARE_HELD,     /* the holder imported the memory */
-    GS_SHARE_EXPORTED, /* the memory was exported to a descriptor; nobody holds the row */
+    GS_SHARE_EXPORTED, /* an export record (memory/sharing.c); it has no holder */
 };
 #define GS_SHARE_HOLDER_SHIFT 8
 
 /*
- * One process's hold on memory that another one allocated. The allocator pays for as long as it
- * keeps the memory. So a GPU's use is the sum of used_bytes over living slots, plus `bytes` once
- * for each distinct `identity` among HELD rows whose holder lives and whose owner is 0 or dead.
+ * One row of the shares table: a process's reference to memory that another one allocated. The
+ * allocating process (the owner) is charged for as long as it keeps the memory; after that the rows
+ * count. So a GPU's use is the sum of used_bytes over live slots, plus `bytes` once for each
+ * distinct `identity` among HELD rows whose holder is alive and whose owner is 0 or dead.
  */
 struct gs_share {
     uint32_t state;
-    uint16_t owner; /* the allocator's slot index plus 1; 0 once it has let go */
+    uint16_t owner; /* the owner's slot index plus 1; 0 once it has freed the memory */
     uint16_t gpu;
     uint64_t identity;
     uint64_t bytes;
-    uint64_t name; /* the holder's own handle for the memory, or a ticket's number */
+    uint64_t name; /* the holder's own handles for the memory, or an export record's name */
 };
 
 struct gs_usage {

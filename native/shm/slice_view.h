@@ -1,4 +1,4 @@
-/* What the limiter tells the virtual NVML. Both always come from one build. */
+/* The interface by which the virtual NVML queries the limiter. Both always come from one build. */
 #ifndef GPUSLICE_SLICE_VIEW_H
 #define GPUSLICE_SLICE_VIEW_H
 
@@ -12,7 +12,7 @@ struct gs_process_view {
 };
 
 struct gs_slice_view {
-    struct gs_process_view *processes; /* the caller's */
+    struct gs_process_view *processes; /* an array that the caller provides */
     uint32_t process_capacity;
     uint32_t process_count; /* may be more than fit */
     uint64_t limit_bytes;

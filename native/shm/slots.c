@@ -8,7 +8,7 @@ uint64_t gs_own_pid_namespace(void)
     return gs_stat("/proc/self/ns/pid", &status) ? status.st_ino : 0;
 }
 
-/* The caller holds a lock on the slot. Dying half-way leaves it taken, for the next sweep. */
+/* The caller holds the slot's lock. `taken` is cleared last, so a half-done job is redone. */
 static void clear_slot(struct gs_region *region, uint32_t index)
 {
     struct gs_slot *slot = &region->usage->slots[index];
@@ -19,7 +19,7 @@ static void clear_slot(struct gs_region *region, uint32_t index)
         struct gs_slot_gpu *part = &slot->gpus[gpu];
         GS_STORE(part->used_bytes, 0);
         GS_STORE(part->managed_bytes, 0);
-        GS_STORE(part->claim_bytes, 0);
+        GS_STORE(part->pending_bytes, 0);
         GS_STORE(part->measured_ns, 0);
         GS_STORE(part->kinds, 0);
     }
@@ -27,10 +27,11 @@ static void clear_slot(struct gs_region *region, uint32_t index)
 }
 
 /*
- * A sweeper takes a read lock. That fails while the owner lives and keeps new owners out, yet does
- * not make the slot look alive to a second sweeper, even if the first one is stopped.
+ * A slot is cleared under a read lock. That lock fails while the owner lives, and keeps a new owner
+ * out. Unlike a write lock, it does not make the slot look alive to a second process that sweeps,
+ * even if the first one is stopped.
  */
-bool gs_region_sweep(struct gs_region *region)
+bool gs_slots_sweep(struct gs_region *region)
 {
     GS_SCOPED_FD int fd = -1;
     bool swept = false;
@@ -49,11 +50,11 @@ bool gs_region_sweep(struct gs_region *region)
     return swept;
 }
 
-bool gs_region_claim(struct gs_region *region)
+bool gs_slots_acquire(struct gs_region *region)
 {
     if (region->slot)
         return true;
-    gs_region_sweep(region);
+    gs_slots_sweep(region);
 
     GS_SCOPED_FD int fd = gs_region_open(region, "usage", O_RDWR);
     for (uint32_t index = 0; fd >= 0 && index < GS_MAX_SLOTS; index++) {

@@ -13,10 +13,10 @@
  * descriptor that the program might close. So it lasts until this process and every child forked
  * from it have exited or called exec.
  */
-bool gs_region_claim(struct gs_region *region);
+bool gs_slots_acquire(struct gs_region *region);
 
 /* Clears the slots of dead processes. Returns whether there were any. */
-bool gs_region_sweep(struct gs_region *region);
+bool gs_slots_sweep(struct gs_region *region);
 
 /* The inode of this process's PID namespace, or 0 if /proc is not mounted. */
 uint64_t gs_own_pid_namespace(void);

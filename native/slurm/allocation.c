@@ -1,4 +1,4 @@
-/* Through Slurm's API, since a job's name or comment can forge any line of scontrol's output. */
+/* Uses Slurm's API, since a job's name or comment could forge any line of scontrol's output. */
 #include "allocation.h"
 
 #define SLURM_BACKWARD_COMPAT /* Slurm 26.05 otherwise takes no plain job id */
@@ -22,13 +22,13 @@ static int read_job(const slurm_job_info_t *job, const char *node, struct alloca
         snprintf(out->name, sizeof out->name, "%u_%u", job->array_job_id, job->array_task_id);
 
     __auto_type nodes = slurm_hostlist_create(job->nodes); /* Slurm 23.11 renamed the type */
-    int place = nodes && node ? slurm_hostlist_find(nodes, node) : -1;
+    int index = nodes && node ? slurm_hostlist_find(nodes, node) : -1;
     if (nodes)
         slurm_hostlist_destroy(nodes);
-    if (place < 0)
+    if (index < 0)
         return ESLURM_INVALID_NODE_NAME;
 
-    const char *gres = (uint32_t)place < job->gres_detail_cnt ? job->gres_detail_str[place] : NULL;
+    const char *gres = (uint32_t)index < job->gres_detail_cnt ? job->gres_detail_str[index] : NULL;
     out->gres = strdup(gres ? gres : "");
     return out->gres ? 0 : ENOMEM;
 }
@@ -39,7 +39,7 @@ int load_job(uint32_t job_id, const char *node, struct allocation *out)
     if (slurm_load_job(&jobs, job_id, SHOW_ALL | SHOW_DETAIL | SHOW_LOCAL) != SLURM_SUCCESS)
         return last_error();
 
-    /* The id of an array or of a heterogeneous job brings all its members. */
+    /* For a job array or a heterogeneous job, the reply lists every member. */
     int error = ESLURM_INVALID_JOB_ID;
     for (uint32_t i = 0; i < jobs->record_count && !out->gres; i++) {
         if (jobs->job_array[i].job_id == job_id)

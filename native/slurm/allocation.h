@@ -1,4 +1,4 @@
-/* What the controller has given a job on one node. SPANK has no item for it. */
+/* Asks slurmctld which resources (GRES) a job has on one node. SPANK does not provide that. */
 #ifndef GPUSLICE_SLURM_ALLOCATION_H
 #define GPUSLICE_SLURM_ALLOCATION_H
 

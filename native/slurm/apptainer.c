@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Not the _BIND variables: job scripts often overwrite those. These hold one mount a line. */
-#define NEW_NAME "APPTAINER_MOUNT"
-#define OLD_NAME "SINGULARITY_MOUNT"
+/*
+ * Each holds one mount per line. The _BIND variables are no use: job scripts often overwrite them.
+ */
+#define APPTAINER_VARIABLE "APPTAINER_MOUNT"
+#define SINGULARITY_VARIABLE "SINGULARITY_MOUNT"
 
 #define BIND(source, target) "type=bind,src=" source ",dst=" target
-static const char OURS[] =
+static const char SLICE_MOUNTS[] =
     BIND(SLICE_DIR, SLICE_DIR) "\n" BIND(SLICE_DIR "/nested.preload", "/etc/ld.so.preload");
 
 static const char *inherited(spank_t spank, const char *name)
@@ -27,13 +29,14 @@ static const char *inherited(spank_t spank, const char *name)
 static void edit_mounts(spank_t spank, const char *name, bool has_slice)
 {
     const char *old = inherited(spank, name);
-    const char *ours = strstr(old, OURS);
+    const char *ours = strstr(old, SLICE_MOUNTS);
     if (has_slice == (ours != NULL))
         return;
 
     char *mounts = NULL;
-    int length = ours ? asprintf(&mounts, "%.*s%s", (int)(ours - old), old, ours + strlen(OURS))
-                      : asprintf(&mounts, "%s%s%s", old, *old ? "\n" : "", OURS);
+    int length =
+        ours ? asprintf(&mounts, "%.*s%s", (int)(ours - old), old, ours + strlen(SLICE_MOUNTS))
+             : asprintf(&mounts, "%s%s%s", old, *old ? "\n" : "", SLICE_MOUNTS);
     if (length < 0)
         return;
     if (length > 0)
@@ -43,13 +46,13 @@ static void edit_mounts(spank_t spank, const char *name, bool has_slice)
     free(mounts);
 }
 
-void tell_apptainer(spank_t spank, bool has_slice)
+void set_apptainer_mounts(spank_t spank, bool has_slice)
 {
-    /* Apptainer's own variable hides Singularity's, so a user who has set just one keeps to it. */
-    bool has_old = *inherited(spank, OLD_NAME) != '\0';
-    bool has_new = *inherited(spank, NEW_NAME) != '\0';
-    if (has_old || !has_new)
-        edit_mounts(spank, OLD_NAME, has_slice);
-    if (has_new || !has_old)
-        edit_mounts(spank, NEW_NAME, has_slice);
+    /* APPTAINER_MOUNT overrides SINGULARITY_MOUNT, so if the user set only one, edit only that. */
+    bool has_singularity = *inherited(spank, SINGULARITY_VARIABLE) != '\0';
+    bool has_apptainer = *inherited(spank, APPTAINER_VARIABLE) != '\0';
+    if (has_singularity || !has_apptainer)
+        edit_mounts(spank, SINGULARITY_VARIABLE, has_slice);
+    if (has_apptainer || !has_singularity)
+        edit_mounts(spank, APPTAINER_VARIABLE, has_slice);
 }

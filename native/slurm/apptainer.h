@@ -1,4 +1,4 @@
-/* Apptainer and Singularity start a container with its own /etc, which has no limiter. */
+/* Keeps the limit in Apptainer and Singularity containers, whose own /etc has no preload file. */
 #ifndef GPUSLICE_SLURM_APPTAINER_H
 #define GPUSLICE_SLURM_APPTAINER_H
 
@@ -8,9 +8,9 @@
 #define SLICE_DIR "/etc/.gpuslice"
 
 /*
- * Has them mount the slice in every container of the step. A step with no slice loses that wish,
- * which it inherits if a sliced job submitted it.
+ * Sets the variables that make them mount the slice in every container of the step. For a step with
+ * no slice it removes those mounts, which the step inherits if a job with a slice submitted it.
  */
-void tell_apptainer(spank_t spank, bool has_slice);
+void set_apptainer_mounts(spank_t spank, bool has_slice);
 
 #endif

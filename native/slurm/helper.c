@@ -13,7 +13,8 @@
 #include <unistd.h>
 
 #define DEADLINE_SECONDS 120
-#define MAX_WORDS 24
+#define MAX_ARGS 24
+#define FIXED_ARGS 3 /* PROGRAM slurm CALL */
 #define NOT_RUN 127
 
 static const char *value_of(const char *word, const char *name)
@@ -22,25 +23,25 @@ static const char *value_of(const char *word, const char *name)
     return strncmp(word, name, length) == 0 && word[length] == '=' ? word + length + 1 : NULL;
 }
 
-struct helper read_helper(int count, char **words)
+struct helper read_helper(int count, char **argv)
 {
     struct helper helper = {.program = "/usr/bin/gpuslice"};
     for (int i = 0; i < count; i++) {
-        helper.program = value_of(words[i], "hook") ?: helper.program;
-        helper.config = value_of(words[i], "config") ?: helper.config;
+        helper.program = value_of(argv[i], "hook") ?: helper.program;
+        helper.config = value_of(argv[i], "config") ?: helper.config;
     }
     return helper;
 }
 
-/* slurmstepd at times runs with the job's groups and mask, which must not mark the host's state. */
-static bool shed_job_identity(void)
+/* slurmstepd may have the job's groups and umask, which gpuslice's state files must not inherit. */
+static bool drop_job_credentials(void)
 {
     umask(022);
     return geteuid() != 0 || (setgroups(0, NULL) == 0 && setresgid(0, 0, 0) == 0);
 }
 
-/* slurmstepd has threads, so nothing here may allocate or lock. */
-static _Noreturn void become(char **words, int mounts, int output)
+/* Runs in the forked child. slurmstepd has threads, so nothing here may allocate or lock. */
+static _Noreturn void exec_helper(char **argv, int mounts, int output)
 {
     static char *const ENVIRONMENT[] = {"PATH=/usr/sbin:/usr/bin:/sbin:/bin", NULL};
     sigset_t none;
@@ -48,13 +49,14 @@ static _Noreturn void become(char **words, int mounts, int output)
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGALRM, SIG_DFL);
     alarm(DEADLINE_SECONDS);
-    if ((mounts < 0 || setns(mounts, CLONE_NEWNS) == 0) && chdir("/") == 0 && shed_job_identity() &&
-        dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0)
-        execve(words[0], words, ENVIRONMENT);
+    if ((mounts < 0 || setns(mounts, CLONE_NEWNS) == 0) && chdir("/") == 0 &&
+        drop_job_credentials() && dup2(output, STDOUT_FILENO) >= 0 &&
+        dup2(output, STDERR_FILENO) >= 0)
+        execve(argv[0], argv, ENVIRONMENT);
     _exit(NOT_RUN);
 }
 
-/* What does not fit is read and dropped, so that the writer never waits. */
+/* Output that does not fit is read and discarded, so that the child never blocks. */
 static void read_reply(int input, struct reply *reply)
 {
     size_t length = 0;
@@ -68,14 +70,14 @@ static void read_reply(int input, struct reply *reply)
     reply->text[length] = '\0';
 }
 
-static int run(char **words, int mounts, struct reply *reply)
+static int run(char **argv, int mounts, struct reply *reply)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     pid_t child = fork();
     if (child == 0)
-        become(words, mounts, ends[1]);
+        exec_helper(argv, mounts, ends[1]);
     close(ends[1]);
     read_reply(ends[0], reply);
     close(ends[0]);
@@ -86,12 +88,11 @@ static int run(char **words, int mounts, struct reply *reply)
     return WEXITSTATUS(status);
 }
 
-static bool add_option(char **words, int *count, struct argument argument)
+static bool add_option(char **argv, int *count, struct argument argument)
 {
     if (!argument.value)
         return true;
-    if (*count == MAX_WORDS ||
-        asprintf(&words[*count], "--%s=%s", argument.name, argument.value) < 0)
+    if (*count == MAX_ARGS || asprintf(&argv[*count], "--%s=%s", argument.name, argument.value) < 0)
         return false;
     ++*count;
     return true;
@@ -100,19 +101,16 @@ static bool add_option(char **words, int *count, struct argument argument)
 int call_helper(const struct helper *helper, const char *call, const struct argument *arguments,
                 int mounts, struct reply *reply)
 {
-    enum {
-        FIXED_WORDS = 3
-    };
-    char *words[MAX_WORDS + 1] = {(char *)helper->program, "slurm", (char *)call};
-    int count = FIXED_WORDS;
-    bool is_whole = add_option(words, &count, (struct argument){"config", helper->config});
-    for (; is_whole && arguments->name; arguments++)
-        is_whole = add_option(words, &count, *arguments);
+    char *argv[MAX_ARGS + 1] = {(char *)helper->program, "slurm", (char *)call};
+    int count = FIXED_ARGS;
+    bool built = add_option(argv, &count, (struct argument){"config", helper->config});
+    for (; built && arguments->name; arguments++)
+        built = add_option(argv, &count, *arguments);
 
     reply->text[0] = '\0';
-    int status = is_whole ? run(words, mounts, reply) : -1;
-    while (count > FIXED_WORDS)
-        free(words[--count]);
+    int status = built ? run(argv, mounts, reply) : -1;
+    while (count > FIXED_ARGS)
+        free(argv[--count]);
     if (status != 0 && reply->text[0] == '\0')
         snprintf(reply->text, sizeof reply->text,
                  "gpuslice: %s %s; ask the administrator to run `gpuslice doctor` on this node\n",

@@ -1,10 +1,10 @@
-/* Runs `gpuslice slurm CALL` (hook/commands/slurm.ts). */
+/* Runs `gpuslice slurm CALL`, to which the plugin leaves every decision, and reads its reply. */
 #ifndef GPUSLICE_SLURM_HELPER_H
 #define GPUSLICE_SLURM_HELPER_H
 
 #include <stdbool.h>
 
-/* The executable's exit status when a value is at fault. */
+/* The executable's exit status for an invalid value. */
 #define BAD_INPUT 2
 
 struct helper {

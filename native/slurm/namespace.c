@@ -8,15 +8,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A descriptor that is sent here and never received stays open until slurmstepd exits. */
-static int keeper[2] = {-1, -1};
+/*
+ * Tasks send descriptors to this socket. Nobody receives them, so they stay open until slurmstepd
+ * exits.
+ */
+static int fd_store[2] = {-1, -1};
 
 void prepare_namespaces(void)
 {
-    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, keeper);
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, fd_store);
 }
 
-/* Only a few programs would notice a failure, so it stops none. */
+/* Errors are ignored: few programs need the namespace kept, so a failure must not stop the task. */
 static void keep_open(int fd)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
@@ -30,7 +33,7 @@ static void keep_open(int fd)
     header->cmsg_type = SCM_RIGHTS;
     header->cmsg_len = CMSG_LEN(sizeof fd);
     memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    sendmsg(keeper[1], &message, MSG_NOSIGNAL);
+    sendmsg(fd_store[1], &message, MSG_NOSIGNAL);
 }
 
 int enter_own_namespace(void)

@@ -1,10 +1,11 @@
 /*
- * The SPANK plugin. It tells the executable what happens to a step, gives each task a mount
- * namespace, and decides nothing else: the policy is in hook/engines/slurm.
+ * The SPANK plugin. It reports each step's start and end to `gpuslice slurm`, and gives each task a
+ * mount namespace. The policy is in the executable (hook/integrations/slurm).
  *
  * Slurm drains a node when some of these callbacks fail, and ignores the failure of a plugin that
- * is listed as optional. So on a node they all succeed, and a task that cannot be limited ends
- * itself just before its program would start, as that program might have.
+ * is listed as optional. So on a compute node the callbacks always return success. A task that
+ * cannot be limited exits just before its program would start, which Slurm treats as an ordinary
+ * failure of the job.
  */
 #include "allocation.h"
 #include "apptainer.h"
@@ -34,20 +35,23 @@ enum {
     COMPUTE
 };
 
-/* Slurm passes variables of this prefix on even under --export=NONE. They can only lower. */
+/*
+ * These carry the options to the node: Slurm exports SLURM_* even under --export=NONE. A user can
+ * set them too, which is safe because they can only lower a limit.
+ */
 static const char *const OPTION_VARIABLES[] = {"SLURM_GPUSLICE_MEMORY", "SLURM_GPUSLICE_COMPUTE"};
 
 static struct helper helper;
 
-/* Of this slurmstepd's step. Each task gets a copy when it is forked. */
+/* The step that this slurmstepd runs. Each task gets a copy when it is forked. */
 static struct {
     char job[16];
     const char *node;
-    char daemon[16]; /* its PID */
+    char daemon[16]; /* slurmstepd's PID */
     bool is_extern;
     bool is_refused;
     uint32_t running_tasks;
-    char *ticket; /* from `begin`, for `attach` and `end`; NULL if the step has no slice */
+    char *ticket; /* opaque value from `begin`, for `attach` and `end`; NULL if no slice */
     struct reply reply;
 } step;
 
@@ -59,14 +63,17 @@ static void refuse(const char *problem, int error)
              slurm_strerror(error));
 }
 
-/* A step cannot have a budget of its own, so inside a job only the job's own value passes. */
+/*
+ * Handles --gpu-memory and --gpu-compute. All steps of a job share one slice, so inside a job srun
+ * accepts only the value that the job already has.
+ */
 static int take_option(int option, const char *value, int is_remote)
 {
     if (is_remote)
         return 0;
-    const char *of_job = getenv(OPTION_VARIABLES[option]);
+    const char *job_value = getenv(OPTION_VARIABLES[option]);
     if (spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID")) {
-        if (of_job && strcmp(of_job, value) == 0)
+        if (job_value && strcmp(job_value, value) == 0)
             return 0;
         fputs("gpuslice: a job has one GPU budget for all its steps; give --gpu-memory and "
               "--gpu-compute to sbatch or salloc\n",
@@ -74,7 +81,7 @@ static int take_option(int option, const char *value, int is_remote)
         return -1;
     }
 
-    /* Where the executable is missing, the node will find the mistake instead. */
+    /* If gpuslice is not installed on this host, the compute node reports a bad value instead. */
     const struct argument arguments[] = {{option == MEMORY ? "memory" : "compute", value}, {0}};
     if (call_helper(&helper, "check", arguments, -1, &step.reply) == BAD_INPUT) {
         fputs(step.reply.text, stderr);
@@ -83,7 +90,7 @@ static int take_option(int option, const char *value, int is_remote)
     return setenv(OPTION_VARIABLES[option], value, 1);
 }
 
-int slurm_spank_init(spank_t spank, int count, char **words)
+int slurm_spank_init(spank_t spank, int count, char **argv)
 {
     static struct spank_option options[] = {
         {"gpu-memory", "size", "Lower the job's limit on each GPU's memory: 8g, 10%", 1, MEMORY,
@@ -91,7 +98,7 @@ int slurm_spank_init(spank_t spank, int count, char **words)
         {"gpu-compute", "percent", "Cap the job's share of each GPU's time", 1, COMPUTE,
          take_option},
     };
-    helper = read_helper(count, words);
+    helper = read_helper(count, argv);
     if (spank_context() != S_CTX_SLURMD && spank_context() != S_CTX_JOB_SCRIPT) {
         spank_option_register(spank, &options[MEMORY]);
         spank_option_register(spank, &options[COMPUTE]);
@@ -111,15 +118,15 @@ static void begin_step(spank_t spank, uint32_t job_id)
     const char *memory = job_variable(spank, OPTION_VARIABLES[MEMORY], values[0]);
     const char *compute = job_variable(spank, OPTION_VARIABLES[COMPUTE], values[1]);
 
-    __attribute__((cleanup(free_allocation))) struct allocation held = {0};
-    int error = load_job(job_id, step.node, &held);
-    /* With no word from the controller, only the steps that seem to need a slice are stopped. */
+    __attribute__((cleanup(free_allocation))) struct allocation allocation = {0};
+    int error = load_job(job_id, step.node, &allocation);
+    /* If slurmctld does not answer, refuse only the steps that seem to need a slice. */
     bool has_shards = error ? job_variable(spank, "SLURM_SHARDS_ON_NODE", values[2]) != NULL
-                            : strstr(held.gres, "shard") != NULL;
+                            : strstr(allocation.gres, "shard") != NULL;
     if (!has_shards && !memory && !compute)
         return;
     if (!error)
-        error = load_node(step.node, &held);
+        error = load_node(step.node, &allocation);
     if (error) {
         refuse("cannot ask Slurm's controller for the job's share of the GPU", error);
         return;
@@ -129,9 +136,9 @@ static void begin_step(spank_t spank, uint32_t job_id)
         {"job", step.job},
         {"node", step.node},
         {"daemon", step.daemon},
-        {"name", held.name},
-        {"gres", held.gres},
-        {"node-gres", held.node_gres},
+        {"name", allocation.name},
+        {"gres", allocation.gres},
+        {"node-gres", allocation.node_gres},
         {"slurm-conf", getenv("SLURM_CONF")},
         {"memory", memory},
         {"compute", compute},
@@ -147,7 +154,7 @@ static void begin_step(spank_t spank, uint32_t job_id)
         return;
     prepare_namespaces();
 
-    /* Slurm numbers GPUs by bus, and CUDA by speed unless it is told. */
+    /* Slurm numbers GPUs in PCI bus order; CUDA by default puts the fastest first. */
     spank_setenv(spank, "CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
     char *visible = take_field(&step.reply, "visible");
     if (visible)
@@ -156,9 +163,9 @@ static void begin_step(spank_t spank, uint32_t job_id)
 }
 
 /* Runs in slurmstepd, before Slurm hides from it the GPUs that this step did not ask for. */
-int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
+int slurm_spank_init_post_opt(spank_t spank, int count, char **argv)
 {
-    (void)count, (void)words;
+    (void)count, (void)argv;
     if (!spank_remote(spank))
         return 0;
 
@@ -176,18 +183,18 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
     if (has_driver && !step.is_extern)
         begin_step(spank, job_id);
     if (step_id != SLURM_EXTERN_CONT)
-        tell_apptainer(spank, step.ticket != NULL);
+        set_apptainer_mounts(spank, step.ticket != NULL);
     return 0;
 }
 
 /* Runs in the task, as root. Under job_container/tmpfs it has already left the host's mounts. */
-int slurm_spank_task_init_privileged(spank_t spank, int count, char **words)
+int slurm_spank_task_init_privileged(spank_t spank, int count, char **argv)
 {
-    (void)count, (void)words;
-    int place = 0;
-    spank_get_item(spank, S_TASK_ID, &place);
-    if (place > 0)
-        step.reply.text[0] = '\0'; /* the first task speaks for the step */
+    (void)count, (void)argv;
+    int task_id = 0;
+    spank_get_item(spank, S_TASK_ID, &task_id);
+    if (task_id > 0)
+        step.reply.text[0] = '\0'; /* only the first task prints the step's messages */
     if (!step.ticket)
         return 0;
 
@@ -210,9 +217,9 @@ int slurm_spank_task_init_privileged(spank_t spank, int count, char **words)
 }
 
 /* Runs in the task, as the user, with the task's own standard error. */
-int slurm_spank_task_init(spank_t spank, int count, char **words)
+int slurm_spank_task_init(spank_t spank, int count, char **argv)
 {
-    (void)spank, (void)count, (void)words;
+    (void)spank, (void)count, (void)argv;
     dprintf(STDERR_FILENO, "%s", step.reply.text);
     if (step.is_refused)
         _exit(1);
@@ -222,7 +229,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **words)
     return 0;
 }
 
-static void end_step(bool has_listener)
+static void end_step(bool user_sees_stderr)
 {
     const struct argument arguments[] = {
         {"job", step.job},
@@ -233,25 +240,25 @@ static void end_step(bool has_listener)
     };
     if (call_helper(&helper, "end", arguments, -1, &step.reply) != 0 && step.ticket)
         slurm_info("%s", step.reply.text);
-    else if (has_listener)
+    else if (user_sees_stderr)
         dprintf(STDERR_FILENO, "%s", step.reply.text);
     free(step.ticket);
     step.ticket = NULL;
 }
 
-/* The last moment at which slurmstepd's standard error is still the job's. */
-int slurm_spank_task_exit(spank_t spank, int count, char **words)
+/* The last callback in which slurmstepd's stderr still reaches the job's user. */
+int slurm_spank_task_exit(spank_t spank, int count, char **argv)
 {
-    (void)spank, (void)count, (void)words;
+    (void)spank, (void)count, (void)argv;
     if (step.ticket && --step.running_tasks == 0)
         end_step(true);
     return 0;
 }
 
 /* For a step whose tasks never started, and for the extern step, which outlasts the others. */
-int slurm_spank_exit(spank_t spank, int count, char **words)
+int slurm_spank_exit(spank_t spank, int count, char **argv)
 {
-    (void)spank, (void)count, (void)words;
+    (void)spank, (void)count, (void)argv;
     if (step.ticket || step.is_extern)
         end_step(false);
     return 0;

@@ -6,11 +6,12 @@
 #include <string.h>
 
 #define HOOK_NAME "gpuslice"
-/* Node obeys NODE_OPTIONS, and a hook with no environment of its own inherits the engine's. */
+/* Without an `env`, a hook inherits the engine's environment, and Node would obey NODE_OPTIONS. */
 #define HOOK_ENVIRONMENT "[\"PATH=/usr/sbin:/usr/bin:/sbin:/bin\"]"
-/* Hooks take turns at admission, and a hundred containers may start at once. */
+/* Hooks wait for one lock to be admitted, and a hundred containers may start at once. */
 #define HOOK_TIMEOUT_SECONDS 120
 
+/* Whether one of this stage's hooks is gpuslice. */
 static bool lists_hook(struct json hooks, const char *stage)
 {
     struct json list = json_member(hooks, stage);
@@ -39,17 +40,20 @@ static void write_hook(FILE *out, const char *verb, const struct settings *setti
             HOOK_TIMEOUT_SECONDS);
 }
 
-/* Copies the text up to the end of `parent`'s last item. Returns where the rest of it begins. */
+/*
+ * Copies the text up to `parent`'s closing bracket, plus a comma if one is needed, so that the
+ * caller can write a new last item. Returns where the uncopied text begins.
+ */
 static const char *copy_to_end_of(FILE *out, const char *text, struct json parent)
 {
     const char *bracket = parent.end - 1;
     fwrite(text, 1, (size_t)(bracket - text), out);
-    if (!json_is_empty(parent))
+    if (json_next(parent, &(struct json_item){0})) /* it has an item already */
         fputc(',', out);
     return bracket;
 }
 
-/* The same for a new value of a member, which is absent or null. */
+/* The same, but up to where the value of the member `key` belongs. It is absent or null now. */
 static const char *copy_to_member(FILE *out, const char *text, struct json object, const char *key)
 {
     struct json old = json_member(object, key);
@@ -62,6 +66,7 @@ static const char *copy_to_member(FILE *out, const char *text, struct json objec
     return rest;
 }
 
+/* Writes the config with `gpuslice hook VERB` added to hooks.STAGE. No other byte changes. */
 static void write_with_hook(FILE *out, const char *text, const char *stage, const char *verb,
                             const struct settings *settings)
 {
@@ -72,10 +77,10 @@ static void write_with_hook(FILE *out, const char *text, const char *stage, cons
 
     if (lists_hook(hooks, stage) || lists_hook(hooks, verb)) {
         /* Another wrapper in the chain, an earlier run of this bundle, or its author added it. */
-    } else if (json_opens_with(list, '[')) {
+    } else if (json_starts_with(list, '[')) {
         rest = copy_to_end_of(out, text, list);
         write_hook(out, verb, settings);
-    } else if (json_opens_with(hooks, '{')) {
+    } else if (json_starts_with(hooks, '{')) {
         rest = copy_to_member(out, text, hooks, stage);
         fputc('[', out);
         write_hook(out, verb, settings);
@@ -109,8 +114,8 @@ static char *add_hook(const char *text, const char *stage, const char *verb,
 char *add_hooks(const char *text, const struct settings *settings)
 {
     /*
-     * createRuntime hooks follow all prestart hooks. So NVIDIA's has mounted the driver by then,
-     * even if its runtime sits below this one and adds it later.
+     * createRuntime hooks run after all prestart hooks. So NVIDIA's prestart hook has mounted the
+     * driver by then, even if NVIDIA's runtime runs after this wrapper and adds its hook later.
      */
     char *started = add_hook(text, "createRuntime", "prestart", settings);
     char *stopped = started == NULL ? NULL : add_hook(started, "poststop", "poststop", settings);

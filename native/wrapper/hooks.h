@@ -1,6 +1,6 @@
 /* Adds gpuslice's hooks to the text of an OCI config. */
-#ifndef GPUSLICE_RUNTIME_HOOKS_H
-#define GPUSLICE_RUNTIME_HOOKS_H
+#ifndef GPUSLICE_WRAPPER_HOOKS_H
+#define GPUSLICE_WRAPPER_HOOKS_H
 
 #include "wrapper/settings.h"
 

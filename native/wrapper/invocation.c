@@ -9,13 +9,13 @@
 #include <string.h>
 #include <time.h>
 
-static const char *const MAKING_VERBS[] = {"create", "run", "restore", NULL};
-static const char *const OTHER_VERBS[] = {
+static const char *const CREATING_COMMANDS[] = {"create", "run", "restore", NULL};
+static const char *const OTHER_COMMANDS[] = {
     "checkpoint", "delete", "events", "exec",  "features", "kill",   "list", "pause",
     "ps",         "resume", "spec",   "start", "state",    "update", NULL,
 };
 
-/* If *arg is the option -NAME or --NAME, stores its value and leaves *arg on its last word. */
+/* If *arg is the option -NAME or --NAME, stores its value and moves *arg to the last word used. */
 static bool take_option(char ***arg, const char *name, const char **value)
 {
     const char *word = **arg + strspn(**arg, "-");
@@ -37,17 +37,17 @@ struct invocation read_invocation(char **argv)
     struct invocation call = {.bundle = ".", .config = "config.json", .log_format = "text"};
     const char *root = NULL;
 
-    /* The verb is known by name, since another runtime's own options may take values too. */
+    /* Find the subcommand by name, not position: an option that we do not know may take a value. */
     char **arg = argv + 1;
-    for (; *arg != NULL && !is_one_of(*arg, MAKING_VERBS); arg++) {
-        if (is_one_of(*arg, OTHER_VERBS))
+    for (; *arg != NULL && !is_one_of(*arg, CREATING_COMMANDS); arg++) {
+        if (is_one_of(*arg, OTHER_COMMANDS))
             return call;
         (void)(take_option(&arg, "log", &call.log) ||
                take_option(&arg, "log-format", &call.log_format) ||
                take_option(&arg, "root", &root));
     }
 
-    call.makes_container = *arg != NULL;
+    call.creates_container = *arg != NULL;
     for (; *arg != NULL; arg++) {
         (void)(take_option(&arg, "bundle", &call.bundle) || take_option(&arg, "b", &call.bundle) ||
                take_option(&arg, "config", &call.config) || take_option(&arg, "f", &call.config));

@@ -1,11 +1,11 @@
-/* What an engine asked of the runtime, and how to tell that engine about a failure. */
-#ifndef GPUSLICE_RUNTIME_INVOCATION_H
-#define GPUSLICE_RUNTIME_INVOCATION_H
+/* Parses the runtime's command line, and reports errors in the way that engines expect. */
+#ifndef GPUSLICE_WRAPPER_INVOCATION_H
+#define GPUSLICE_WRAPPER_INVOCATION_H
 
 #include <stdbool.h>
 
 struct invocation {
-    bool makes_container;
+    bool creates_container;
     const char *bundle;
     const char *config; /* the OCI config, relative to the bundle */
     const char *log;    /* or NULL */

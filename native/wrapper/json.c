@@ -52,7 +52,7 @@ static struct json value_at(const char *at)
     return end == NULL || end == start ? (struct json){0} : (struct json){start, end};
 }
 
-bool json_opens_with(struct json value, char bracket)
+bool json_starts_with(struct json value, char bracket)
 {
     return value.start != NULL && *value.start == bracket;
 }
@@ -60,12 +60,12 @@ bool json_opens_with(struct json value, char bracket)
 struct json json_document(const char *text)
 {
     struct json root = value_at(text);
-    return json_opens_with(root, '{') && root.end[-1] == '}' ? root : (struct json){0};
+    return json_starts_with(root, '{') && root.end[-1] == '}' ? root : (struct json){0};
 }
 
 bool json_next(struct json parent, struct json_item *item)
 {
-    if (!json_opens_with(parent, '{') && !json_opens_with(parent, '['))
+    if (!json_starts_with(parent, '{') && !json_starts_with(parent, '['))
         return false;
 
     const char *separator = parent.start;
@@ -74,9 +74,9 @@ bool json_next(struct json parent, struct json_item *item)
         if (*separator != ',')
             return false;
     }
-    if (json_opens_with(parent, '{')) {
+    if (json_starts_with(parent, '{')) {
         item->key = value_at(separator + 1);
-        if (!json_opens_with(item->key, '"'))
+        if (!json_starts_with(item->key, '"'))
             return false;
         separator = skip_space(item->key.end);
         if (*separator != ':')
@@ -91,15 +91,9 @@ struct json json_member(struct json object, const char *key)
     struct json found = {0};
     for (struct json_item item = {0}; json_next(object, &item);) {
         if (strcmp(json_text(item.key).chars, key) == 0)
-            found = item.value; /* the last one counts, as in runc */
+            found = item.value; /* with duplicate keys the last one wins, as in runc */
     }
     return found;
-}
-
-bool json_is_empty(struct json parent)
-{
-    struct json_item first = {0};
-    return !json_next(parent, &first);
 }
 
 /* Reads the escape after a backslash. Whatever is not printable ASCII becomes '?'. */
@@ -120,7 +114,7 @@ static char unescape(const char **at, const char *end)
 struct json_text json_text(struct json string)
 {
     struct json_text text = {{0}};
-    if (!json_opens_with(string, '"'))
+    if (!json_starts_with(string, '"'))
         return text;
 
     const char *at = string.start + 1;

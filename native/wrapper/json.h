@@ -1,9 +1,9 @@
 /*
- * Finds values in JSON text without building a tree, so that the text can be edited in place and
- * every other byte kept. Looking into a value that is absent, or of another kind, finds nothing.
+ * Locates values in JSON text without building a tree, so that the text can be edited with every
+ * other byte kept. Looking inside a value that is absent, or of the wrong type, finds nothing.
  */
-#ifndef GPUSLICE_RUNTIME_JSON_H
-#define GPUSLICE_RUNTIME_JSON_H
+#ifndef GPUSLICE_WRAPPER_JSON_H
+#define GPUSLICE_WRAPPER_JSON_H
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@ struct json {
     const char *end;
 };
 
-/* A place in an array or object. Zero it, then call json_next until that returns false. */
+/* An iterator over an array or object. Zero it, then call json_next until that returns false. */
 struct json_item {
     struct json key; /* absent in an array */
     struct json value;
@@ -23,12 +23,11 @@ struct json_item {
 /* The object that a NUL-terminated text holds; absent if its brackets or quotes do not close. */
 struct json json_document(const char *text);
 
-bool json_opens_with(struct json value, char bracket);
+bool json_starts_with(struct json value, char bracket);
 bool json_next(struct json parent, struct json_item *item);
 struct json json_member(struct json object, const char *key);
-bool json_is_empty(struct json parent);
 
-/* The start of a string, unescaped, for comparing with ASCII. Empty for any other value. */
+/* A string's first 511 bytes, unescaped, for comparing with ASCII. Empty for any other value. */
 struct json_text {
     char chars[512];
 };

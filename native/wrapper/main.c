@@ -1,14 +1,16 @@
 /*
- * gpuslice-runtime stands in for runc or crun, for engines that have no hook directory. When a
- * container is made that may have a request or a GPU, it adds gpuslice's hooks to the OCI config.
- * Then it becomes the real runtime, with the same arguments, descriptors and signal state.
+ * gpuslice-runtime, a wrapper around runc or crun for engines that have no hook directory. When it
+ * is asked to create a container that may have a GPU or ask for a slice, it adds gpuslice's hooks
+ * to the OCI config. Then it execs the real runtime, with the same arguments, descriptors and
+ * signal state.
  *
- * `gpuslice-runtime precreate` makes the same edit from stdin to stdout, as a hook of Podman's.
+ * `gpuslice-runtime precreate` makes the same edit from stdin to stdout, as a Podman precreate
+ * hook.
  */
 #include "wrapper/hooks.h"
 #include "wrapper/invocation.h"
+#include "wrapper/needs_hook.h"
 #include "wrapper/settings.h"
-#include "wrapper/triage.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -28,8 +30,7 @@ static char *read_text(FILE *in)
     return text;
 }
 
-/* Returns the config as the container needs it, which the caller frees; NULL if it is so already.
- */
+/* Returns the config with the hooks added, which the caller frees; NULL if it needs no change. */
 static char *edit_config(const char *text, const struct invocation *call, struct settings *settings)
 {
     struct json config = json_document(text);
@@ -38,7 +39,7 @@ static char *edit_config(const char *text, const struct invocation *call, struct
 
     struct container container = read_container(config);
     bool has_request = may_have_request(&container);
-    if (is_uninstalled(settings)) {
+    if (strcmp(settings->hook, "none") == 0) {
         if (has_request)
             fail(call, "this container asks for a GPU slice, but gpuslice was uninstalled; "
                        "remove the request, or run `gpuslice install` again");
@@ -54,7 +55,7 @@ static char *edit_config(const char *text, const struct invocation *call, struct
 
     char *edited = add_hooks(text, settings);
     if (edited == NULL)
-        fail(call, "no memory to edit the OCI config; free some and try again");
+        fail(call, "out of memory while editing the OCI config; free some memory and try again");
     if (strcmp(edited, text) != 0)
         return edited;
     free(edited);
@@ -72,7 +73,7 @@ static int replace_file(const char *path, const char *text)
     if (fd < 0)
         return errno;
 
-    /* Only root can give a file away. For anyone else, their own copy serves as well. */
+    /* Only root can change a file's owner. For other users it is fine to own the new file. */
     bool written = dprintf(fd, "%s", text) >= 0 && fchmod(fd, old.st_mode & ACCESSPERMS) == 0 &&
                    (fchown(fd, old.st_uid, old.st_gid) == 0 || errno == EPERM || errno == EINVAL);
     int error = written ? 0 : errno;
@@ -93,7 +94,7 @@ static void edit_bundle(const struct invocation *call, struct settings *settings
 
     FILE *file = fopen(path, "re");
     if (file == NULL && errno == ENOENT)
-        return; /* The runtime says so itself, or was only asked for --help. */
+        return; /* The runtime will report it, or was only asked for --help. */
     char *text = file == NULL ? NULL : read_text(file);
     if (text == NULL)
         fail(call, "cannot read %s: %s; check the bundle", path,
@@ -111,7 +112,7 @@ static void edit_bundle(const struct invocation *call, struct settings *settings
 
 static int edit_stream(struct settings *settings)
 {
-    /* Podman drops this hook's own stderr. */
+    /* Podman discards this hook's stderr, so errors also go to Podman's own. */
     char parent_stderr[32];
     snprintf(parent_stderr, sizeof parent_stderr, "/proc/%d/fd/2", getppid());
     const struct invocation *call =
@@ -141,7 +142,7 @@ int main(int argc, char **argv)
     if (!find_runtime(&settings))
         fail(&call, "cannot find the container runtime %s; install it, or set runtime=PATH in %s",
              *settings.runtime != '\0' ? settings.runtime : "runc or crun", settings.file);
-    if (call.makes_container)
+    if (call.creates_container)
         edit_bundle(&call, &settings);
 
     argv[0] = settings.runtime;

@@ -1,6 +1,6 @@
-/* Comparing names. Lists end with NULL. */
-#ifndef GPUSLICE_RUNTIME_NAMES_H
-#define GPUSLICE_RUNTIME_NAMES_H
+/* String comparisons. Lists of strings end with NULL. */
+#ifndef GPUSLICE_WRAPPER_NAMES_H
+#define GPUSLICE_WRAPPER_NAMES_H
 
 #include <stdbool.h>
 #include <string.h>

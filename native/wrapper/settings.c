@@ -24,7 +24,7 @@ void read_settings(struct settings *settings)
     memset(settings, 0, sizeof *settings);
     if (readlink("/proc/self/exe", settings->self, PATH_MAX - 1) < 0)
         return;
-    /* The kernel says this when an upgrade has replaced the wrapper since it started. */
+    /* The kernel appends this if an upgrade has replaced the file since the wrapper started. */
     char *replaced = strstr(settings->self, " (deleted)");
     if (replaced != NULL)
         *replaced = '\0';
@@ -43,12 +43,7 @@ void read_settings(struct settings *settings)
     fclose(file);
 }
 
-bool is_uninstalled(const struct settings *settings)
-{
-    return strcmp(settings->hook, "none") == 0;
-}
-
-/* The wrapper itself does not count: linked under the name runc, it would run itself for ever. */
+/* An executable file other than the wrapper, which if linked as runc would exec itself for ever. */
 static bool is_other_program(const char *path)
 {
     struct stat program;
@@ -84,7 +79,7 @@ bool find_runtime(struct settings *settings)
     char *runtime = settings->runtime;
     if (*runtime == '\0')
         return find_in_system("runc", runtime) || find_in_system("crun", runtime);
-    /* A runtime moves: Debian's runc is in /usr/sbin, and Docker's own in /usr/bin. */
+    /* A package change can move it: Debian's runc is in /usr/sbin, and Docker's in /usr/bin. */
     return is_other_program(runtime) || find_in_system(basename(runtime), runtime);
 }
 

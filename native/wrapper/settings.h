@@ -1,16 +1,16 @@
 /*
- * What the wrapper runs. Engines pass a runtime neither arguments nor a dependable environment, so
- * this comes from an optional file beside the wrapper, named as it is plus ".conf":
+ * The wrapper's configuration. Engines give a runtime neither extra arguments nor a dependable
+ * environment, so it comes from an optional file whose path is the wrapper's own plus ".conf":
  *
- *   runtime=/usr/bin/runc            default: runc, else crun, from the system's directories
+ *   runtime=/usr/bin/runc            default: runc, else crun, from the system's bin directories
  *   hook=/usr/bin/gpuslice           default: gpuslice, from beside the wrapper or from those
  *   config=/etc/gpuslice/site.json   passed to the hook as --config
  *
- * `hook=none` is what `gpuslice uninstall` leaves for the containers that still use the wrapper.
- * Other lines are ignored.
+ * `gpuslice uninstall` leaves `hook=none` for the containers that still use the wrapper. Other
+ * lines are ignored.
  */
-#ifndef GPUSLICE_RUNTIME_SETTINGS_H
-#define GPUSLICE_RUNTIME_SETTINGS_H
+#ifndef GPUSLICE_WRAPPER_SETTINGS_H
+#define GPUSLICE_WRAPPER_SETTINGS_H
 
 #include <limits.h>
 #include <stdbool.h>
@@ -23,12 +23,10 @@ struct settings {
     char config[PATH_MAX]; /* or empty */
 };
 
-/* Cannot fail: containers that do not need gpuslice must start whatever became of the file. */
+/* Never fails: a container that does not need gpuslice must start even if the file is broken. */
 void read_settings(struct settings *settings);
 
-bool is_uninstalled(const struct settings *settings);
-
-/* These complete the path of a program, and return false if there is none that can run. */
+/* These resolve settings->runtime and settings->hook, and return false if nothing can be run. */
 bool find_runtime(struct settings *settings);
 bool find_hook(struct settings *settings);
 

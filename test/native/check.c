@@ -10,7 +10,7 @@ static struct {
 } tests[64];
 static int test_count;
 static bool failing;
-static unsigned present_seed;
+static unsigned current_seed;
 static uint64_t state;
 
 void check_register(const char *name, void (*test)(void))
@@ -24,7 +24,7 @@ void check_within(double value, double low, double high, const char *what, const
 {
     if (value >= low && value <= high)
         return;
-    printf("%s:%d: seed %u: %s is %.12g, not from %.12g to %.12g\n", file, line, present_seed, what,
+    printf("%s:%d: seed %u: %s is %.12g, not from %.12g to %.12g\n", file, line, current_seed, what,
            value, low, high);
     failing = true;
 }
@@ -32,7 +32,7 @@ void check_within(double value, double low, double high, const char *what, const
 bool check_seed(unsigned seed, unsigned count)
 {
     const char *more = getenv("GPUSLICE_SEEDS");
-    present_seed = seed;
+    current_seed = seed;
     state = seed * 0x9e3779b97f4a7c15ULL;
     return seed <= (more ? strtoul(more, NULL, 10) : count);
 }

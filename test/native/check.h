@@ -26,7 +26,7 @@ void check_within(double value, double low, double high, const char *what, const
 #define FOR_SEEDS(count) for (unsigned seed_ = 1; check_seed(seed_, count); seed_++)
 bool check_seed(unsigned seed, unsigned count);
 
-/* From `low` up to `high`, by the present seed. */
+/* A pseudo-random number in [low, high), determined by the current seed. */
 double random_in(double low, double high);
 
 #endif

@@ -17,7 +17,7 @@ void fixture_create(struct fixture *fixture, uint64_t limit_bytes);
 
 void fixture_remove(struct fixture *fixture);
 
-/* A new handle. Each claims a slot of its own, so a thread can stand for a process. */
+/* Maps the region again. Each handle takes its own slot, so a thread can act as a process. */
 struct gs_region fixture_attach(const struct fixture *fixture);
 
 #endif

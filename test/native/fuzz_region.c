@@ -1,4 +1,4 @@
-/* Any bytes in the usage file: everything that reads it must end, and stay inside it. */
+/* Fills the usage file with arbitrary bytes. Every reader must terminate and stay in bounds. */
 #include "fixture.h"
 #include "limiter/throttle/policy/budget.h"
 #include "shm/ledger.h"
@@ -16,8 +16,7 @@ static void clean_up(void)
     fixture_remove(&slice);
 }
 
-/* Each piece of input is a part of the file, a place near that part's start, and what to put there.
- */
+/* Each 10 bytes of input give a section of the file, an offset in it, and 8 bytes to write. */
 static void scribble(const uint8_t *data, size_t size)
 {
     uint8_t *const parts[] = {(uint8_t *)slice.usage, (uint8_t *)slice.usage->gpus,
@@ -35,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         fixture_create(&slice, 1000 * MIB);
         atexit(clean_up);
         region = fixture_attach(&slice);
-        gs_region_claim(&region);
+        gs_slots_acquire(&region);
     }
     scribble(data, size);
 

@@ -1,4 +1,4 @@
-/* The ledger under contention. Threads stand for processes, so that TSan can watch them. */
+/* The ledger under contention. Threads act as processes, so that TSan can check them. */
 #include "check.h"
 #include "fixture.h"
 #include "shm/ledger.h"
@@ -39,7 +39,7 @@ static void in_threads(void *(*work)(void *))
 static uint64_t used_after_sweep(void)
 {
     struct gs_region region = attach();
-    gs_region_sweep(&region);
+    gs_slots_sweep(&region);
     return gs_ledger_used(&region, 0);
 }
 
@@ -89,7 +89,7 @@ static void *churn_and_share(void *number)
     return NULL;
 }
 
-TEST(the_limit_holds_while_memory_changes_hands)
+TEST(the_limit_holds_while_shared_memory_passes_to_importers)
 {
     fixture_create(&slice, 1000 * MIB);
     in_threads(churn_and_share);
@@ -109,8 +109,7 @@ TEST(a_process_killed_at_any_moment_leaves_nothing)
         usleep((unsigned)random_in(0, 5000));
         kill(child, SIGKILL);
         waitpid(child, NULL, 0);
-        /* Whoever is reading its /proc files keeps its mappings, and so its slot, a little longer.
-         */
+        /* A reader of its /proc files can keep its mappings, and so its slot, a little longer. */
         for (int naps = 0; naps < 5000 && used_after_sweep() + slice.usage->slots[0].taken; naps++)
             usleep(1000);
         CHECK_EQUAL(used_after_sweep(), 0);
@@ -122,13 +121,13 @@ TEST(a_process_killed_at_any_moment_leaves_nothing)
     fixture_remove(&slice);
 }
 
-TEST(a_stopped_rivals_claim_delays_nobody_for_long)
+TEST(a_stopped_process_with_a_pending_charge_blocks_nobody)
 {
     fixture_create(&slice, 1000 * MIB);
     struct gs_region stopped = attach();
     struct gs_region other = attach();
-    CHECK(gs_region_claim(&stopped));
-    stopped.slot->gpus[0].claim_bytes = 600 * MIB;
+    CHECK(gs_slots_acquire(&stopped));
+    stopped.slot->gpus[0].pending_bytes = 600 * MIB;
     CHECK(!gs_ledger_charge(&other, 0, 600 * MIB));
     CHECK(gs_ledger_charge(&other, 0, 400 * MIB));
     CHECK(gs_ledger_charge(&other, 1, 1000 * MIB));
@@ -140,7 +139,7 @@ TEST(a_process_that_allocates_alone_still_sees_every_change)
     fixture_create(&slice, 1000 * MIB);
     struct gs_region busy = attach();
     struct gs_region other = attach();
-    CHECK(gs_region_claim(&other));
+    CHECK(gs_slots_acquire(&other));
     CHECK(gs_ledger_charge(&busy, 0, 100 * MIB));
     CHECK(gs_ledger_charge(&other, 0, 500 * MIB));
     CHECK(!gs_ledger_charge(&busy, 0, 401 * MIB));
@@ -168,7 +167,7 @@ TEST(one_process_too_many_is_refused_with_the_reason)
     fixture_create(&slice, GS_UNLIMITED);
     struct gs_region region = attach();
     int claimed = 0;
-    for (; gs_region_claim(&region); region.slot = NULL)
+    for (; gs_slots_acquire(&region); region.slot = NULL)
         claimed++;
     CHECK_EQUAL(claimed, GS_MAX_SLOTS);
     CHECK_EQUAL(slice.usage->fault, GS_FAULT_NO_SLOT);

@@ -1,4 +1,4 @@
-/* The limiter's containers, against the plainest way to do the same. */
+/* The limiter's range set and object table, each compared with a plain array. */
 #include "check.h"
 #include "limiter/memory/ranges.h"
 #include "limiter/rm/objects.h"
@@ -22,8 +22,8 @@ TEST(ranges_are_a_set_of_addresses)
             for (uint64_t at = start; at < start + length; at++)
                 overlap += plain[at];
             CHECK_EQUAL(gs_ranges_overlap(&set, start, length), overlap);
-            CHECK(overlap == 0 || gs_ranges_near(&set, start, length));
-            if (add && gs_ranges_make_room(&set))
+            CHECK(overlap == 0 || gs_ranges_may_overlap(&set, start, length));
+            if (add && gs_ranges_reserve(&set))
                 gs_ranges_add(&set, start, length);
             else
                 gs_ranges_remove(&set, start, length);

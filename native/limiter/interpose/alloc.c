@@ -40,10 +40,12 @@ static uint32_t admit_engine(struct gs_object *engine)
         gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_GPU);
         return NV_ERR_NO_MEMORY;
     }
-    bool computes = gs_engines_kind(engine->class_id) == GS_KIND_COMPUTE;
-    if (!gs_region_claim(&gs_slice) || (computes && !gs_managed_reach(engine->gpu)))
+    uint32_t kind = gs_engines_kind(engine->class_id);
+    if (!gs_slots_acquire(&gs_slice) ||
+        (kind == GS_KIND_COMPUTE && !gs_managed_charge_gpu(engine->gpu)))
         return NV_ERR_NO_MEMORY;
-    gs_engines_add(engine);
+    engine->charge.kind = kind;
+    gs_engines_count(engine->gpu, kind, 1);
     return NV_OK;
 }
 
@@ -119,7 +121,7 @@ static long alloc_video_memory(const struct gs_call *call, const struct creation
         .client = creation->head->hRoot,
         .parent = creation->head->hObjectParent,
         .attr = params->attr,
-        .least_bytes = params->size,
+        .requested_bytes = params->size,
         .object = &creation->head->hObjectNew,
         .bytes = &params->size,
         .status = creation->status,
@@ -157,8 +159,9 @@ long gs_alloc_object(const struct gs_call *call, uint32_t escape, void *argument
     return create(call, &creation);
 }
 
+/* hMemory and flags are at the same offsets in all three functions that allocate. */
 static long heap_alloc(const struct gs_call *call, NVOS32_PARAMETERS *request, uint32_t attr,
-                       uint64_t *bytes, uint64_t least_bytes)
+                       uint64_t *bytes, uint64_t requested_bytes)
 {
     if ((request->data.AllocSize.flags & NVOS32_ALLOC_FLAGS_VIRTUAL) ||
         NVOS32_ATTR_LOCATION(attr) != NVOS32_ATTR_LOCATION_VIDMEM)
@@ -167,7 +170,7 @@ static long heap_alloc(const struct gs_call *call, NVOS32_PARAMETERS *request, u
         .client = request->hRoot,
         .parent = request->hObjectParent,
         .attr = attr,
-        .least_bytes = least_bytes,
+        .requested_bytes = requested_bytes,
         .object = &request->data.AllocSize.hMemory,
         .bytes = bytes,
         .status = &request->status,
@@ -177,20 +180,20 @@ static long heap_alloc(const struct gs_call *call, NVOS32_PARAMETERS *request, u
 
 long gs_alloc_heap(const struct gs_call *call, NVOS32_PARAMETERS *request)
 {
+    __auto_type data = &request->data;
     switch (request->function) {
     case NVOS32_FUNCTION_ALLOC_SIZE:
-        return heap_alloc(call, request, request->data.AllocSize.attr,
-                          &request->data.AllocSize.size, request->data.AllocSize.size);
+        return heap_alloc(call, request, data->AllocSize.attr, &data->AllocSize.size,
+                          data->AllocSize.size);
     case NVOS32_FUNCTION_ALLOC_SIZE_RANGE:
-        return heap_alloc(call, request, request->data.AllocSizeRange.attr,
-                          &request->data.AllocSizeRange.size, request->data.AllocSizeRange.size);
+        return heap_alloc(call, request, data->AllocSizeRange.attr, &data->AllocSizeRange.size,
+                          data->AllocSizeRange.size);
     case NVOS32_FUNCTION_ALLOC_TILED_PITCH_HEIGHT:
-        return heap_alloc(call, request, request->data.AllocTiledPitchHeight.attr,
-                          &request->data.AllocTiledPitchHeight.size,
-                          (uint64_t)request->data.AllocTiledPitchHeight.height *
-                              request->data.AllocTiledPitchHeight.pitch);
+        return heap_alloc(
+            call, request, data->AllocTiledPitchHeight.attr, &data->AllocTiledPitchHeight.size,
+            (uint64_t)data->AllocTiledPitchHeight.height * data->AllocTiledPitchHeight.pitch);
     case NVOS32_FUNCTION_FREE:
-        return gs_alloc_free(call, request->hRoot, request->data.Free.hMemory, &request->status);
+        return gs_alloc_free(call, request->hRoot, data->Free.hMemory, &request->status);
     case NVOS32_FUNCTION_INFO:
         return gs_view_heap(call, request);
     default:

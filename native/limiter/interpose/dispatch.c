@@ -78,7 +78,7 @@ long gs_dispatch_ioctl(const struct gs_call *call)
     /* The kernel takes the request as 32 bits, and callers often sign-extend it. */
     uint32_t request = (uint32_t)call->request;
     if ((request == UVM_INITIALIZE || request == UVM_ALLOC_SEMAPHORE_POOL) && call->argument &&
-        gs_device_is(call->fd, GS_DEVICE_MANAGED)) {
+        gs_device_is(call->fd, GS_DEVICE_UVM)) {
         if (request == UVM_INITIALIZE)
             gs_init();
         return gs_managed_ioctl(call);

@@ -1,4 +1,7 @@
-/* The functions that the limiter puts in front of libc's. exports.map lists them. */
+/*
+ * The limiter's exported functions, which exports.map lists. The library is preloaded, so these
+ * definitions take the place of libc's in every process of a slice.
+ */
 #include "limiter/interpose/dispatch.h"
 #include "limiter/interpose/init.h"
 #include "limiter/memory/managed.h"
@@ -13,6 +16,7 @@
 #define EXPORT __attribute__((visibility("default")))
 #define EXPORT_AS(function) __attribute__((visibility("default"), alias(#function)))
 
+/* Converts a raw system call result (a negative errno) to libc's convention (-1 and errno). */
 static long with_errno(long result)
 {
     if (!gs_failed(result))
@@ -58,20 +62,22 @@ EXPORT const char *__asan_default_options(void)
 }
 
 /*
- * A library opened with RTLD_DEEPBIND looks in libc before it looks here. So the first such dlopen
- * points libc's own symbols at ours; programs that never ask for it pay nothing.
+ * A library opened with RTLD_DEEPBIND resolves symbols in its own dependencies first, so it would
+ * get libc's ioctl and bypass the limiter. The first such dlopen therefore patches libc's symbol
+ * table to point at our functions. Programs that never use the flag pay nothing.
  */
-static bool survive_deepbind(void)
+static bool patch_libc_once(void)
 {
     static bool done;
     if (!GS_LOAD(done))
-        GS_STORE(done, gs_loader_repoint_libc("ioctl", (void *)limited_ioctl) &&
-                           gs_loader_repoint_libc("mmap", (void *)limited_mmap) &&
-                           gs_loader_repoint_libc("mmap64", (void *)limited_mmap) &&
-                           gs_loader_repoint_libc("munmap", (void *)limited_munmap));
+        GS_STORE(done, gs_loader_patch_libc("ioctl", (void *)limited_ioctl) &&
+                           gs_loader_patch_libc("mmap", (void *)limited_mmap) &&
+                           gs_loader_patch_libc("mmap64", (void *)limited_mmap) &&
+                           gs_loader_patch_libc("munmap", (void *)limited_munmap));
     return GS_LOAD(done);
 }
 
+/* Before glibc 2.34, a program that does not link libdl has no dlopen but ours. */
 static void *no_dlopen(void)
 {
     return NULL;
@@ -82,18 +88,22 @@ struct dlopen_plan { /* returned in two registers */
     long flags;
 };
 
+/* Called by the assembly below. Returns the real dlopen, and the flags to call it with. */
 __attribute__((used)) struct dlopen_plan gs_plan_dlopen(int flags)
 {
     static void *real;
     if (!GS_LOAD(real))
         GS_STORE(real, gs_loader_next("dlopen"));
-    /* Where a security policy forbids the change to libc, the limit matters more than the flag. */
-    if ((flags & RTLD_DEEPBIND) && !survive_deepbind())
+    /* If a security policy forbids the patch, drop the flag so that the limit still holds. */
+    if ((flags & RTLD_DEEPBIND) && !patch_libc_once())
         flags &= ~RTLD_DEEPBIND;
     return (struct dlopen_plan){GS_LOAD(real) ? GS_LOAD(real) : (void *)no_dlopen, flags};
 }
 
-/* dlopen takes its search path and namespace from its return address, so this must be a jump. */
+/*
+ * Our dlopen. The real one finds its caller's search path and namespace from its return address, so
+ * it must be reached by a jump that leaves that address alone. C cannot guarantee one.
+ */
 __asm__(".pushsection .text\n"
         ".globl dlopen\n"
         ".type dlopen, %function\n"

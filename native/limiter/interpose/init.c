@@ -2,25 +2,27 @@
 
 #include "limiter/memory/managed.h"
 #include "limiter/rm/engines.h"
+#include "limiter/rm/objects.h"
 #include "limiter/rm/process.h"
 #include "limiter/throttle/channels.h"
 #include "nolibc/loader.h"
 
 #include <string.h>
 
-/* pthread_atfork without libpthread, which older glibc would need. */
+/* What pthread_atfork calls. Using it directly avoids libpthread on glibc before 2.34. */
 extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                              void *library);
 
 /*
- * The child will keep alive whatever the parent allocates through the descriptors they share, even
- * later on. So the slot must exist by now, for the child to keep that alive too.
+ * The child inherits the driver's descriptors, which keeps alive any memory that the parent
+ * allocates through them, even after the fork. So the parent takes its slot now: the child then
+ * inherits the slot's lock too, and the charge lasts as long as the memory does.
  */
 static void before_fork(void)
 {
     gs_mutex_lock(&gs_process_lock);
     if (gs_process_attached() && gs_objects_first_child(NULL))
-        gs_region_claim(&gs_slice);
+        gs_slots_acquire(&gs_slice);
 }
 
 static void after_fork_in_parent(void)
@@ -29,15 +31,16 @@ static void after_fork_in_parent(void)
 }
 
 /*
- * The child inherits the driver's descriptors, so it still knows the objects. But they stay charged
- * to the parent's slot, which the child keeps alive, and the parent's thread goes on pacing them.
+ * The child can still use the parent's objects, so it keeps the table. Their charges stay in the
+ * parent's slot, and the parent's thread goes on throttling them. The child takes a slot of its own
+ * when it first needs one.
  */
 static void after_fork_in_child(void)
 {
     gs_slice.slot = NULL;
-    gs_objects_clear_stakes();
-    gs_engines_forget();
-    gs_managed_forget();
+    gs_objects_clear_charges();
+    gs_engines_after_fork();
+    gs_managed_after_fork();
     gs_channels_forget();
     gs_process_lock = (struct gs_mutex){0};
 }
@@ -57,12 +60,12 @@ static size_t directory_length(const char *library)
 
 bool gs_init(void)
 {
-    static bool watching_forks;
+    static bool fork_handlers_set;
     if (gs_process_attached())
         return true;
 
-    /* Both take locks of glibc's, under which other threads may call us. */
-    if (GS_CAS(watching_forks, false, true))
+    /* These two calls take glibc locks, so they come before ours to avoid a deadlock. */
+    if (GS_CAS(fork_handlers_set, false, true))
         __register_atfork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
     const char *library = gs_loader_own_path();
 

@@ -6,9 +6,9 @@
 
 #include <sys/auxv.h>
 
-static bool initialized;        /* no mapping is looked at before the process has set UVM up */
+static bool initialized;        /* UVM_INITIALIZE was seen; until then mmap is not inspected */
 static struct gs_ranges ranges; /* the charged mappings */
-static uint64_t semaphore_pool; /* where the context's own small mapping is about to be made */
+static uint64_t semaphore_pool; /* address of the next UVM mapping that is not managed memory */
 
 static bool has_memory_limit(void)
 {
@@ -30,13 +30,14 @@ long gs_managed_ioctl(const struct gs_call *call)
         GS_STORE(semaphore_pool, *first_field);
         return gs_forward(call);
     }
-    /* With HMM, plain malloc memory would migrate to the card unseen. */
+    /* With HMM, plain malloc memory could migrate to the GPU without any call that we see. */
     if (!gs_process_attached() || (has_memory_limit() && is_charged()))
         *first_field |= UVM_INIT_FLAGS_DISABLE_HMM;
     GS_STORE(initialized, true);
     return gs_forward(call);
 }
 
+/* Raises a GPU's charge for managed memory to `total` bytes, if that fits. */
 static bool raise_charge(int gpu, uint64_t total)
 {
     struct gs_slot_gpu *own = &gs_slice.slot->gpus[gpu];
@@ -51,8 +52,8 @@ static bool raise_charge(int gpu, uint64_t total)
     return true;
 }
 
-/* Brings every GPU's charge down to what is mapped. */
-static void settle_charges(void)
+/* Lowers each GPU's charge for managed memory to what is still mapped. */
+static void trim_charges(void)
 {
     for (uint32_t gpu = 0; gs_slice.slot && gpu < gs_region_gpus(&gs_slice); gpu++) {
         struct gs_slot_gpu *own = &gs_slice.slot->gpus[gpu];
@@ -65,14 +66,15 @@ static void settle_charges(void)
     }
 }
 
-bool gs_managed_reach(int gpu)
+bool gs_managed_charge_gpu(int gpu)
 {
     return raise_charge(gpu, ranges.bytes);
 }
 
+/* Raises the charge on every GPU where this process has a compute context. */
 static bool charge_contexts(uint64_t total)
 {
-    if (!gs_process_attached() || !gs_region_claim(&gs_slice))
+    if (!gs_process_attached() || !gs_slots_acquire(&gs_slice))
         return false;
     for (uint32_t gpu = 0; gpu < gs_region_gpus(&gs_slice); gpu++)
         if ((GS_LOAD(gs_slice.slot->gpus[gpu].kinds) & GS_KIND_COMPUTE) &&
@@ -103,24 +105,24 @@ static long map_managed(const struct gs_mapping *mapping)
     uint64_t replaced =
         mapping->flags & MAP_FIXED ? gs_ranges_overlap(&ranges, mapping->at, bytes) : 0;
     long result = -ENOMEM;
-    if (gs_ranges_make_room(&ranges) && charge_contexts(gs_sum(ranges.bytes - replaced, bytes)))
+    if (gs_ranges_reserve(&ranges) && charge_contexts(gs_sum(ranges.bytes - replaced, bytes)))
         result = real_map(mapping);
     if (!gs_failed(result))
         gs_ranges_add(&ranges, (uint64_t)result, bytes);
-    settle_charges();
+    trim_charges();
     return result;
 }
 
 static void unmapped(uintptr_t at, size_t bytes)
 {
     if (gs_ranges_remove(&ranges, at, whole_pages(bytes)))
-        settle_charges();
+        trim_charges();
 }
 
 static bool is_managed(const struct gs_mapping *mapping)
 {
     return GS_LOAD(initialized) && mapping->fd >= 0 && !(mapping->flags & MAP_ANONYMOUS) &&
-           (mapping->flags & MAP_SHARED) && gs_device_is(mapping->fd, GS_DEVICE_MANAGED) &&
+           (mapping->flags & MAP_SHARED) && gs_device_is(mapping->fd, GS_DEVICE_UVM) &&
            !(mapping->at && GS_CAS(semaphore_pool, mapping->at, 0)) &&
            (!gs_process_attached() || is_charged());
 }
@@ -130,7 +132,8 @@ long gs_managed_map(const struct gs_mapping *mapping)
     if (is_managed(mapping))
         return map_managed(mapping);
     /* libcuda frees managed memory by mapping over it. */
-    if (!(mapping->flags & MAP_FIXED) || !gs_ranges_near(&ranges, mapping->at, mapping->bytes))
+    if (!(mapping->flags & MAP_FIXED) ||
+        !gs_ranges_may_overlap(&ranges, mapping->at, mapping->bytes))
         return real_map(mapping);
 
     GS_HOLD(gs_process_lock);
@@ -142,7 +145,7 @@ long gs_managed_map(const struct gs_mapping *mapping)
 
 long gs_managed_unmap(uintptr_t at, size_t bytes)
 {
-    if (!gs_ranges_near(&ranges, at, bytes))
+    if (!gs_ranges_may_overlap(&ranges, at, bytes))
         return gs_syscall(SYS_munmap, (long)at, (long)bytes, 0, 0);
 
     GS_HOLD(gs_process_lock);
@@ -152,7 +155,7 @@ long gs_managed_unmap(uintptr_t at, size_t bytes)
     return result;
 }
 
-void gs_managed_forget(void)
+void gs_managed_after_fork(void)
 {
     gs_ranges_remove(&ranges, 0, UINT64_MAX);
 }

@@ -1,6 +1,7 @@
 /*
- * Managed memory is a mapping of /dev/nvidia-uvm. It names no GPU, and may migrate to any on which
- * the process has a context, so each of those is charged for all of it.
+ * Charges for managed memory (cudaMallocManaged), which is a shared mapping of /dev/nvidia-uvm. It
+ * belongs to no one GPU and can migrate to any on which the process has a context, so each of those
+ * GPUs is charged for all of it.
  */
 #ifndef GPUSLICE_MANAGED_H
 #define GPUSLICE_MANAGED_H
@@ -18,18 +19,21 @@ struct gs_mapping {
     off_t offset;
 };
 
-/* These make the program's call, and return a negative errno on failure. */
+/*
+ * These make the program's call, and return a negative errno on failure. The ioctl must be
+ * UVM_INITIALIZE or UVM_ALLOC_SEMAPHORE_POOL.
+ */
 long gs_managed_ioctl(const struct gs_call *call);
 long gs_managed_map(const struct gs_mapping *mapping);
 long gs_managed_unmap(uintptr_t at, size_t bytes);
 
 /*
- * The process is getting a context on this GPU: charges it for the managed memory that exists.
- * The caller holds gs_process_lock.
+ * Charges a GPU on which the process is creating a context for the managed memory that already
+ * exists. Returns whether it fits. The caller holds gs_process_lock.
  */
-bool gs_managed_reach(int gpu);
+bool gs_managed_charge_gpu(int gpu);
 
-/* In a forked child, where the mappings are disabled. */
-void gs_managed_forget(void);
+/* In a forked child, where the driver has disabled the inherited mappings. */
+void gs_managed_after_fork(void);
 
 #endif

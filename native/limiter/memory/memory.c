@@ -9,28 +9,23 @@
 #define BIG_PAGE (64ULL << 10)
 #define HUGE_PAGE (2ULL << 20)
 
-/* The driver rounds up to a page. Charging that in advance keeps its figure within the limit. */
+/*
+ * The size that the driver will round the request up to. Charging this before the call, and not the
+ * size requested, keeps the real use within the limit at every moment.
+ */
 static uint64_t expected_bytes(const struct gs_allocation *allocation)
 {
-    uint64_t bytes = allocation->least_bytes;
-    uint64_t page = SMALL_PAGE;
-    switch (NVOS32_ATTR_PAGE_SIZE(allocation->attr)) {
-    case NVOS32_ATTR_PAGE_SIZE_HUGE:
-        page = HUGE_PAGE;
-        break;
-    case NVOS32_ATTR_PAGE_SIZE_BIG:
-        page = BIG_PAGE;
-        break;
-    case NVOS32_ATTR_PAGE_SIZE_DEFAULT:
-        page = bytes >= HUGE_PAGE ? HUGE_PAGE : BIG_PAGE;
-        break;
-    default:
-        break;
-    }
-    return gs_round_up(bytes, page);
+    uint64_t bytes = allocation->requested_bytes;
+    uint32_t page_size = NVOS32_ATTR_PAGE_SIZE(allocation->attr);
+    if (page_size == NVOS32_ATTR_PAGE_SIZE_DEFAULT)
+        return gs_round_up(bytes, bytes >= HUGE_PAGE ? HUGE_PAGE : BIG_PAGE);
+    if (page_size == NVOS32_ATTR_PAGE_SIZE_HUGE)
+        return gs_round_up(bytes, HUGE_PAGE);
+    return gs_round_up(bytes, page_size == NVOS32_ATTR_PAGE_SIZE_BIG ? BIG_PAGE : SMALL_PAGE);
 }
 
-static bool charge(uint32_t client, int gpu, uint64_t bytes)
+/* Before giving up, releases the charges of any clients that the program has closed. */
+static bool try_charge(uint32_t client, int gpu, uint64_t bytes)
 {
     if (gs_ledger_charge(&gs_slice, gpu, bytes))
         return true;
@@ -38,7 +33,7 @@ static bool charge(uint32_t client, int gpu, uint64_t bytes)
     return gs_ledger_charge(&gs_slice, gpu, bytes);
 }
 
-/* Returns the GPU that was charged, or -1. */
+/* Charges the GPU that the allocation's parent is on. Returns that GPU's index, or -1 to refuse. */
 static int reserve(const struct gs_allocation *allocation, uint64_t bytes)
 {
     GS_HOLD(gs_process_lock);
@@ -48,19 +43,19 @@ static int reserve(const struct gs_allocation *allocation, uint64_t bytes)
         return -1;
     }
     int gpu = parent->gpu;
-    if (charge(allocation->client, gpu, bytes))
+    if (try_charge(allocation->client, gpu, bytes))
         return gpu;
     gs_ledger_note_refusal(&gs_slice, gpu, bytes);
     return -1;
 }
 
-/* Moves the reserved charge onto the new object, corrected to its real size. */
-static bool settle(struct gs_target made, const struct gs_allocation *allocation, int gpu,
-                   uint64_t reserved)
+/* Corrects the charge to the real size and records it on the new object. False to refuse. */
+static bool record_allocation(struct gs_target made, const struct gs_allocation *allocation,
+                              int gpu, uint64_t reserved)
 {
     GS_HOLD(gs_process_lock);
     uint64_t bytes = *allocation->bytes;
-    if (bytes > reserved && !charge(made.client, gpu, bytes - reserved)) {
+    if (bytes > reserved && !try_charge(made.client, gpu, bytes - reserved)) {
         gs_ledger_note_refusal(&gs_slice, gpu, bytes);
         return false;
     }
@@ -71,13 +66,13 @@ static bool settle(struct gs_target made, const struct gs_allocation *allocation
     }
     gs_ledger_release(&gs_slice, gpu, gs_excess(reserved, bytes));
     object->gpu = gpu;
-    object->stake.bytes = bytes;
+    object->charge.bytes = bytes;
     gs_ledger_note_peak(&gs_slice, gpu);
 
     struct gs_object *client = gs_objects_find(made.client, made.client);
-    if (client && !client->stake.listed) {
+    if (client && !client->charge.listed) {
         gs_shares_list_client(&gs_slice, made.client, true);
-        client->stake.listed = true;
+        client->charge.listed = true;
     }
     return true;
 }
@@ -94,7 +89,7 @@ long gs_memory_allocate(const struct gs_call *call, const struct gs_allocation *
     long result = gs_forward(call);
     if (result == 0 && *allocation->status == NV_OK) {
         struct gs_target made = {call->fd, allocation->client, *allocation->object};
-        if (settle(made, allocation, gpu, reserved))
+        if (record_allocation(made, allocation, gpu, reserved))
             return 0;
         gs_driver_free(made, allocation->parent);
         *allocation->status = NV_ERR_NO_MEMORY;

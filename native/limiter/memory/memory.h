@@ -1,21 +1,24 @@
-/* Admission of video memory. */
+/* Enforces the memory limit on allocations of video memory. */
 #ifndef GPUSLICE_MEMORY_H
 #define GPUSLICE_MEMORY_H
 
 #include "limiter/rm/driver.h"
 
-/* An allocation by any escape. The pointers lead into the program's request. */
+/* An allocation, whichever escape asked for it. The pointers point into the program's request. */
 struct gs_allocation {
     uint32_t client;
     uint32_t parent;
     uint32_t attr;
-    uint64_t least_bytes;   /* as asked for */
-    const uint32_t *object; /* the driver may choose it */
-    const uint64_t *bytes;  /* the driver writes what it really took */
+    uint64_t requested_bytes; /* as asked for */
+    const uint32_t *object;   /* the driver may choose it */
+    const uint64_t *bytes;    /* the driver writes what it really took */
     uint32_t *status;
 };
 
-/* Charges it, then makes the call. With no room it answers as a full card does. */
+/*
+ * Charges the slice, makes the program's call, and corrects the charge to the size that the driver
+ * reports. If the slice has no room, it sets NV_ERR_NO_MEMORY, as the driver does on a full GPU.
+ */
 long gs_memory_allocate(const struct gs_call *call, const struct gs_allocation *allocation);
 
 #endif

@@ -18,8 +18,8 @@ static size_t first_after(const struct gs_ranges *set, uint64_t address)
     return low;
 }
 
-/* An addition may split a range and then insert one. */
-bool gs_ranges_make_room(struct gs_ranges *set)
+/* Adding can take two more entries: one to split a range, and one for the new range. */
+bool gs_ranges_reserve(struct gs_ranges *set)
 {
     if (set->count + 2 <= set->capacity)
         return true;
@@ -56,7 +56,7 @@ uint64_t gs_ranges_overlap(const struct gs_ranges *set, uint64_t start, uint64_t
 bool gs_ranges_remove(struct gs_ranges *set, uint64_t start, uint64_t bytes)
 {
     uint64_t overlap = gs_ranges_overlap(set, start, bytes);
-    if (overlap == 0 || (set->count == set->capacity && !gs_ranges_make_room(set)))
+    if (overlap == 0 || (set->count == set->capacity && !gs_ranges_reserve(set)))
         return false;
 
     uint64_t end = gs_sum(start, bytes);

@@ -1,4 +1,4 @@
-/* A set of addresses, kept as sorted ranges. */
+/* A set of addresses, kept as a sorted array of disjoint half-open ranges. */
 #ifndef GPUSLICE_RANGES_H
 #define GPUSLICE_RANGES_H
 
@@ -14,14 +14,14 @@ struct gs_ranges {
     uint64_t lowest, highest; /* both 0 when empty */
 };
 
-/* False if the addresses are surely outside the set. The one function that needs no lock. */
-static inline bool gs_ranges_near(struct gs_ranges *set, uint64_t start, uint64_t bytes)
+/* A quick bounds test: false means no overlap. The only function here that needs no lock. */
+static inline bool gs_ranges_may_overlap(struct gs_ranges *set, uint64_t start, uint64_t bytes)
 {
     return start < GS_LOAD(set->highest) && gs_sum(start, bytes) > GS_LOAD(set->lowest);
 }
 
-/* After this has succeeded, one gs_ranges_add will. */
-bool gs_ranges_make_room(struct gs_ranges *set);
+/* Allocates ahead, so that the next gs_ranges_add cannot fail. */
+bool gs_ranges_reserve(struct gs_ranges *set);
 
 void gs_ranges_add(struct gs_ranges *set, uint64_t start, uint64_t bytes);
 

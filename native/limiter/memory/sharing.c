@@ -1,7 +1,8 @@
 /*
- * An import by descriptor does not say what it imports. So an export leaves a ticket in the shares
- * table, and marks the descriptor with a lock whose offset is the ticket's name. The lock travels
- * with the descriptor, and is gone once every copy of it is closed.
+ * An import from a descriptor does not say which memory it imports. So each export leaves an export
+ * record in the shares table, and tags the descriptor with an OFD lock whose offset is the record's
+ * name. The lock goes wherever the descriptor is sent, which lets the importer find the record, and
+ * it disappears when the last copy of the descriptor is closed.
  */
 #include "limiter/memory/sharing.h"
 
@@ -10,7 +11,7 @@
 #include "shm/ledger.h"
 #include "shm/shares.h"
 
-/* A ticket's name: 40 bits that are unique to it, then the object's index in the descriptor. */
+/* An export record's name: 40 unique bits, then the object's 16-bit index in the descriptor. */
 #define INDEX_BITS 16
 #define UNIQUE_MASK ((1ULL << 40) - 1)
 #define EXPORTS_BETWEEN_CLEANINGS 256
@@ -24,44 +25,50 @@ struct batch {
     uint32_t first_index;
 };
 
-/* What came of looking for a row to add. */
-struct hold {
+/* The result of trying to add a row to the shares table. */
+struct added_row {
     struct gs_share *row; /* NULL for memory that is not this slice's, and on failure */
     bool failed;
 };
 
-static struct hold held(struct gs_share *row)
+static struct added_row check_row(struct gs_share *row)
 {
     if (!row)
         gs_region_fault(&gs_slice, GS_FAULT_NO_SHARE);
-    return (struct hold){row, row == NULL};
+    return (struct added_row){row, row == NULL};
 }
 
-/* Adds a row for an object of this process, or of another one in the slice. */
-static struct hold hold_object(enum gs_share_state state, uint64_t name, uint32_t client,
-                               uint32_t handle)
+/*
+ * Adds a row for the memory `handle` of `client`, if it is charged to this slice. There are three
+ * such cases: this process allocated it, some process imported it and so has a row to copy, or its
+ * client is listed in another process's slot. In the last case its size is not known yet.
+ */
+static struct added_row add_row(enum gs_share_state state, uint64_t name, uint32_t client,
+                                uint32_t handle)
 {
     uint64_t source = gs_name(client, handle);
     const struct gs_object *own = gs_objects_find(client, handle);
-    bool allocated_here = own && own->stake.bytes;
-    struct gs_share *like = allocated_here ? NULL : gs_shares_find(&gs_slice, source);
+    bool allocated_here = own && own->charge.bytes;
+    struct gs_share *existing = allocated_here ? NULL : gs_shares_find(&gs_slice, source);
     int owner = gs_shares_find_client(&gs_slice, client);
     bool listed_here = gs_slice.slot && owner == (int)gs_region_own_index(&gs_slice);
-    if (!allocated_here && !like && (owner < 0 || listed_here))
-        return (struct hold){0};
-    if (!gs_region_claim(&gs_slice))
-        return (struct hold){.failed = true};
-    if (like)
-        return held(gs_shares_copy(&gs_slice, state, name, like));
+    if (!allocated_here && !existing && (owner < 0 || listed_here))
+        return (struct added_row){0};
+    if (!gs_slots_acquire(&gs_slice))
+        return (struct added_row){.failed = true};
+    if (existing)
+        return check_row(gs_shares_copy(&gs_slice, state, name, existing));
 
     uint32_t slot = allocated_here ? gs_region_own_index(&gs_slice) : (uint32_t)owner;
     struct gs_share *row = gs_shares_add(&gs_slice, state, name, source, slot);
     if (row && allocated_here)
-        gs_shares_set_size(&gs_slice, row, own->gpu, own->stake.bytes);
-    return held(row);
+        gs_shares_set_size(&gs_slice, row, own->gpu, own->charge.bytes);
+    return check_row(row);
 }
 
-/* Ties a row to the object that the driver made for the import. */
+/*
+ * Records an imported object and links it to its row. `bytes` is used if the row has no size yet.
+ */
 static void attach_row(struct gs_target made, uint32_t parent, struct gs_share *row, uint64_t bytes)
 {
     struct gs_object *object = gs_lifetime_record(made, parent, NV01_MEMORY_LOCAL_USER);
@@ -74,83 +81,90 @@ static void attach_row(struct gs_target made, uint32_t parent, struct gs_share *
         return;
     }
     GS_STORE(row->name, object->name);
-    object->stake.share = row;
+    object->charge.share = row;
 }
 
-/* The row comes first, so that an owner who frees the memory right after the call finds it. */
+/*
+ * The row is added before the call, so an owner who frees the memory right after it sees the row.
+ */
 long gs_sharing_dup(const struct gs_call *call, NVOS55_PARAMETERS *request)
 {
     if (!gs_process_attached())
         return gs_forward(call);
     gs_mutex_lock(&gs_process_lock);
-    struct hold hold = hold_object(GS_SHARE_HELD, 0, request->hClientSrc, request->hObjectSrc);
+    struct added_row added = add_row(GS_SHARE_HELD, 0, request->hClientSrc, request->hObjectSrc);
     gs_mutex_unlock(&gs_process_lock);
-    if (hold.failed) {
+    if (added.failed) {
         request->status = NV_ERR_NO_MEMORY;
         return 0;
     }
 
     long result = gs_forward(call);
     if (result != 0 || request->status != NV_OK) {
-        if (hold.row)
-            gs_shares_remove(hold.row);
+        if (added.row)
+            gs_shares_remove(added.row);
         return result;
     }
     struct gs_target made = {call->fd, request->hClient, request->hObject};
-    uint64_t bytes = hold.row && !GS_LOAD(hold.row->bytes) ? gs_driver_video_bytes(made) : 0;
+    uint64_t bytes = added.row && !GS_LOAD(added.row->bytes) ? gs_driver_video_bytes(made) : 0;
     GS_HOLD(gs_process_lock);
-    attach_row(made, request->hParent, hold.row, bytes);
+    attach_row(made, request->hParent, added.row, bytes);
     return 0;
 }
 
-static bool is_ticket(struct gs_share *row)
+static bool is_export_record(struct gs_share *row)
 {
     return GS_LOAD(row->state) == GS_SHARE_EXPORTED;
 }
 
-static uint64_t mark_of(uint64_t ticket_name)
+static uint64_t tag_of(uint64_t record_name)
 {
-    return GS_TICKET_MARKS + (ticket_name & ((UNIQUE_MASK + 1) * (1U << INDEX_BITS) - 1));
+    return GS_EXPORT_TAGS + (record_name & ((UNIQUE_MASK + 1) * (1U << INDEX_BITS) - 1));
 }
 
-/* Returns whether any descriptor still carries the ticket, and removes it if not. */
-static bool keep_if_carried(int fd, struct gs_share *ticket)
+/* Returns whether any open descriptor still has this record's tag. If not, removes the record. */
+static bool keep_if_open(int fd, struct gs_share *record)
 {
-    uint64_t name = GS_LOAD(ticket->name);
-    if (gs_range_locked(fd, F_GETLK, mark_of(name), 1) != 0)
+    uint64_t name = GS_LOAD(record->name);
+    if (gs_range_locked(fd, F_GETLK, tag_of(name), 1) != 0)
         return true;
-    /* Take the row before looking again, since another process may have reused it. */
+    /* Another process may have reused the row, so take it and check its name before freeing it. */
     uint32_t taken = GS_SHARE_FILLING | gs_region_own_index(&gs_slice) << GS_SHARE_HOLDER_SHIFT;
-    if (GS_CAS(ticket->state, GS_SHARE_EXPORTED, taken))
-        GS_STORE(ticket->state, GS_LOAD(ticket->name) == name ? GS_SHARE_FREE : GS_SHARE_EXPORTED);
+    if (GS_CAS(record->state, GS_SHARE_EXPORTED, taken))
+        GS_STORE(record->state, GS_LOAD(record->name) == name ? GS_SHARE_FREE : GS_SHARE_EXPORTED);
     return false;
 }
 
-static struct gs_share *find_ticket(int fd, uint32_t index)
+/*
+ * Finds the record whose tag is on this very descriptor. F_OFD_GETLK ignores the descriptor's own
+ * locks and F_GETLK does not, so that is the tag which only the second one sees.
+ */
+static struct gs_share *find_export_record(int fd, uint32_t index)
 {
     for (uint32_t i = 0; i < gs_shares_count(&gs_slice); i++) {
         struct gs_share *row = &gs_slice.usage->shares[i];
-        if (is_ticket(row) && (uint16_t)GS_LOAD(row->name) == (uint16_t)index &&
-            gs_range_locked(fd, F_OFD_GETLK, mark_of(GS_LOAD(row->name)), 1) == 0 &&
-            keep_if_carried(fd, row))
+        if (is_export_record(row) && (uint16_t)GS_LOAD(row->name) == (uint16_t)index &&
+            gs_range_locked(fd, F_OFD_GETLK, tag_of(GS_LOAD(row->name)), 1) == 0 &&
+            keep_if_open(fd, row))
             return row;
     }
     return NULL;
 }
 
-static bool issue_ticket(int fd, uint32_t index, uint32_t client, uint32_t handle)
+/* Tags the descriptor and adds the record. Now and then, first removes stale records. */
+static bool add_export_record(int fd, uint32_t index, uint32_t client, uint32_t handle)
 {
-    static uint32_t issued;
-    if (issued++ % EXPORTS_BETWEEN_CLEANINGS == 0)
+    static uint32_t exports;
+    if (exports++ % EXPORTS_BETWEEN_CLEANINGS == 0)
         for (uint32_t i = 0; i < gs_shares_count(&gs_slice); i++)
-            if (is_ticket(&gs_slice.usage->shares[i]))
-                keep_if_carried(fd, &gs_slice.usage->shares[i]);
+            if (is_export_record(&gs_slice.usage->shares[i]))
+                keep_if_open(fd, &gs_slice.usage->shares[i]);
 
     uint64_t unique =
         ((uint64_t)gs_slice.limits->slice_key << 8) + GS_ADD(gs_slice.usage->generation, 1);
     uint64_t name = (unique & UNIQUE_MASK) << INDEX_BITS | (uint16_t)index;
-    return !gs_lock_byte(fd, F_RDLCK, mark_of(name)) ||
-           !hold_object(GS_SHARE_EXPORTED, name, client, handle).failed;
+    return !gs_lock_byte(fd, F_RDLCK, tag_of(name)) ||
+           !add_row(GS_SHARE_EXPORTED, name, client, handle).failed;
 }
 
 /* Returns whether the call succeeded, in a layout that we know. */
@@ -158,25 +172,22 @@ static bool read_batch(NVOS54_PARAMETERS *request, struct batch *batch)
 {
     if (request->status != NV_OK)
         return false;
+    const NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS *one_out = request->params;
+    const NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS *one_in = request->params;
+    const NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS *exports = request->params;
+    const NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS *imports = request->params;
+    uint32_t cmd = request->cmd;
     uint32_t size = request->paramsSize;
-    if (request->cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD &&
-        size == sizeof(NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS)) {
-        const NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS *one = request->params;
-        *batch = (struct batch){one->fd, 0, &one->object.hObject, 1, 0};
-    } else if (request->cmd == NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD &&
-               size == sizeof(NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS)) {
-        const NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS *one = request->params;
-        *batch = (struct batch){one->fd, one->object.hParent, &one->object.hObject, 1, 0};
-    } else if (request->cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD &&
-               size == sizeof(NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS)) {
-        const NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS *many = request->params;
-        uint32_t count = (uint32_t)gs_min(many->numObjects, GS_COUNT(many->objects));
-        *batch = (struct batch){many->fd, 0, many->objects, count, many->index};
-    } else if (request->cmd == NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD &&
-               size == sizeof(NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS)) {
-        const NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS *many = request->params;
-        uint32_t count = (uint32_t)gs_min(many->numObjects, GS_COUNT(many->objects));
-        *batch = (struct batch){many->fd, many->hParent, many->objects, count, many->index};
+    if (cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD && size == sizeof *one_out) {
+        *batch = (struct batch){one_out->fd, 0, &one_out->object.hObject, 1, 0};
+    } else if (cmd == NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD && size == sizeof *one_in) {
+        *batch = (struct batch){one_in->fd, one_in->object.hParent, &one_in->object.hObject, 1, 0};
+    } else if (cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD && size == sizeof *exports) {
+        uint32_t n = (uint32_t)gs_min(exports->numObjects, GS_COUNT(exports->objects));
+        *batch = (struct batch){exports->fd, 0, exports->objects, n, exports->index};
+    } else if (cmd == NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD && size == sizeof *imports) {
+        uint32_t n = (uint32_t)gs_min(imports->numObjects, GS_COUNT(imports->objects));
+        *batch = (struct batch){imports->fd, imports->hParent, imports->objects, n, imports->index};
     } else {
         gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_LAYOUT);
         request->status = NV_ERR_NOT_SUPPORTED;
@@ -194,8 +205,8 @@ void gs_sharing_exported(int fd, NVOS54_PARAMETERS *request)
 
     GS_HOLD(gs_process_lock);
     for (uint32_t i = 0; i < batch.count; i++)
-        if (!gs_region_claim(&gs_slice) ||
-            !issue_ticket(batch.fd, batch.first_index + i, request->hClient, batch.objects[i]))
+        if (!gs_slots_acquire(&gs_slice) ||
+            !add_export_record(batch.fd, batch.first_index + i, request->hClient, batch.objects[i]))
             request->status = NV_ERR_NO_MEMORY;
 }
 
@@ -206,15 +217,15 @@ void gs_sharing_imported(int fd, NVOS54_PARAMETERS *request)
         return;
 
     GS_HOLD(gs_process_lock);
-    bool failed = !gs_region_claim(&gs_slice);
+    bool failed = !gs_slots_acquire(&gs_slice);
     for (uint32_t i = 0; i < batch.count && !failed; i++) {
-        struct gs_share *ticket = find_ticket(batch.fd, batch.first_index + i);
-        struct hold hold = {0};
-        if (ticket)
-            hold = held(gs_shares_copy(&gs_slice, GS_SHARE_HELD, 0, ticket));
-        failed = hold.failed;
+        struct gs_share *record = find_export_record(batch.fd, batch.first_index + i);
+        struct added_row added = {0};
+        if (record)
+            added = check_row(gs_shares_copy(&gs_slice, GS_SHARE_HELD, 0, record));
+        failed = added.failed;
         attach_row((struct gs_target){fd, request->hClient, batch.objects[i]}, batch.parent,
-                   hold.row, 0);
+                   added.row, 0);
     }
     for (uint32_t i = 0; i < batch.count && failed; i++) {
         gs_lifetime_undo((struct gs_target){fd, request->hClient, batch.objects[i]}, batch.parent);

@@ -7,8 +7,8 @@
 
 #define KIB_SHIFT 10
 
-/* Ceilings for the driver's figures. Its own stand where they are lower. */
-struct ceilings {
+/* Upper bounds, in bytes, for the memory that the driver reports. Lower figures pass unchanged. */
+struct bounds {
     uint64_t total;
     uint64_t free;
 };
@@ -19,23 +19,24 @@ static int gpu_of(uint32_t client, uint32_t handle)
     return object ? object->gpu : -1;
 }
 
-static void drop_the_dead(uint32_t busy_client)
+/* Releases what closed clients and dead processes were charged, so that figures are current. */
+static void release_stale_charges(uint32_t busy_client)
 {
     gs_lifetime_reap(busy_client);
-    gs_region_sweep(&gs_slice);
+    gs_slots_sweep(&gs_slice);
 }
 
-static struct ceilings ceilings_for(uint32_t client, uint32_t handle, bool with_free)
+static struct bounds bounds_for(uint32_t client, uint32_t handle, bool with_free)
 {
     GS_HOLD(gs_process_lock);
     int gpu = gpu_of(client, handle);
     if (gpu < 0)
-        return (struct ceilings){.total = GS_UNLIMITED, .free = 0};
+        return (struct bounds){.total = GS_UNLIMITED, .free = 0};
     uint64_t limit = gs_ledger_limit(&gs_slice, gpu);
     if (limit == GS_UNLIMITED || !with_free)
-        return (struct ceilings){limit, limit};
-    drop_the_dead(client);
-    return (struct ceilings){limit, gs_excess(limit, gs_ledger_used(&gs_slice, gpu))};
+        return (struct bounds){limit, limit};
+    release_stale_charges(client);
+    return (struct bounds){limit, gs_excess(limit, gs_ledger_used(&gs_slice, gpu))};
 }
 
 static bool is_free_figure(uint32_t index)
@@ -53,7 +54,7 @@ static bool is_total_figure(uint32_t index)
            index == NV2080_CTRL_FB_INFO_INDEX_USABLE_RAM_SIZE;
 }
 
-/* The array has grown over the releases, so its length comes from the size that was passed. */
+/* Gives the list of either form of the query. V2's capacity varies by release: use paramsSize. */
 static NV2080_CTRL_FB_GET_INFO_PARAMS list_in(const NVOS54_PARAMETERS *request)
 {
     NV2080_CTRL_FB_GET_INFO_V2_PARAMS *array = request->params;
@@ -68,6 +69,7 @@ static NV2080_CTRL_FB_GET_INFO_PARAMS list_in(const NVOS54_PARAMETERS *request)
     return (NV2080_CTRL_FB_GET_INFO_PARAMS){0};
 }
 
+/* An object in our table proves that the descriptor is NVIDIA's, without a system call. */
 static bool is_our_object(const NVOS54_PARAMETERS *request)
 {
     GS_HOLD(gs_process_lock);
@@ -84,13 +86,13 @@ void gs_view_memory(int fd, NVOS54_PARAMETERS *request)
     bool with_free = false;
     for (uint32_t i = 0; i < list.fbInfoListSize; i++)
         with_free |= is_free_figure(list.fbInfoList[i].index);
-    struct ceilings ceilings = ceilings_for(request->hClient, request->hObject, with_free);
+    struct bounds bounds = bounds_for(request->hClient, request->hObject, with_free);
     for (uint32_t i = 0; i < list.fbInfoListSize; i++) {
         NVXXXX_CTRL_XXX_INFO *entry = &list.fbInfoList[i];
         if (is_total_figure(entry->index))
-            entry->data = (uint32_t)gs_min(entry->data, ceilings.total >> KIB_SHIFT);
+            entry->data = (uint32_t)gs_min(entry->data, bounds.total >> KIB_SHIFT);
         else if (is_free_figure(entry->index))
-            entry->data = (uint32_t)gs_min(entry->data, ceilings.free >> KIB_SHIFT);
+            entry->data = (uint32_t)gs_min(entry->data, bounds.free >> KIB_SHIFT);
     }
 }
 
@@ -99,15 +101,14 @@ long gs_view_heap(const struct gs_call *call, NVOS32_PARAMETERS *request)
     long result = gs_forward(call);
     if (result != 0 || request->status != NV_OK)
         return result;
-    struct ceilings ceilings = ceilings_for(request->hRoot, request->hObjectParent, true);
-    request->total = gs_min(request->total, ceilings.total);
-    request->free = gs_min(request->free, ceilings.free);
-    request->data.Info.size = gs_min(request->data.Info.size, ceilings.free);
+    struct bounds bounds = bounds_for(request->hRoot, request->hObjectParent, true);
+    request->total = gs_min(request->total, bounds.total);
+    request->free = gs_min(request->free, bounds.free);
+    request->data.Info.size = gs_min(request->data.Info.size, bounds.free);
     return 0;
 }
 
-/* A PID from another namespace, such as a sandbox inside the slice, would name the wrong process.
- */
+/* Hides processes of other PID namespaces, whose PIDs would name the wrong process here. */
 static bool is_visible(struct gs_slot *slot, uint64_t pid_ns)
 {
     uint64_t theirs = GS_LOAD(slot->pid_ns);
@@ -157,7 +158,7 @@ void gs_view_processes(int fd, NVOS54_PARAMETERS *request)
     GS_HOLD(gs_process_lock);
     int gpu = gpu_of(request->hClient, request->hObject);
     if (gpu >= 0)
-        drop_the_dead(request->hClient);
+        release_stale_charges(request->hClient);
     if (list)
         list_pids(request->params, gpu);
     else
@@ -172,7 +173,7 @@ bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view
     if (gpu < 0)
         return false;
 
-    drop_the_dead(0);
+    release_stale_charges(0);
     view->limit_bytes = gs_ledger_limit(&gs_slice, gpu);
     view->used_bytes = gs_ledger_used(&gs_slice, gpu);
     view->now_ns = gs_now();

@@ -1,19 +1,22 @@
-/* Rewrites the driver's answers, so that the card looks as big as the slice and as empty. */
+/*
+ * Rewrites the driver's answers to queries, so that a program sees its slice in place of the GPU:
+ * the limit as total memory, the unused part as free memory, and only the slice's processes.
+ */
 #ifndef GPUSLICE_VIEW_H
 #define GPUSLICE_VIEW_H
 
 #include "limiter/rm/driver.h"
 #include "shm/slice_view.h"
 
-/* Makes the call. */
+/* NVOS32_FUNCTION_INFO. Makes the program's call, then rewrites the answer. */
 long gs_view_heap(const struct gs_call *call, NVOS32_PARAMETERS *request);
 
-/* The rest follow a control. This one also a call that may not have been the driver's. */
+/* Called after NV2080_CTRL_CMD_FB_GET_INFO or its V2. Checks by itself that `fd` is NVIDIA's. */
 void gs_view_memory(int fd, NVOS54_PARAMETERS *request);
 
 /*
- * Process lists come from the region and not from the driver, which gives host PIDs in some builds
- * and the caller's own in others.
+ * Called after NV2080_CTRL_CMD_GPU_GET_PIDS or GET_PID_INFO. The answer is built from the region,
+ * because some builds of the driver give host PIDs and others give the container's.
  */
 void gs_view_processes(int fd, NVOS54_PARAMETERS *request);
 

@@ -4,10 +4,10 @@
 
 static const char *const paths[] = {
     [GS_DEVICE_CONTROL] = "/dev/nvidiactl",
-    [GS_DEVICE_MANAGED] = "/dev/nvidia-uvm",
+    [GS_DEVICE_UVM] = "/dev/nvidia-uvm",
 };
 
-/* One number for a file: two nodes of one character device are the same file. Never 0. */
+/* A nonzero number that identifies a file. All nodes of one character device get the same one. */
 static uint64_t identity(const struct stat *status)
 {
     if (S_ISCHR(status->st_mode))

@@ -1,4 +1,4 @@
-/* The driver's device files. This is the limiter's only way to the driver. */
+/* The driver's device files. Every call to the driver passes here, so tests can replace it. */
 #ifndef GPUSLICE_DEVICE_H
 #define GPUSLICE_DEVICE_H
 
@@ -6,9 +6,10 @@
 
 enum gs_device {
     GS_DEVICE_CONTROL,
-    GS_DEVICE_MANAGED,
+    GS_DEVICE_UVM,
 };
 
+/* Whether the descriptor is open on that device. Costs an fstat. */
 bool gs_device_is(int fd, enum gs_device device);
 
 /* Returns a new descriptor or a negative errno. */

@@ -31,8 +31,7 @@ bool gs_driver_uuid(int fd, uint32_t client, uint32_t device_instance, uint8_t u
     if (gs_driver_control(root, NV0000_CTRL_CMD_GPU_GET_ATTACHED_IDS, ids, sizeof ids) != NV_OK)
         return false;
 
-    for (int i = 0; i < NV0000_CTRL_GPU_MAX_ATTACHED_GPUS && ids[i] != NV0000_CTRL_GPU_INVALID_ID;
-         i++) {
+    for (size_t i = 0; i < GS_COUNT(ids) && ids[i] != NV0000_CTRL_GPU_INVALID_ID; i++) {
         NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS info = {.gpuId = ids[i]};
         if (gs_driver_control(root, NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2, &info, sizeof info) !=
                 NV_OK ||

@@ -1,4 +1,4 @@
-/* Calls to the driver's resource manager: the program's, passed on, and the limiter's own. */
+/* Calls to the driver's resource manager (RM): forwarding the program's, and making our own. */
 #ifndef GPUSLICE_DRIVER_H
 #define GPUSLICE_DRIVER_H
 
@@ -25,12 +25,12 @@ struct gs_target {
     uint32_t object;
 };
 
-/* Returns the driver's status. */
+/* NV_ESC_RM_CONTROL. Returns the driver's status, or NV_ERR_GENERIC if the ioctl itself fails. */
 uint32_t gs_driver_control(struct gs_target target, uint32_t command, void *params, size_t size);
 
 void gs_driver_free(struct gs_target target, uint32_t parent);
 
-/* Finds the UUID behind the number that a device object was made with. */
+/* Finds the UUID of the GPU with this device instance, the number that NV01_DEVICE_0 takes. */
 bool gs_driver_uuid(int fd, uint32_t client, uint32_t device_instance, uint8_t uuid[GS_UUID_BYTES]);
 
 /* The size of a memory object, or 0 if it is not video memory. */

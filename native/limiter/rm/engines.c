@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static uint32_t counts[GS_MAX_GPUS][GS_KIND_GRAPHICS + 1];
+static int counts[GS_MAX_GPUS][GS_KIND_GRAPHICS + 1];
 
 uint32_t gs_engines_kind(uint32_t class_id)
 {
@@ -14,28 +14,15 @@ uint32_t gs_engines_kind(uint32_t class_id)
     return gs_in_family(class_id, GS_FAMILY_GRAPHICS) ? GS_KIND_GRAPHICS : 0;
 }
 
-static void publish(int gpu)
+void gs_engines_count(int gpu, uint32_t kind, int change)
 {
+    counts[gpu][kind] += change;
     uint32_t kinds = (counts[gpu][GS_KIND_COMPUTE] ? GS_KIND_COMPUTE : 0) |
                      (counts[gpu][GS_KIND_GRAPHICS] ? GS_KIND_GRAPHICS : 0);
     GS_STORE(gs_slice.slot->gpus[gpu].kinds, kinds);
 }
 
-void gs_engines_add(struct gs_object *object)
-{
-    uint32_t kind = gs_engines_kind(object->class_id);
-    object->stake.kind = kind;
-    counts[object->gpu][kind]++;
-    publish(object->gpu);
-}
-
-void gs_engines_remove(int gpu, uint32_t kind)
-{
-    counts[gpu][kind]--;
-    publish(gpu);
-}
-
-void gs_engines_forget(void)
+void gs_engines_after_fork(void)
 {
     memset(counts, 0, sizeof counts);
 }

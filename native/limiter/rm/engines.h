@@ -1,21 +1,20 @@
 /*
- * Counts this process's compute and graphics objects on each GPU. Having one is what the driver
- * calls running on that GPU, in its process lists. The caller holds gs_process_lock.
+ * Counts this process's engine objects: the compute and graphics objects that a context creates on
+ * its channels. The driver lists a process as running on a GPU while it has one there, so the slot
+ * publishes the same in gs_slot_gpu.kinds. The caller holds gs_process_lock.
  */
 #ifndef GPUSLICE_ENGINES_H
 #define GPUSLICE_ENGINES_H
 
-#include "limiter/rm/objects.h"
+#include <stdint.h>
 
 /* GS_KIND_COMPUTE, GS_KIND_GRAPHICS, or 0 for a class that is neither. */
 uint32_t gs_engines_kind(uint32_t class_id);
 
-/* The object is on a GPU of the slice, and the process has a slot. */
-void gs_engines_add(struct gs_object *object);
-
-void gs_engines_remove(int gpu, uint32_t kind);
+/* Adds 1 or -1 to the count. The process must have a slot. */
+void gs_engines_count(int gpu, uint32_t kind, int change);
 
 /* In a forked child. */
-void gs_engines_forget(void);
+void gs_engines_after_fork(void);
 
 #endif

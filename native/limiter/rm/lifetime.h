@@ -13,8 +13,8 @@
  * The limiter tags open descriptors of /dev/nvidiactl with one-byte OFD locks, to learn later if
  * they are still open. These are the bases of the offsets, far above any that a program would lock.
  */
-#define GS_CLIENT_MARKS (1ULL << 56)
-#define GS_TICKET_MARKS (1ULL << 57)
+#define GS_CLIENT_TAGS (1ULL << 56)
+#define GS_EXPORT_TAGS (1ULL << 57)
 
 /* Records an object that the driver has just created. It replaces any with the same handle. */
 struct gs_object *gs_lifetime_record(struct gs_target made, uint32_t parent, uint32_t class_id);

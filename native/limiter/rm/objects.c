@@ -4,13 +4,15 @@
 
 #define FIRST_CAPACITY 256U
 
-/* Links are indexes, since the pool moves as it grows. Index 0 is "none", and the clients' parent.
+/*
+ * A hash table with chaining, over one array. Links are indexes, since the array moves as it grows.
+ * Index 0 means "none", and that entry also serves as the parent of all clients.
  */
 static struct gs_object *pool;
 static uint32_t *buckets;
 static uint32_t capacity; /* of both; a power of two */
-static uint32_t touched = 1;
-static uint32_t first_spare;
+static uint32_t high_water = 1;
+static uint32_t free_list;
 static uint64_t serial;
 
 static struct gs_object *at(uint32_t index)
@@ -30,7 +32,7 @@ static void put_in_bucket(uint32_t index)
     *bucket = index;
 }
 
-/* Only called with no spare entries, so every touched entry is in use. */
+/* Only called when the free list is empty, so every entry below high_water is in use. */
 static bool grow(void)
 {
     uint32_t larger = capacity ? capacity * 2 : FIRST_CAPACITY;
@@ -45,18 +47,18 @@ static bool grow(void)
     pool = new_pool;
     buckets = new_buckets;
     capacity = larger;
-    for (uint32_t index = 1; index < touched; index++)
+    for (uint32_t index = 1; index < high_water; index++)
         put_in_bucket(index);
     return true;
 }
 
 static uint32_t take_entry(void)
 {
-    uint32_t index = first_spare;
+    uint32_t index = free_list;
     if (index)
-        first_spare = pool[index].next_in_bucket;
-    else if (touched < capacity || grow())
-        index = touched++;
+        free_list = pool[index].next_in_bucket;
+    else if (high_water < capacity || grow())
+        index = high_water++;
     return index;
 }
 
@@ -111,18 +113,18 @@ static void remove_leaf(uint32_t index)
     if (leaf->next_sibling)
         pool[leaf->next_sibling].previous_sibling = leaf->previous_sibling;
 
-    *leaf = (struct gs_object){.next_in_bucket = first_spare};
-    first_spare = index;
+    *leaf = (struct gs_object){.next_in_bucket = free_list};
+    free_list = index;
 }
 
-void gs_objects_remove(struct gs_object *object, gs_object_visitor *last_look)
+void gs_objects_remove(struct gs_object *object, gs_object_visitor *before_removal)
 {
     uint32_t top = (uint32_t)(object - pool);
     for (uint32_t index = top;;) {
         while (pool[index].first_child)
             index = pool[index].first_child;
         uint32_t parent = pool[index].parent;
-        last_look(&pool[index]);
+        before_removal(&pool[index]);
         remove_leaf(index);
         if (index == top)
             return;
@@ -152,8 +154,8 @@ struct gs_object *gs_objects_above(struct gs_object *object, uint32_t class_id)
     return object;
 }
 
-void gs_objects_clear_stakes(void)
+void gs_objects_clear_charges(void)
 {
-    for (uint32_t index = 1; index < touched; index++)
-        pool[index].stake = (struct gs_stake){0};
+    for (uint32_t index = 1; index < high_water; index++)
+        pool[index].charge = (struct gs_charge){0};
 }

@@ -1,4 +1,4 @@
-/* This process's membership of the slice. Nothing happens until it first talks to the driver. */
+/* The state that all parts of the limiter share: the slice's region, and the process-wide lock. */
 #ifndef GPUSLICE_PROCESS_H
 #define GPUSLICE_PROCESS_H
 
@@ -11,6 +11,7 @@
  */
 extern struct gs_mutex gs_process_lock;
 
+/* Mapped on the process's first call to the driver (interpose/init.h). */
 extern struct gs_region gs_slice;
 
 static inline bool gs_process_attached(void)

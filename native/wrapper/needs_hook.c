@@ -1,4 +1,4 @@
-#include "wrapper/triage.h"
+#include "wrapper/needs_hook.h"
 
 #include "wrapper/names.h"
 
@@ -12,10 +12,13 @@ static const char *const REQUEST_VARIABLES[] = {
     NULL,
 };
 
-/* What NVIDIA's toolkit takes as asking for GPUs. CUDA_VERSION alone means all, in old images. */
+/*
+ * The NVIDIA Container Toolkit reads these as asking for GPUs. In old images, CUDA_VERSION alone
+ * asks for all of them.
+ */
 static const char *const TOOLKIT_VARIABLES[] = {"NVIDIA_VISIBLE_DEVICES=", "DOCKER_RESOURCE_",
                                                 "CUDA_VERSION=", NULL};
-static const char *const TOOLKIT_REFUSALS[] = {
+static const char *const TOOLKIT_NO_GPU[] = {
     "NVIDIA_VISIBLE_DEVICES=", "NVIDIA_VISIBLE_DEVICES=void", "NVIDIA_VISIBLE_DEVICES=none", NULL};
 #define TOOLKIT_MOUNTS "/var/run/nvidia-container-devices"
 #define TOOLKIT_ANNOTATIONS "cdi.k8s.io/"
@@ -39,7 +42,7 @@ struct container read_container(struct json config)
     return found;
 }
 
-/* Loose on purpose, so that the hook gets to refuse a misspelt key. */
+/* Ignores case and leading spaces, so that a misspelt key reaches the hook and is reported. */
 static bool has_annotation(const struct container *container, const char *prefix)
 {
     for (struct json_item item = {0}; json_next(container->annotations, &item);) {
@@ -97,7 +100,8 @@ static bool has_gpu_mount(const struct container *container)
     return any_starts_with(container->mounts, "destination", "/dev/nvidia");
 }
 
-static bool passes_toolkit(const struct container *container, const char *runtime)
+/* Whether the NVIDIA Container Toolkit will run, as a prestart hook or as the next runtime. */
+static bool toolkit_will_run(const struct container *container, const char *runtime)
 {
     struct json hooks = json_member(container->hooks, "prestart");
     for (struct json_item item = {0}; json_next(hooks, &item);) {
@@ -108,8 +112,8 @@ static bool passes_toolkit(const struct container *container, const char *runtim
     return starts_with(basename(runtime), "nvidia-");
 }
 
-/* `ctr --gpus` and nerdctl call the toolkit's helper from a hook, with the GPUs as arguments. */
-static bool calls_toolkit_helper(const struct container *container, const char *stage)
+/* `ctr --gpus` and nerdctl run nvidia-container-cli from a hook, with the GPUs as arguments. */
+static bool runs_nvidia_container_cli(const struct container *container, const char *stage)
 {
     struct json hooks = json_member(container->hooks, stage);
     for (struct json_item hook = {0}; json_next(hooks, &hook);) {
@@ -131,7 +135,7 @@ static bool asks_toolkit_for_gpu(const struct container *container)
         struct json_text variable = json_text(item.value);
         asks = asks || starts_with_one_of(variable.chars, TOOLKIT_VARIABLES);
         if (starts_with(variable.chars, TOOLKIT_VARIABLES[0]))
-            declines = is_one_of(variable.chars, TOOLKIT_REFUSALS);
+            declines = is_one_of(variable.chars, TOOLKIT_NO_GPU);
     }
     return (asks && !declines) || has_annotation(container, TOOLKIT_ANNOTATIONS) ||
            any_starts_with(container->mounts, "destination", TOOLKIT_MOUNTS);
@@ -141,7 +145,7 @@ bool may_have_gpu(const struct container *container, const char *runtime)
 {
     /* Every CUDA image sets the toolkit's variables. They mean nothing unless the toolkit runs. */
     return has_gpu_device(container) || has_gpu_mount(container) ||
-           calls_toolkit_helper(container, "prestart") ||
-           calls_toolkit_helper(container, "createRuntime") ||
-           (passes_toolkit(container, runtime) && asks_toolkit_for_gpu(container));
+           runs_nvidia_container_cli(container, "prestart") ||
+           runs_nvidia_container_cli(container, "createRuntime") ||
+           (toolkit_will_run(container, runtime) && asks_toolkit_for_gpu(container));
 }
