@@ -70,6 +70,7 @@ static inline bool gs_slot_is_fresh(struct gs_slot_gpu *part, uint64_t now)
 /* Atomically raises a shared counter to at least `value`. */
 #define GS_RAISE(field, value)                                                                     \
     for (__typeof__(field) seen_ = GS_LOAD(field);                                                 \
-         seen_ < (value) && !GS_CAS(field, seen_, (value)); seen_ = GS_LOAD(field))
+         seen_ < (value) && !GS_CAS(field, seen_, (value)); seen_ = GS_LOAD(field))                \
+    continue
 
 #endif

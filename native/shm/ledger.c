@@ -96,10 +96,14 @@ bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes)
     for (;;) {
         uint64_t generation = GS_LOAD(region->usage->generation);
         uint64_t limit = gs_ledger_limit(region, gpu);
-        bool cached = fits_cached_sum(region, gpu, generation, bytes, limit);
-        struct totals totals = cached ? (struct totals){0} : refresh_sum(region, gpu, generation);
+        if (fits_cached_sum(region, gpu, generation, bytes, limit)) {
+            if (commit(region, gpu, bytes, generation))
+                return true;
+            continue;
+        }
+        struct totals totals = refresh_sum(region, gpu, generation);
         uint64_t wanted = gs_sum(totals.used, bytes);
-        if (cached || gs_sum(wanted, totals.pending) <= limit) {
+        if (gs_sum(wanted, totals.pending) <= limit) {
             if (commit(region, gpu, bytes, generation))
                 return true;
         } else if (!swept) {
@@ -142,8 +146,7 @@ void gs_ledger_note_peak(struct gs_region *region, int gpu)
     if (generation != GS_LOAD(region->usage->generation))
         used = gs_min(used, gs_ledger_used(region, gpu));
     used = gs_min(used, gs_ledger_limit(region, gpu));
-    GS_RAISE (shared->peak_bytes, used)
-        ;
+    GS_RAISE(shared->peak_bytes, used);
 }
 
 void gs_ledger_note_refusal(struct gs_region *region, int gpu, uint64_t bytes)

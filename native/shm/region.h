@@ -4,11 +4,11 @@
  * A slice's processes see one directory (/etc/.gpuslice in a container):
  *
  *   limits     struct gs_limits. Read-only inside. The host rewrites it in place, and running
- *              processes follow.
+ *              processes see the change.
  *   usage      struct gs_usage. Writable by every user inside, so the host trusts none of it.
- *              The host creates it at full size, zero but for the first four fields.
+ *              The host creates it at full size, all zero except the first four fields.
  *   census     An empty, read-only file, the same one for every slice of the host. Processes hold
- *              locks on it to say that they are paced or busy (see limiter/throttle/census.h).
+ *              locks on it to say that they are throttled or busy (see presence.h).
  *   lib/NAME/  The limiter, which finds this directory two levels above its own.
  *
  * Fields are little-endian. Times are nanoseconds of CLOCK_REALTIME, the one clock that a time
@@ -36,12 +36,16 @@
 /* gs_limits.flags */
 #define GS_MANAGED_IS_FREE 1U /* managed memory is not charged (chargeManagedMemory: false) */
 
+/*
+ * Time is divided into frames, which repeat. A throttled slice runs only during its window, a part
+ * of each frame. The ppm fields are millionths of a frame.
+ */
 struct gs_gpu_limits {
     uint8_t uuid[GS_UUID_BYTES]; /* the 32 hex digits after "GPU-", in order */
     uint64_t memory_bytes;       /* or GS_UNLIMITED */
-    uint32_t cap_ppm;            /* length of the slice's window in the frame; whole: no cap */
+    uint32_t cap_ppm;            /* the window's length; GS_WHOLE_PPM means no cap */
     uint32_t window_start_ppm;   /* where the window opens; it may wrap around the frame's end */
-    uint32_t turn_us;            /* GPU time for the whole slice in one round under contention */
+    uint32_t quantum_us;         /* the slice's GPU time per scheduling round, from its weight */
     uint32_t reserved[7];
 };
 
@@ -50,8 +54,8 @@ struct gs_limits {
     uint32_t version;
     uint32_t gpu_count;
     uint32_t flags;
-    uint32_t frame_us;  /* the shortest frame; the limiter doubles it as more processes are paced */
-    uint32_t slice_key; /* random; tells this slice's census locks from its neighbours' */
+    uint32_t frame_us;  /* the shortest frame; it doubles as more processes are throttled */
+    uint32_t slice_key; /* random; tells this slice's presence locks from other slices' */
     uint32_t reserved[10];
     /* In the order nvidia-smi gives them inside. The usage file uses the same indexes. */
     struct gs_gpu_limits gpus[GS_MAX_GPUS];
@@ -73,7 +77,7 @@ struct gs_gpu_usage {
     uint64_t last_refused_bytes;
     uint64_t busy_ns;      /* GPU time used, as estimated; only grows */
     uint64_t throttled_ns; /* time paused by the cap; only grows */
-    uint64_t pace[11];     /* the limiter's own (limiter/throttle/budget.h); the host ignores it */
+    uint64_t throttle[11]; /* the throttle's struct gs_budget; the host ignores it */
 };
 
 /* gs_slot_gpu.kinds */
@@ -87,7 +91,7 @@ struct gs_slot_gpu {
     uint64_t measured_ns;   /* when utilization_ppm was written; it counts as 0 after GS_STALE_NS */
     uint32_t utilization_ppm;
     uint32_t kinds;
-    uint16_t pace[8]; /* the limiter's own (limiter/throttle/pace.h); the host ignores it */
+    uint16_t throttle[8]; /* for the slice's other throttle threads; the host ignores it */
 };
 
 #define GS_STALE_NS 3000000000ULL
@@ -138,7 +142,7 @@ struct gs_usage {
     uint32_t shares_used; /* the same, for shares */
     uint32_t fault;
     uint32_t reserved0;
-    uint64_t generation; /* changes whenever the use may rise, or a charge moves */
+    uint64_t generation; /* advances whenever the use may rise, or a charge moves (ledger.c) */
     uint64_t reserved1[251];
     struct gs_gpu_usage gpus[GS_MAX_GPUS];
     struct gs_slot slots[GS_MAX_SLOTS];

@@ -115,8 +115,7 @@ struct gs_share *gs_shares_copy(struct gs_region *region, enum gs_share_state st
         struct gs_share *row = &region->usage->shares[index];
         if (GS_LOAD(row->state) != GS_SHARE_FREE)
             continue;
-        GS_RAISE (region->usage->shares_used, index + 1)
-            ;
+        GS_RAISE(region->usage->shares_used, index + 1);
         if (!GS_CAS(row->state, GS_SHARE_FREE, GS_SHARE_FILLING | holder))
             continue;
         GS_STORE(row->name, name);

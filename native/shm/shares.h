@@ -18,7 +18,7 @@ static inline uint32_t gs_shares_count(const struct gs_region *region)
 void gs_shares_list_client(struct gs_region *region, uint32_t client, bool listed);
 
 /*
- * Adds a HELD or TICKET row called `name`, for the same memory as the row `like`.
+ * Adds a HELD or EXPORTED row called `name`, for the same memory as the row `like`.
  * The process must have a slot. Returns NULL if the table is full.
  */
 struct gs_share *gs_shares_copy(struct gs_region *region, enum gs_share_state state, uint64_t name,

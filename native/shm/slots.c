@@ -64,8 +64,7 @@ bool gs_slots_acquire(struct gs_region *region)
         if (!gs_map(1, PROT_NONE, MAP_SHARED, fd))
             return false;
         clear_slot(region, index);
-        GS_RAISE (region->usage->slots_used, index + 1)
-            ;
+        GS_RAISE(region->usage->slots_used, index + 1);
         GS_STORE(slot->pid, (uint32_t)gs_syscall(SYS_getpid, 0, 0, 0, 0));
         GS_STORE(slot->pid_ns, gs_own_pid_namespace());
         GS_STORE(slot->taken, 1);

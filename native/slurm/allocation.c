@@ -9,11 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int last_error(void)
-{
-    return errno ? errno : EIO;
-}
-
 static int read_job(const slurm_job_info_t *job, const char *node, struct allocation *out)
 {
     if (job->array_task_id == NO_VAL)
@@ -37,7 +32,7 @@ int load_job(uint32_t job_id, const char *node, struct allocation *out)
 {
     job_info_msg_t *jobs = NULL;
     if (slurm_load_job(&jobs, job_id, SHOW_ALL | SHOW_DETAIL | SHOW_LOCAL) != SLURM_SUCCESS)
-        return last_error();
+        return errno ?: EIO;
 
     /* For a job array or a heterogeneous job, the reply lists every member. */
     int error = ESLURM_INVALID_JOB_ID;
@@ -53,7 +48,7 @@ int load_node(const char *node, struct allocation *out)
 {
     node_info_msg_t *nodes = NULL;
     if (slurm_load_node_single(&nodes, (char *)node, SHOW_ALL) != SLURM_SUCCESS)
-        return last_error();
+        return errno ?: EIO;
 
     const char *gres = nodes->record_count > 0 ? nodes->node_array[0].gres : NULL;
     out->node_gres = strdup(gres ? gres : "");

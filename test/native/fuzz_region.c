@@ -50,7 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     gs_shares_disown(&region, 0, 0, MIB);
     gs_ledger_release(&region, 0, MIB);
 
-    struct gs_budget *budget = (struct gs_budget *)slice.usage->gpus[0].pace;
+    struct gs_budget *budget = (struct gs_budget *)slice.usage->gpus[0].throttle;
     uint64_t now = 1800000000 * GS_SECOND;
     gs_budget_charge(budget, now - GS_MS, now, GS_MS, 0.3);
     if (gs_budget_debt_ns(budget, now) > GS_MAX_DEBT_NS ||

@@ -74,8 +74,7 @@ static void *churn_and_share(void *number)
         if (!gs_ledger_charge(&region, 0, bytes))
             continue;
         uint64_t held = GS_ADD(really_held, bytes);
-        GS_RAISE (most_held, held)
-            ;
+        GS_RAISE(most_held, held);
         gs_ledger_note_peak(&region, 0);
 
         uint64_t name = (uint64_t)client << 32 | round;

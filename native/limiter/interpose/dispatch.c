@@ -54,8 +54,6 @@ static long control(const struct gs_call *call, NVOS54_PARAMETERS *request)
 /* Handles one escape on /dev/nvidiactl. */
 static long decode(const struct gs_call *call, uint32_t escape, void *argument, uint32_t size)
 {
-    if (!argument)
-        return gs_forward(call);
     if (escape == NV_ESC_RM_ALLOC || escape == NV_ESC_RM_ALLOC_OBJECT)
         return gs_alloc_object(call, escape, argument, size);
     if (escape == NV_ESC_RM_VID_HEAP_CONTROL && size == sizeof(NVOS32_PARAMETERS))
@@ -93,7 +91,7 @@ long gs_dispatch_ioctl(const struct gs_call *call)
     if (_IOC_NR(request) == NV_ESC_IOCTL_XFER_CMD &&
         _IOC_SIZE(request) == sizeof(nv_ioctl_xfer_t)) {
         const nv_ioctl_xfer_t *inner = call->argument;
-        return decode(call, inner->cmd, inner->ptr, inner->size);
+        return inner->ptr ? decode(call, inner->cmd, inner->ptr, inner->size) : gs_forward(call);
     }
     return decode(call, _IOC_NR(request), call->argument, _IOC_SIZE(request));
 }

@@ -66,9 +66,7 @@ static struct added_row add_row(enum gs_share_state state, uint64_t name, uint32
     return check_row(row);
 }
 
-/*
- * Records an imported object and links it to its row. `bytes` is used if the row has no size yet.
- */
+/* Records an imported object and links it to its row. A row with no size yet gets `bytes`. */
 static void attach_row(struct gs_target made, uint32_t parent, struct gs_share *row, uint64_t bytes)
 {
     struct gs_object *object = gs_lifetime_record(made, parent, NV01_MEMORY_LOCAL_USER);
@@ -84,9 +82,7 @@ static void attach_row(struct gs_target made, uint32_t parent, struct gs_share *
     object->charge.share = row;
 }
 
-/*
- * The row is added before the call, so an owner who frees the memory right after it sees the row.
- */
+/* The row is added before the call, so an owner who frees the memory right afterwards sees it. */
 long gs_sharing_dup(const struct gs_call *call, NVOS55_PARAMETERS *request)
 {
     if (!gs_process_attached())
@@ -220,12 +216,10 @@ void gs_sharing_imported(int fd, NVOS54_PARAMETERS *request)
     bool failed = !gs_slots_acquire(&gs_slice);
     for (uint32_t i = 0; i < batch.count && !failed; i++) {
         struct gs_share *record = find_export_record(batch.fd, batch.first_index + i);
-        struct added_row added = {0};
-        if (record)
-            added = check_row(gs_shares_copy(&gs_slice, GS_SHARE_HELD, 0, record));
-        failed = added.failed;
-        attach_row((struct gs_target){fd, request->hClient, batch.objects[i]}, batch.parent,
-                   added.row, 0);
+        struct gs_share *row = record ? gs_shares_copy(&gs_slice, GS_SHARE_HELD, 0, record) : NULL;
+        failed = record && check_row(row).failed;
+        attach_row((struct gs_target){fd, request->hClient, batch.objects[i]}, batch.parent, row,
+                   0);
     }
     for (uint32_t i = 0; i < batch.count && failed; i++) {
         gs_lifetime_undo((struct gs_target){fd, request->hClient, batch.objects[i]}, batch.parent);

@@ -33,15 +33,16 @@ static const double scale[] = {
 
 static void put(struct gs_slot_gpu *stats, enum statistic which, double value)
 {
-    GS_STORE(stats->pace[which], (uint16_t)gs_clamp(value * scale[which], 0, UINT16_MAX));
+    GS_STORE(stats->throttle[which], (uint16_t)gs_clamp(value * scale[which], 0, UINT16_MAX));
 }
 
 static double get(struct gs_slot_gpu *stats, enum statistic which)
 {
-    return GS_LOAD(stats->pace[which]) / scale[which];
+    return GS_LOAD(stats->throttle[which]) / scale[which];
 }
 
-_Static_assert(sizeof(struct gs_budget) <= sizeof((struct gs_gpu_usage *)0)->pace, "it must fit");
+_Static_assert(sizeof(struct gs_budget) <= sizeof((struct gs_gpu_usage *)0)->throttle,
+               "it must fit");
 
 static uint64_t frame_ns(uint32_t shift)
 {
@@ -53,7 +54,7 @@ static struct gs_throttle_input read_input(const struct gs_gpu_throttle *state, 
     const struct gs_gpu_limits *limits = &gs_slice.limits->gpus[gpu];
     struct gs_throttle_input in = {
         .now = gs_now(),
-        .budget = (struct gs_budget *)gs_slice.usage->gpus[gpu].pace,
+        .budget = (struct gs_budget *)gs_slice.usage->gpus[gpu].throttle,
         .cap = gs_clamp(gs_from_ppm(GS_LOAD(limits->cap_ppm)), 0.001, 1),
         .window_start = gs_from_ppm(GS_LOAD(limits->window_start_ppm)),
         .frame_ns = frame_ns(state->frame_shift),
@@ -101,7 +102,8 @@ static struct gs_quantum read_siblings(struct gs_gpu_throttle *state, int gpu)
         double highest = get(stats, MAX_RESTORES_PER_S);
         max_restores = highest > max_restores ? highest : max_restores;
     }
-    return gs_timeslice_vote(GS_LOAD(gs_slice.limits->gpus[gpu].turn_us), restores, max_restores);
+    return gs_timeslice_vote(GS_LOAD(gs_slice.limits->gpus[gpu].quantum_us), restores,
+                             max_restores);
 }
 
 /* Updates this process's presence locks, and starts state->peers afresh from the others'. */
@@ -162,7 +164,7 @@ static bool refresh_is_due(const struct gs_gpu_throttle *state, int gpu)
 {
     return gs_now() - state->refreshed_at >= REFRESH_NS ||
            state->registered_throttled != (state->policy.phase != GS_UNTHROTTLED) ||
-           state->quantum_us != GS_LOAD(gs_slice.limits->gpus[gpu].turn_us);
+           state->quantum_us != GS_LOAD(gs_slice.limits->gpus[gpu].quantum_us);
 }
 
 /* Makes the driver call that the policy asked for, and reports the outcome to it. */
