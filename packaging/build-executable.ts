@@ -19,7 +19,9 @@ export function buildExecutable(
   const template = nodeWithPlaceholder(blob.length, workDir);
   const image = fs.readFileSync(template);
   blob.copy(image, image.indexOf(PLACEHOLDER_MARK));
-  replaceFile(target, image);
+  // By rename, since a test may be running the old executable.
+  fs.writeFileSync(`${target}.${process.pid}`, image, { mode: 0o755 });
+  fs.renameSync(`${target}.${process.pid}`, target);
 }
 
 function makeBlob(main: string, assets: Readonly<Record<string, string>>, workDir: string): Buffer {
@@ -59,10 +61,4 @@ function nodeWithPlaceholder(blobBytes: number, workDir: string): string {
   fs.rmSync(`${temporary}.blob`);
   fs.renameSync(temporary, template);
   return template;
-}
-
-function replaceFile(target: string, image: Buffer): void {
-  const temporary = `${target}.${process.pid}`;
-  fs.writeFileSync(temporary, image, { mode: 0o755 });
-  fs.renameSync(temporary, target);
 }

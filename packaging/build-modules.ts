@@ -1,25 +1,31 @@
-// The generated modules that hook/base/generated.d.ts declares.
+// Generates the modules that hook/base/generated.d.ts declares, and finds the repository's files.
 import { Ajv } from "ajv";
 import standaloneCode from "ajv/dist/standalone/index.js";
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 export const ROOT = fileURLToPath(new URL("..", import.meta.url));
 
+/** The files at any depth below a directory of the repository, relative to that directory. */
+export function filesIn(directory: string): string[] {
+  return readdirSync(join(ROOT, directory), { recursive: true, encoding: "utf8" })
+    .filter((name) => statSync(join(ROOT, directory, name)).isFile())
+    .sort();
+}
+
 export const GENERATED_MODULE = /^(virtual:commands$|schema:)/;
+
+const COMMANDS = "hook/cli/commands";
 
 export function generateModule(id: string): string {
   return id === "virtual:commands" ? commandList() : validator(id.slice("schema:".length));
 }
 
 function commandList(): string {
-  const directory = join(ROOT, "hook/cli/commands");
-  const files = readdirSync(directory)
-    .filter((name) => name.endsWith(".ts"))
-    .sort();
+  const files = filesIn(COMMANDS).filter((name) => name.endsWith(".ts"));
   return [
-    ...files.map((name, i) => `import c${i} from ${JSON.stringify(join(directory, name))};`),
+    ...files.map((name, i) => `import c${i} from ${JSON.stringify(join(ROOT, COMMANDS, name))};`),
     `export default [${files.map((_, i) => `c${i}`).join(", ")}];`,
   ].join("\n");
 }

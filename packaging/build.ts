@@ -5,19 +5,14 @@ import * as fs from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { buildExecutable } from "./build-executable.js";
-import { ROOT } from "./build-modules.js";
+import { filesIn, ROOT } from "./build-modules.js";
 import { bundle, LAUNCHER, PROGRAMS, writeCodeCaches } from "./build-programs.js";
 
 const WORK_DIR = join(ROOT, "build/executable");
 const TARGET = join(ROOT, "dist/gpuslice");
 
-function filesUnder(directory: string, prefix: string): [name: string, path: string][] {
-  const top = join(ROOT, directory);
-  return fs
-    .readdirSync(top, { recursive: true, encoding: "utf8" })
-    .sort()
-    .filter((name) => fs.statSync(join(top, name)).isFile())
-    .map((name) => [`${prefix}/${name}`, join(top, name)]);
+function assetsIn(directory: string, prefix: string): [name: string, path: string][] {
+  return filesIn(directory).map((name) => [`${prefix}/${name}`, join(ROOT, directory, name)]);
 }
 
 /** Every hook call writes koffi to a temporary file, so it is stripped to make it small. */
@@ -32,9 +27,9 @@ function collectAssets(): Record<string, string> {
   return Object.fromEntries([
     ["koffi.node", strippedKoffi()],
     ...PROGRAMS.map((name): [string, string] => [name, join(WORK_DIR, name)]),
-    ...filesUnder("build/native", "native"),
-    ...filesUnder("native/slurm", "native/slurm"),
-    ...filesUnder("oci-config", "oci-config"),
+    ...assetsIn("build/native", "native"),
+    ...assetsIn("native/slurm", "native/slurm"),
+    ...assetsIn("oci-config", "oci-config"),
   ]);
 }
 

@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
-import { ROOT } from "./build-modules.js";
+import { filesIn, ROOT } from "./build-modules.js";
 import { manPage } from "./man-page.js";
 import { thirdPartyNotices } from "./notices.js";
 
@@ -57,12 +57,6 @@ export function writeFiles(directory: string, files: readonly PackedFile[]): voi
 
 export function read(...path: readonly string[]): Buffer {
   return fs.readFileSync(join(ROOT, ...path));
-}
-
-function filesIn(directory: string): string[] {
-  return fs
-    .readdirSync(join(ROOT, directory), { recursive: true, encoding: "utf8" })
-    .filter((name) => fs.statSync(join(ROOT, directory, name)).isFile());
 }
 
 function runGpuslice(args: readonly string[], shell = "bash"): string {

@@ -72,14 +72,12 @@ export class Guard {
     if (this.#checks++ % CHECKS_PER_RELOAD === 0) this.#processes.reload();
     const suspected = this.#takeSamples().filter((sample) => this.#seemsOver(sample));
     if (suspected.length > 0) this.#processes.reload();
-    for (const sample of suspected)
-      this.#reportingErrors(sample.gpu, () => this.#confirmAndAct(sample));
+    for (const sample of suspected) this.#tryOn(sample.gpu, () => this.#confirmAndAct(sample));
   }
 
   #takeSamples(): Sample[] {
     const readings = this.#monitor.sliceable.flatMap(
-      (gpu) =>
-        this.#reportingErrors(gpu, () => ({ gpu, all: this.#monitor.memoryByPid(gpu) })) ?? [],
+      (gpu) => this.#tryOn(gpu, () => ({ gpu, all: this.#monitor.memoryByPid(gpu) })) ?? [],
     );
     this.#processes.update(new Set(readings.flatMap(({ all }) => [...all.keys()])));
 
@@ -172,7 +170,7 @@ export class Guard {
     }
   }
 
-  #reportingErrors<T>(gpu: HostGpu, step: () => T): T | undefined {
+  #tryOn<T>(gpu: HostGpu, step: () => T): T | undefined {
     try {
       return step();
     } catch (error) {

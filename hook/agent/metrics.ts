@@ -63,7 +63,7 @@ const SLICE_FAMILIES: readonly Family<SliceOnGpu>[] = [
 export class Metrics {
   readonly #config: Config;
   readonly #monitor: GpuMonitor;
-  /** By "UUID ACTION" for a GPU, and by "KEY UUID ACTION" for a slice. */
+  /** Counts by "KEY UUID ACTION", where KEY is a slice's key, or empty for the GPU's total. */
   readonly #actions = new Map<string, number>();
   #failures = 0;
 
@@ -73,8 +73,8 @@ export class Metrics {
   }
 
   countAction({ action, slice, gpu }: Action): void {
-    for (const scope of [gpu.uuid, `${slice.key} ${gpu.uuid}`]) {
-      const key = `${scope} ${action}`;
+    for (const scope of ["", slice.key]) {
+      const key = `${scope} ${gpu.uuid} ${action}`;
       this.#actions.set(key, (this.#actions.get(key) ?? 0) + 1);
     }
   }
@@ -101,8 +101,8 @@ export class Metrics {
     add(registry, "gpu_", GPU_FAMILIES, gpuSeries);
     add(registry, "slice_", SLICE_FAMILIES, sliceSeries);
     // A slice may end with the process that was killed, so its GPU keeps a count too.
-    this.#addActions(registry, "gpu_", gpuSeries, ({ uuid }) => `${uuid}`);
-    this.#addActions(registry, "slice_", sliceSeries, ({ key, uuid }) => `${key} ${uuid}`);
+    this.#addActions(registry, "gpu_", gpuSeries);
+    this.#addActions(registry, "slice_", sliceSeries);
     return registry.metrics();
   }
 
@@ -117,16 +117,11 @@ export class Metrics {
     }));
   }
 
-  #addActions(
-    registry: Registry,
-    prefix: string,
-    sources: readonly { labels: Labels }[],
-    scopeOf: (labels: Labels) => string,
-  ): void {
+  #addActions(registry: Registry, prefix: string, sources: readonly { labels: Labels }[]): void {
     const counts = sources.flatMap(({ labels }) =>
       ["kill", "warn"].map((action) => ({
         labels: { ...labels, action },
-        count: this.#actions.get(`${scopeOf(labels)} ${action}`) ?? 0,
+        count: this.#actions.get(`${labels.key ?? ""} ${labels.uuid} ${action}`) ?? 0,
       })),
     );
     const help = "Processes that the guard killed or warned of";

@@ -1,6 +1,7 @@
 // Shows a scrollable, refreshing page on the terminal's alternate screen, and restores the normal
 // screen afterwards.
 import { emitKeypressEvents, type Key } from "node:readline";
+import { setInterval } from "node:timers/promises";
 import { paint } from "./colour.js";
 
 const ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"; // alternate screen, no cursor, no wrapping
@@ -34,35 +35,31 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
     stdout.write(isOn ? ENTER : LEAVE);
   };
 
-  let timer: NodeJS.Timeout | undefined;
+  const stop = new AbortController();
+  const onKey = (_: unknown, { name = "", ctrl }: Key): void => {
+    if (name === "q" || (ctrl && name === "c")) stop.abort();
+    if (ctrl && name === "z") {
+      setFullScreen(false);
+      process.kill(0, "SIGTSTP"); // as the terminal would; this returns on `fg`
+      setFullScreen(true);
+    }
+    offset += scrolling(height())[name] ?? 0;
+    draw();
+  };
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => stop.abort());
+  stdout.on("resize", draw);
+  if (stdin.isTTY) emitKeypressEvents(stdin.on("keypress", onKey));
+
   setFullScreen(true);
   try {
-    await new Promise<void>((quit, fail) => {
-      const onKey = (_: unknown, { name = "", ctrl }: Key): void => {
-        if (name === "q" || (ctrl && name === "c")) quit();
-        if (ctrl && name === "z") {
-          setFullScreen(false);
-          process.kill(0, "SIGTSTP"); // as the terminal would; this returns on `fg`
-          setFullScreen(true);
-        }
-        offset += scrolling(height())[name] ?? 0;
-        draw();
-      };
-      for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => quit());
-      stdout.on("resize", draw);
-      if (stdin.isTTY) emitKeypressEvents(stdin.on("keypress", onKey));
-      timer = setInterval(() => {
-        try {
-          data = page.read();
-          draw();
-        } catch (error) {
-          fail(error instanceof Error ? error : new Error(String(error)));
-        }
-      }, page.everyMs);
+    draw();
+    for await (const read of setInterval(page.everyMs, page.read, { signal: stop.signal })) {
+      data = read();
       draw();
-    });
+    }
+  } catch (error) {
+    if (!stop.signal.aborted) throw error;
   } finally {
-    clearInterval(timer);
     stdout.off("resize", draw);
     setFullScreen(false);
     stdin.destroy();

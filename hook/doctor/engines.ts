@@ -3,7 +3,7 @@
 import { pendingChanges } from "../install/apply.js";
 import { containerd } from "../install/containerd.js";
 import { docker } from "../install/docker.js";
-import type { Host, Installer, Plan } from "../install/installer.js";
+import { changesOf, type Host, type Installer, type Plan } from "../install/installer.js";
 import { addToToolkit } from "../install/nvidia-toolkit.js";
 import { podman } from "../install/podman.js";
 import { readWrapperConfig, wrapperPath } from "../install/wrapper.js";
@@ -52,12 +52,10 @@ function checkEngine(host: Host, installer: Installer): Finding {
 
 function checkToolkit(host: Host, installer: Installer): Finding[] {
   const plan = addToToolkit(host);
-  if (plan.changes.length === 0) return [];
+  if (changesOf(plan).length === 0) return [];
   const [file] = engineFilesToChange(host, plan);
-  if (
-    file === undefined ||
-    (!readWrapperConfig(host, installer.name) && isSetUpByHand(host, file))
-  ) {
+  const isInstalled = readWrapperConfig(host, installer.name) !== undefined;
+  if (file === undefined || (!isInstalled && isSetUpByHand(host, file))) {
     return [ok(TOOLKIT, "its runtime calls gpuslice")];
   }
   const problem = `gpuslice is not the first runtime in ${file}, so \`--runtime nvidia\` has no limits`;
@@ -65,9 +63,9 @@ function checkToolkit(host: Host, installer: Installer): Finding[] {
 }
 
 /** The files that the plan would change, apart from gpuslice's own. */
-function engineFilesToChange(host: Host, { changes }: Plan): string[] {
-  const foreign = changes.filter(({ path }) => !path.startsWith(`${host.prefix}/`));
-  return pendingChanges({ changes: foreign, notes: [] }).map(({ path }) => path);
+function engineFilesToChange(host: Host, plan: Plan): string[] {
+  const others = changesOf(plan).filter(({ path }) => !path.startsWith(`${host.prefix}/`));
+  return pendingChanges(others).map(({ path }) => path);
 }
 
 function isSetUpByHand(host: Host, file: string): boolean {

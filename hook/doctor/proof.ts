@@ -74,11 +74,8 @@ export async function proveLimits(
 function obstacleOn(gpu: HostGpu, { config, monitor }: ProofContext): string | undefined {
   const request = { memory: { bytes: LIMIT_BYTES }, compute: { percent: CAP_PERCENT } };
   try {
-    const host = {
-      policy: config,
-      inventory: monitor.inventory,
-      slices: listSlices(config.stateDir),
-    };
+    const slices = listSlices(config.stateDir);
+    const host = { policy: config, inventory: monitor.inventory, slices };
     decide({ kind: "command", request, gpus: { names: [gpu.uuid] } }, host);
   } catch (error) {
     if (error instanceof SliceError) return error.problem;

@@ -4,7 +4,7 @@ import * as fs from "node:fs";
 import { dirname } from "node:path";
 import { tolerate } from "../base/errors.js";
 import { fileError, readBytes } from "./host.js";
-import type { FileChange, Plan } from "./installer.js";
+import { changesOf, type FileChange, type Plan } from "./installer.js";
 
 const BACKUP_SUFFIX = ".before-gpuslice";
 
@@ -12,7 +12,7 @@ const BACKUP_SUFFIX = ".before-gpuslice";
 export type PendingChange = FileChange & Readonly<{ old: Buffer | undefined }>;
 
 export function pendingChanges(plan: Plan): PendingChange[] {
-  return plan.changes
+  return changesOf(plan)
     .filter(({ path }, index, all) => all.findIndex((other) => other.path === path) === index)
     .map((change) => ({ ...change, old: readBytes(change.path) }))
     .filter(({ content, old }) =>
@@ -37,11 +37,13 @@ export function describeChange({ path, content, old }: PendingChange): string {
 }
 
 /** Returns a line that says what was done. */
-export function applyChange({ path, content, mode, backup, old }: PendingChange): string {
+export function applyChange({ path, content, backup, old }: PendingChange): string {
   // Rootless engines read these files too, whatever root's own umask is.
   const mask = process.umask(0o022);
   try {
     const target = tolerate(["ENOENT"], () => fs.realpathSync(path)) ?? path;
+    const mode = Buffer.isBuffer(content) ? 0o755 : 0o644;
+    // A file that exists keeps its mode and owner.
     const attributes = old === undefined ? { mode } : fs.statSync(target);
     const isBackedUp = backup && old !== undefined;
     if (isBackedUp) replaceFile(path + BACKUP_SUFFIX, old, attributes);

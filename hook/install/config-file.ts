@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../base/errors.js";
 import { escapeControls } from "../base/text.js";
-import type { FileChange, Host } from "./installer.js";
+import type { Host, Plan } from "./installer.js";
 
 export type KeyPath = readonly string[];
 export type Table = Readonly<Record<string, unknown>>;
@@ -102,9 +102,10 @@ export class ConfigFile {
     }
   }
 
-  changes(): FileChange[] {
+  /** The change to the file and the notes that go with it, or nothing if it is unchanged. */
+  plan(...notes: string[]): Plan {
     if (this.#text === (this.#original ?? "")) return [];
-    return [{ path: this.path, content: this.#text, mode: 0o644, backup: true }];
+    return [{ path: this.path, content: this.#text, backup: true }, ...notes];
   }
 
   /** Keeps the edited text only if it parses to the old values plus this one change. */

@@ -5,17 +5,11 @@ import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../base/errors.js";
 import { ConfigFile, type KeyPath } from "./config-file.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
-import {
-  fileOption,
-  joinPlans,
-  type InstallOptions,
-  type Host,
-  type Installer,
-} from "./installer.js";
-import { removeFromToolkit } from "./nvidia-toolkit.js";
+import { type Host, type Installer, type InstallOptions, pathOption } from "./installer.js";
+import { uninstallWrapper } from "./nvidia-toolkit.js";
 import { matchingPaths } from "./patterns.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
-import { disableWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
+import { RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "containerd";
 const CONFIG_TOML = "/etc/containerd/config.toml";
@@ -36,7 +30,7 @@ type Handlers = Runtimes &
 export const containerd: Installer = {
   name: ENGINE,
   describe: "containerd, with ctr and nerdctl",
-  options: { file: fileOption("containerd's config", CONFIG_TOML) },
+  options: { file: pathOption("containerd's config", CONFIG_TOML) },
   installOptions: WRAPPER_OPTIONS,
 
   install(host, options) {
@@ -51,19 +45,16 @@ export const containerd: Installer = {
     if (file.names(key).length === 0) file.set([...key, "runc"], PLAIN_RUNC);
     if (file.get(ours) === undefined) file.set(ours, file.get([...key, wrapped.baseRuntime]));
     file.set(ours, { ...PLAIN_RUNC, options: { BinaryName: wrapperPath(host, ENGINE) } });
-    for (const name of [
-      RUNTIME_NAME,
-      ...(options.default === false ? [] : toolkitHandlers(handlers)),
-    ]) {
+    const viaToolkit = options.default === false ? [] : toolkitHandlers(handlers);
+    for (const name of [RUNTIME_NAME, ...viaToolkit]) {
       editAnnotations(handlers, name, (listed, wanted) => [
         ...wanted.filter((pattern) => !listed.includes(pattern)),
         ...listed,
       ]);
     }
 
-    const changes = file.changes();
     const clients = `ctr and nerdctl do not read that config: give them ${wrapperPath(host, ENGINE)} as --runc-binary and --runtime.`;
-    return joinPlans(wrapped, { changes, notes: changes.length > 0 ? [RESTART, clients] : [] });
+    return [...wrapped.plan, ...file.plan(RESTART, clients)];
   },
 
   uninstall(host, options) {
@@ -81,14 +72,7 @@ export const containerd: Installer = {
       );
     }
 
-    const changes = file.changes();
-    return joinPlans(
-      {
-        changes: [...changes, ...disableWrapper(host, ENGINE)],
-        notes: changes.length > 0 ? [RESTART] : [],
-      },
-      removeFromToolkit(host, ENGINE),
-    );
+    return [...file.plan(RESTART), ...uninstallWrapper(host, ENGINE)];
   },
 };
 

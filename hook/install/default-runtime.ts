@@ -32,7 +32,7 @@ export function wrapDefault(
   host: Host,
   runtimes: Runtimes,
   options: InstallOptions,
-): Plan & Readonly<{ baseRuntime: string }> {
+): Readonly<{ plan: Plan; baseRuntime: string }> {
   const { engine, file, defaultKey, programOf } = runtimes;
   const makeDefault = options.default !== false;
   const before = wrapperConfigInUse(host, runtimes);
@@ -52,10 +52,9 @@ export function wrapDefault(
   if (makeDefault) file.set(defaultKey, RUNTIME_NAME);
   else restoreDefault(host, runtimes);
 
-  const chain = makeDefault ? addToToolkit(host) : { changes: [], notes: [] };
+  const chain = makeDefault ? addToToolkit(host) : [];
   return {
-    changes: [...installWrapper(host, engine, { runtime, previous }), ...chain.changes],
-    notes: chain.notes,
+    plan: [...installWrapper(host, engine, { runtime, previous }), ...chain],
     baseRuntime: program === undefined ? BUILT_IN : name,
   };
 }

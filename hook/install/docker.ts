@@ -2,25 +2,25 @@
 import { join } from "node:path";
 import { ConfigFile } from "./config-file.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
-import {
-  fileOption,
-  joinPlans,
-  type InstallOptions,
-  type Host,
-  type Installer,
-} from "./installer.js";
+import { type Host, type Installer, type InstallOptions, pathOption } from "./installer.js";
 import { JSON_SYNTAX } from "./json-syntax.js";
-import { removeFromToolkit } from "./nvidia-toolkit.js";
-import { disableWrapper, RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
+import { uninstallWrapper } from "./nvidia-toolkit.js";
+import { RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "docker";
 const DAEMON_JSON = "/etc/docker/daemon.json";
 const ENTRY = ["runtimes", RUNTIME_NAME];
 
+const RELOAD = "Run `sudo systemctl reload docker`; running containers are not disturbed.";
+const ONLY_BY_NAME = `Only containers started with \`--runtime ${RUNTIME_NAME}\` are limited.`;
+const ONLY_NEW_CONTAINERS = "Existing containers keep their runtime: recreate them to limit them.";
+const AFTER_UNINSTALL =
+  "Docker follows at its next restart. Until then the wrapper only refuses requests.";
+
 export const docker: Installer = {
   name: ENGINE,
   describe: "Docker and Compose",
-  options: { file: fileOption("Docker's config", DAEMON_JSON) },
+  options: { file: pathOption("Docker's config", DAEMON_JSON) },
   installOptions: WRAPPER_OPTIONS,
 
   install(host, options) {
@@ -35,14 +35,8 @@ export const docker: Installer = {
     }
     file.set(ENTRY, { path: wrapperPath(host, ENGINE) });
 
-    const changes = file.changes();
-    const notes = [
-      "Run `sudo systemctl reload docker`; running containers are not disturbed.",
-      options.default === false
-        ? `Only containers started with \`--runtime ${RUNTIME_NAME}\` are limited.`
-        : "Existing containers keep their runtime: recreate them to limit them.",
-    ];
-    return joinPlans(wrapped, { changes, notes: changes.length > 0 ? notes : [] });
+    const scope = options.default === false ? ONLY_BY_NAME : ONLY_NEW_CONTAINERS;
+    return [...wrapped.plan, ...file.plan(RELOAD, scope)];
   },
 
   uninstall(host, options) {
@@ -60,16 +54,7 @@ export const docker: Installer = {
     } else if (file.get(ENTRY) !== undefined) {
       file.set(file.names(["runtimes"]).length > 1 ? ENTRY : ["runtimes"], undefined);
     }
-    const changes = file.changes();
-    if (changes.length > 0) {
-      notes.push(
-        "Docker follows at its next restart. Until then the wrapper only refuses requests.",
-      );
-    }
-    return joinPlans(
-      { changes: [...changes, ...disableWrapper(host, ENGINE)], notes },
-      removeFromToolkit(host, ENGINE),
-    );
+    return [...notes, ...file.plan(AFTER_UNINSTALL), ...uninstallWrapper(host, ENGINE)];
   },
 };
 

@@ -46,10 +46,7 @@ function permanentExecutable(prefix: string): ReturnType<Host["executable"]> {
     return { path: running, changes: [] };
   }
   const path = join(prefix, "gpuslice");
-  return {
-    path,
-    changes: [{ path, content: fs.readFileSync(running), mode: 0o755, backup: false }],
-  };
+  return { path, changes: [{ path, content: fs.readFileSync(running) }] };
 }
 
 function isProgram(path: string): boolean {
@@ -75,12 +72,9 @@ function readText(path: string): string | undefined {
 
 export function fileError(verb: string, path: string, cause: unknown): SliceError {
   const problem = `cannot ${verb} ${path} (${messageOf(cause)})`;
-  return hasErrno(cause, "EACCES", "EPERM")
-    ? new SliceError("NOT_PERMITTED", problem, "run this command as root", { cause })
-    : new SliceError(
-        "HOST_FAULT",
-        problem,
-        "fix that, or choose another path with --file or --prefix",
-        { cause },
-      );
+  if (hasErrno(cause, "EACCES", "EPERM")) {
+    return new SliceError("NOT_PERMITTED", problem, "run this command as root", { cause });
+  }
+  const remedy = "fix that, or choose another path with --file or --prefix";
+  return new SliceError("HOST_FAULT", problem, remedy, { cause });
 }

@@ -4,20 +4,17 @@ import type { Options } from "yargs";
 
 export type FileChange = Readonly<{
   path: string;
-  /** Text shows in `--dry-run` as a diff, bytes as one line. Undefined removes the file. */
+  /** A string is a text file, and a Buffer is a program. Undefined removes the file. */
   content: string | Buffer | undefined;
-  /** For a new file. One that exists keeps its mode and owner. */
-  mode: number;
-  /** Whether the file is someone else's, so that its old content is kept beside it. */
-  backup: boolean;
+  /** Set for another program's file, so that its old content is kept beside it. */
+  backup?: boolean;
 }>;
 
-/** Changes are made in order, so a program comes before the config that names it. */
-export type Plan = Readonly<{
-  changes: readonly FileChange[];
-  /** What the administrator must do or know next, a sentence each. */
-  notes: readonly string[];
-}>;
+/**
+ * Changes to files, and notes that tell the administrator what to do next. Changes are made in
+ * order, so a program comes before the config that names it.
+ */
+export type Plan = readonly (FileChange | string)[];
 
 export type Host = Readonly<{
   /** Where gpuslice keeps the programs that engines call. */
@@ -50,13 +47,10 @@ export type Installer = Readonly<{
   uninstall: (host: Host, options: InstallOptions) => Plan;
 }>;
 
-export function joinPlans(...plans: readonly Plan[]): Plan {
-  return {
-    changes: plans.flatMap((plan) => plan.changes),
-    notes: plans.flatMap((plan) => plan.notes),
-  };
+export function changesOf(plan: Plan): FileChange[] {
+  return plan.filter((step) => typeof step !== "string");
 }
 
-export function fileOption(describe: string, defaultDescription: string): Options {
+export function pathOption(describe: string, defaultDescription: string): Options {
   return { type: "string", requiresArg: true, describe, defaultDescription };
 }

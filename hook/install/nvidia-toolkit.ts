@@ -16,32 +16,33 @@ const TOOLKIT = "nvidia";
 const ENGINES = ["docker", "containerd", "podman"];
 const CONFIG = "/etc/nvidia-container-runtime/config.toml";
 const RUNTIMES = ["nvidia-container-runtime", "runtimes"];
-const NOTHING: Plan = { changes: [], notes: [] };
 
 export function addToToolkit(host: Host): Plan {
   if (host.readText(CONFIG) === undefined && !host.hasProgram("nvidia-container-runtime")) {
-    return NOTHING;
+    return [];
   }
   const file = ConfigFile.read(host, CONFIG, TOML_SYNTAX);
   const fragment = ConfigFile.fragment(host, "nvidia-container-runtime.toml", TOML_SYNTAX);
   const others = withoutWrapper(file.strings(RUNTIMES) ?? fragment.strings(RUNTIMES));
   const runtime = others.find(host.hasProgram);
   if (runtime === undefined) {
-    const note = `None of the runtimes in ${CONFIG} exists, so NVIDIA's runtime was left alone.`;
-    return { changes: [], notes: [note] };
+    return [`None of the runtimes in ${CONFIG} exists, so NVIDIA's runtime was left alone.`];
   }
   file.set(RUNTIMES, [wrapperPath(host, TOOLKIT), ...others]);
-  return { changes: [...installWrapper(host, TOOLKIT, { runtime }), ...file.changes()], notes: [] };
+  return [...installWrapper(host, TOOLKIT, { runtime }), ...file.plan()];
 }
 
-/** The toolkit's config serves every engine, so the wrapper stays until the last is uninstalled. */
-export function removeFromToolkit(host: Host, leaving: string): Plan {
-  if (ENGINES.some((name) => name !== leaving && readWrapperConfig(host, name))) return NOTHING;
+/**
+ * Disables the engine's wrapper. The toolkit's serves every engine, so it goes only with the last.
+ */
+export function uninstallWrapper(host: Host, engine: string): Plan {
+  const own = disableWrapper(host, engine);
+  if (ENGINES.some((name) => name !== engine && readWrapperConfig(host, name))) return own;
 
   const file = ConfigFile.read(host, CONFIG, TOML_SYNTAX);
   const listed = file.strings(RUNTIMES);
   if (listed?.some(isWrapper)) file.set(RUNTIMES, withoutWrapper(listed));
-  return { changes: [...file.changes(), ...disableWrapper(host, TOOLKIT)], notes: [] };
+  return [...own, ...file.plan(), ...disableWrapper(host, TOOLKIT)];
 }
 
 function withoutWrapper(programs: readonly string[] = []): string[] {

@@ -4,17 +4,11 @@
 import { join } from "node:path";
 import { SliceError } from "../base/errors.js";
 import { ConfigFile } from "./config-file.js";
-import {
-  fileOption,
-  joinPlans,
-  type InstallOptions,
-  type Host,
-  type Installer,
-} from "./installer.js";
+import { type Host, type Installer, type InstallOptions, pathOption } from "./installer.js";
 import { JSON_SYNTAX } from "./json-syntax.js";
-import { addToToolkit, removeFromToolkit } from "./nvidia-toolkit.js";
+import { addToToolkit, uninstallWrapper } from "./nvidia-toolkit.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
-import { installWrapper, disableWrapper, WRAPPER_NAME, wrapperPath } from "./wrapper.js";
+import { installWrapper, WRAPPER_NAME, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "podman";
 /** Podman runs hooks in the order of their names, and ours should see what the others add. */
@@ -30,7 +24,7 @@ const DROP_INS = "/etc/containers/containers.conf.d";
 export const podman: Installer = {
   name: ENGINE,
   describe: "Podman, with runc or crun",
-  options: { file: fileOption("The hook file", `${HOOK_FILE} in Podman's hook directory`) },
+  options: { file: pathOption("The hook file", `${HOOK_FILE} in Podman's hook directory`) },
   installOptions: {},
 
   install(host, options) {
@@ -38,26 +32,16 @@ export const podman: Installer = {
     hook.set(["hook", "path"], wrapperPath(host, ENGINE));
     const path = options.file ?? join(hookDirectory(host), HOOK_FILE);
     refuseIfForeign(host, options);
-    const file = { path, content: hook.text, mode: 0o644, backup: options.file !== undefined };
-    const notes = ["Nothing needs reloading: Podman reads its hooks whenever a container starts."];
-    return joinPlans(
-      { changes: [...installWrapper(host, ENGINE, {}), file], notes },
-      addToToolkit(host),
-    );
+    const file = { path, content: hook.text, backup: options.file !== undefined };
+    const note = "Nothing needs reloading: Podman reads its hooks whenever a container starts.";
+    return [...installWrapper(host, ENGINE, {}), file, note, ...addToToolkit(host)];
   },
 
   uninstall(host, options) {
     refuseIfForeign(host, options);
-    const removals = hookFiles(host, options).map((path) => ({
-      path,
-      content: undefined,
-      mode: 0o644,
-      backup: options.file !== undefined,
-    }));
-    return joinPlans(
-      { changes: [...removals, ...disableWrapper(host, ENGINE)], notes: [] },
-      removeFromToolkit(host, ENGINE),
-    );
+    const backup = options.file !== undefined;
+    const removals = hookFiles(host, options).map((path) => ({ path, content: undefined, backup }));
+    return [...removals, ...uninstallWrapper(host, ENGINE)];
   },
 };
 

@@ -12,7 +12,7 @@ import {
 import { DEFAULT_PREFIX } from "./host.js";
 import {
   type FileChange,
-  fileOption,
+  pathOption,
   type Host,
   type Installer,
   type InstallOptions,
@@ -29,11 +29,11 @@ export const slurm: Installer = {
   name: "slurm",
   describe: "Slurm, for jobs that ask for shards",
   options: {
-    file: fileOption("The list of SPANK plugins", "as slurm.conf says"),
-    "slurm-conf": fileOption("Slurm's configuration", "SLURM_CONF, or /etc/slurm/slurm.conf"),
+    file: pathOption("The list of SPANK plugins", "as slurm.conf says"),
+    "slurm-conf": pathOption("Slurm's configuration", "SLURM_CONF, or /etc/slurm/slurm.conf"),
   },
   installOptions: {
-    include: fileOption("The directory that has slurm/spank.h", "that of the installed Slurm"),
+    include: pathOption("The directory that has slurm/spank.h", "that of the installed Slurm"),
   },
 
   install(host, options) {
@@ -67,32 +67,27 @@ export const slurm: Installer = {
 
     const plugin = buildPlugin(host, options.include as string | undefined);
     const listed = stack.findListings(host, plugstack)[0]?.path ?? plugstack;
-    return {
-      changes: [
-        ...executable.changes,
-        { path: pluginPath(host), content: plugin, mode: 0o755, backup: false },
-        ...edit(host, ociConf, (text) => withPreamble(text, preamble)),
-        ...edit(host, listed, (text) => stack.withLine(text, line)),
-      ],
-      notes: [
-        "Nothing needs reloading: Slurm reads its plugins whenever a step starts.",
-        `Every node and login host that reads ${plugstack} needs this command, and needs it ` +
-          "again after each upgrade of Slurm.",
-        ...(isForeign ? [`Note that ${FOREIGN_NOTE}.`] : []),
-      ],
-    };
+    return [
+      ...executable.changes,
+      { path: pluginPath(host), content: plugin },
+      ...edit(host, ociConf, (text) => withPreamble(text, preamble)),
+      ...edit(host, listed, (text) => stack.withLine(text, line)),
+      "Nothing needs reloading: Slurm reads its plugins whenever a step starts.",
+      `Every node and login host that reads ${plugstack} needs this command, and needs it ` +
+        "again after each upgrade of Slurm.",
+      ...(isForeign ? [`Note that ${FOREIGN_NOTE}.`] : []),
+    ];
   },
 
   uninstall(host, options) {
     const { plugstack, ociConf } = locate(host, options);
     const listings = plugstack === undefined ? [] : stack.findListings(host, plugstack);
-    const changes = [
+    return [
       ...listings.flatMap(({ path }) => edit(host, path, (text) => stack.withLine(text, ""))),
       ...edit(host, ociConf, (text) => withPreamble(text, "")),
-      { path: pluginPath(host), content: undefined, mode: 0o755, backup: false },
+      { path: pluginPath(host), content: undefined },
+      ...(listings.length > 0 ? ["Steps that are running keep their limits until they end."] : []),
     ];
-    const notes = ["Steps that are running keep their limits until they end."];
-    return { changes, notes: listings.length > 0 ? notes : [] };
   },
 };
 
@@ -122,7 +117,7 @@ function edit(
   if (path === undefined) return [];
   const old = host.readText(path) ?? "";
   const content = change(old);
-  return content === old ? [] : [{ path, content, mode: 0o644, backup: true }];
+  return content === old ? [] : [{ path, content, backup: true }];
 }
 
 /** Slurm's files have no way to quote a path, and a shell reads the one in oci.conf. */

@@ -4,7 +4,7 @@ import { basename, join } from "node:path";
 import type { Options } from "yargs";
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
-import type { FileChange, Host } from "./installer.js";
+import { type FileChange, type Host, pathOption } from "./installer.js";
 
 /** What engines call the runtime, in their configs and on their command lines. */
 export const RUNTIME_NAME = "gpuslice";
@@ -17,12 +17,7 @@ export const WRAPPER_OPTIONS: Readonly<Record<string, Options>> = {
     default: true,
     describe: `Make it the default runtime; --no-default only registers it as "${RUNTIME_NAME}"`,
   },
-  runtime: {
-    type: "string",
-    requiresArg: true,
-    describe: "The OCI runtime to wrap",
-    defaultDescription: "the engine's default",
-  },
+  runtime: pathOption("The OCI runtime to wrap", "the engine's default"),
 };
 
 /** The keys of the wrapper's .conf file. */
@@ -66,7 +61,7 @@ export function installWrapper(host: Host, engine: string, wrapper: WrapperConfi
   return [
     ...executable.changes,
     configFile(host, engine, { runtime, hook: executable.path, config: host.config, previous }),
-    { path: wrapperPath(host, engine), content: program, mode: 0o755, backup: false },
+    { path: wrapperPath(host, engine), content: program },
   ];
 }
 
@@ -89,5 +84,5 @@ function configFile(host: Host, engine: string, values: WrapperConfig): FileChan
     );
   }
   const content = [`# Written by \`gpuslice install\` and \`uninstall\`.`, ...lines, ""].join("\n");
-  return { path: `${wrapperPath(host, engine)}.conf`, content, mode: 0o644, backup: false };
+  return { path: `${wrapperPath(host, engine)}.conf`, content };
 }

@@ -3,7 +3,7 @@ import type { Address } from "../../agent/agent.js";
 import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
 import { loadConfig } from "../../store/config-file.js";
-import type { Command } from "../command.js";
+import { type Command, STRING_OPTION } from "../command.js";
 
 const LOOPBACK = "127.0.0.1";
 const DEFAULT_ADDRESS = `${LOOPBACK}:9477`;
@@ -21,8 +21,7 @@ const command: Command<{ listen: string }> = {
   describe: "Serve Prometheus metrics, and stop programs that bypass the limiter",
   builder: (yargs) =>
     yargs.parserConfiguration({ "duplicate-arguments-array": false }).option("listen", {
-      type: "string",
-      requiresArg: true,
+      ...STRING_OPTION,
       default: DEFAULT_ADDRESS,
       describe: "HOST:PORT for the metrics, or none",
     }),

@@ -3,7 +3,7 @@ import { SliceError } from "../../base/errors.js";
 import { quote, toJson } from "../../base/text.js";
 import { type Pairs, parsePairs, readRequest } from "../../policy/request/sources.js";
 import { loadConfig } from "../../store/config-file.js";
-import { type Command, JSON_OPTION } from "../command.js";
+import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { describeRequest } from "../describe-request.js";
 
 function pairsOf(option: string, entries: readonly string[]): Pairs {
@@ -12,7 +12,7 @@ function pairsOf(option: string, entries: readonly string[]): Pairs {
   throw new SliceError("BAD_USAGE", `${option} ${quote(bare)} has no value`, "write KEY=VALUE");
 }
 
-const pairs = { type: "string", array: true, requiresArg: true, default: [] as string[] } as const;
+const pairs = { ...STRING_OPTION, array: true, default: [] as string[] } as const;
 
 const command: Command<{ annotation: string[]; env: string[]; json: boolean }> = {
   command: "check",

@@ -2,9 +2,8 @@
 import { escapeControls, toJson } from "../../base/text.js";
 import { runChecks, type DoctorOptions } from "../../doctor/doctor.js";
 import type { Finding, Status } from "../../doctor/finding.js";
-import { DEFAULT_PREFIX } from "../../install/host.js";
 import { type Colour, paint } from "../colour.js";
-import { type Command, JSON_OPTION } from "../command.js";
+import { type Command, JSON_OPTION, PREFIX_OPTION, STRING_OPTION } from "../command.js";
 
 const COLOURS: Readonly<Record<Status, Colour>> = {
   ok: "green",
@@ -26,8 +25,7 @@ const command: Command<Omit<DoctorOptions, "config"> & { json: boolean }> = {
     yargs
       .parserConfiguration({ "duplicate-arguments-array": false })
       .option("gpu", {
-        type: "string",
-        requiresArg: true,
+        ...STRING_OPTION,
         describe: "The GPU for the proof: an index or a UUID",
         defaultDescription: "the least busy",
       })
@@ -36,12 +34,7 @@ const command: Command<Omit<DoctorOptions, "config"> & { json: boolean }> = {
         default: true,
         describe: "Try a slice for some seconds; --no-proof runs nothing on a GPU",
       })
-      .option("prefix", {
-        type: "string",
-        requiresArg: true,
-        default: DEFAULT_PREFIX,
-        describe: "The --prefix that was given to install",
-      })
+      .option("prefix", PREFIX_OPTION)
       .option("json", JSON_OPTION),
   handler: async (argv) => {
     const findings: Finding[] = [];

@@ -12,7 +12,7 @@ import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import type { Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
-import { type Command, JSON_OPTION } from "../command.js";
+import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { formatTable } from "../table.js";
 
 const HEADINGS = [
@@ -50,8 +50,8 @@ const command: Command<Options> = {
         default: false,
         describe: "Print the UUID that fits best",
       })
-      .option("memory", { type: "string", requiresArg: true, describe: "For --pick: 8g or 50%" })
-      .option("compute", { type: "string", requiresArg: true, describe: "For --pick: a cap" })
+      .option("memory", { ...STRING_OPTION, describe: "For --pick: 8g or 50%" })
+      .option("compute", { ...STRING_OPTION, describe: "For --pick: a cap" })
       .option("json", JSON_OPTION)
       .example("$0 gpus --pick --memory 8g", "For docker run --gpus device=..."),
   handler: (argv) => {

@@ -3,12 +3,12 @@ import type { Argv } from "yargs";
 import { applyChange, describeChange, pendingChanges } from "../../install/apply.js";
 import { containerd } from "../../install/containerd.js";
 import { docker } from "../../install/docker.js";
-import { DEFAULT_PREFIX, thisHost } from "../../install/host.js";
+import { thisHost } from "../../install/host.js";
 import type { Installer } from "../../install/installer.js";
 import { podman } from "../../install/podman.js";
 import { slurm } from "../../install/slurm.js";
 import { loadConfig } from "../../store/config-file.js";
-import type { Command, GlobalOptions } from "../command.js";
+import { type Command, type GlobalOptions, PREFIX_OPTION } from "../command.js";
 
 const INSTALLERS = [docker, containerd, podman, slurm];
 
@@ -20,33 +20,23 @@ export function setupCommand(verb: Verb, describe: string): Command {
   return {
     command: verb,
     describe,
-    builder: (yargs) =>
-      INSTALLERS.reduce((all, installer) => addEngine(all, verb, installer), yargs).demandCommand(
-        1,
-        `name an engine: ${names}`,
-      ),
+    builder: (yargs) => {
+      for (const installer of INSTALLERS) addEngine(yargs, verb, installer);
+      return yargs.demandCommand(1, `name an engine: ${names}`);
+    },
     handler: () => undefined,
   };
 }
 
-function addEngine(
-  yargs: Argv<GlobalOptions>,
-  verb: Verb,
-  installer: Installer,
-): Argv<GlobalOptions> {
-  return yargs.command(
+function addEngine(yargs: Argv<GlobalOptions>, verb: Verb, installer: Installer): void {
+  yargs.command(
     installer.name,
     installer.describe,
     (engine) => {
       engine.options({ ...installer.options, ...(verb === "install" && installer.installOptions) });
       return engine
         .parserConfiguration({ "duplicate-arguments-array": false })
-        .option("prefix", {
-          type: "string",
-          requiresArg: true,
-          default: DEFAULT_PREFIX,
-          describe: "Where the programs that the engine calls are kept",
-        })
+        .option("prefix", PREFIX_OPTION)
         .option("dry-run", { type: "boolean", describe: "Show the changes, and make none" });
     },
     (argv) => {
@@ -57,7 +47,7 @@ function addEngine(
       const perform = argv.dryRun ? describeChange : applyChange;
       for (const change of pending) process.stdout.write(perform(change));
       if (pending.length === 0) console.log("Nothing to change.");
-      if (!argv.dryRun) for (const note of plan.notes) console.log(note);
+      if (!argv.dryRun) for (const step of plan) if (typeof step === "string") console.log(step);
     },
   );
 }

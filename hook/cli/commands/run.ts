@@ -7,7 +7,7 @@ import { enterSlice } from "../../integrations/run/run.js";
 import { execTrailingArguments } from "../../linux/exec.js";
 import { requestFromOptions, type Setting } from "../../policy/request/request.js";
 import { loadConfig } from "../../store/config-file.js";
-import type { Command } from "../command.js";
+import { type Command, STRING_OPTION } from "../command.js";
 
 type Options = Record<Setting | "gpus" | "name", string | undefined> & { quiet: boolean };
 
@@ -15,8 +15,6 @@ const EXAMPLE = "gpuslice run --memory 8g --compute 30 -- python train.py";
 const UNPRIVILEGED_NOTE =
   "gpuslice: without root this slice reserves nothing, is not in `gpuslice ps`, and is lost " +
   "by a program that drops LD_PRELOAD (--quiet hides this note)\n";
-
-const text = { type: "string", requiresArg: true } as const;
 
 /** execvp's errno cannot say: an unsearchable directory in PATH turns ENOENT into EACCES. */
 function exists(program: string): boolean {
@@ -30,16 +28,16 @@ const command: Command<Options> = {
   builder: (yargs) =>
     yargs
       .usage("Usage: $0 run [options] -- COMMAND [ARGUMENT]...")
-      .option("memory", { ...text, describe: "Limit on each GPU: 8g, 50%, or 0=8g,1=4g" })
-      .option("compute", { ...text, describe: "Cap on GPU time, in percent" })
-      .option("weight", { ...text, describe: "Share under contention (default 100)" })
+      .option("memory", { ...STRING_OPTION, describe: "Limit on each GPU: 8g, 50%, or 0=8g,1=4g" })
+      .option("compute", { ...STRING_OPTION, describe: "Cap on GPU time, in percent" })
+      .option("weight", { ...STRING_OPTION, describe: "Share under contention (default 100)" })
       .option("gpus", {
-        ...text,
+        ...STRING_OPTION,
         describe: "Indexes or UUIDs, as nvidia-smi gives them",
         defaultDescription: "CUDA_VISIBLE_DEVICES, or all",
         coerce: (lists: string | string[]) => [lists].flat().join(","),
       })
-      .option("name", { ...text, describe: "For `ps` and `update`", coerce: String })
+      .option("name", { ...STRING_OPTION, describe: "For `ps` and `update`", coerce: String })
       .option("quiet", { type: "boolean", alias: "q", default: false, describe: "Print no notes" })
       .strict(false)
       .strictOptions()

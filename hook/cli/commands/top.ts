@@ -7,7 +7,7 @@ import { readStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import { isTerminal } from "../colour.js";
-import type { Command } from "../command.js";
+import { type Command, STRING_OPTION } from "../command.js";
 import { showLive } from "../pager.js";
 import { drawScreen, type Snapshot } from "../top-screen.js";
 
@@ -26,7 +26,7 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
   builder: (yargs) =>
     yargs
       .parserConfiguration({ "duplicate-arguments-array": false })
-      .option("interval", { type: "string", requiresArg: true, default: "1", describe: "Seconds" })
+      .option("interval", { ...STRING_OPTION, default: "1", describe: "Seconds" })
       .option("once", { type: "boolean", default: false, describe: "Print it once, as to a pipe" })
       .option("json", { type: "boolean", default: false, describe: "Print it once, as JSON" }),
   handler: async (argv) => {

@@ -15,7 +15,7 @@ import { updateSlice } from "../../slices/update.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import { readUsage } from "../../store/usage-file.js";
-import { type Command, SLICE_ARGUMENT } from "../command.js";
+import { type Command, SLICE_ARGUMENT, STRING_OPTION } from "../command.js";
 
 const NO_LIMIT = "max";
 /** libcuda reads the card's total once in a process (driver 580). */
@@ -37,17 +37,15 @@ function describeChange(before: Grant, after: Grant): string {
 
 type Options = { slice: string; json: boolean } & Record<Setting, string | string[] | undefined>;
 
-const value = { type: "string", requiresArg: true } as const;
-
 const command: Command<Options> = {
   command: "update <slice>",
   describe: "Change the limits of a running slice",
   builder: (yargs) =>
     yargs
       .positional("slice", SLICE_ARGUMENT)
-      .option("memory", { ...value, describe: `8g or 50%; ${NO_LIMIT} lifts the limit` })
-      .option("compute", { ...value, describe: `A cap in percent; ${NO_LIMIT} lifts it` })
-      .option("weight", { ...value, describe: "Share under contention, from 1 to 10000" })
+      .option("memory", { ...STRING_OPTION, describe: `8g or 50%; ${NO_LIMIT} lifts the limit` })
+      .option("compute", { ...STRING_OPTION, describe: `A cap in percent; ${NO_LIMIT} lifts it` })
+      .option("weight", { ...STRING_OPTION, describe: "Share under contention, from 1 to 10000" })
       .option("json", { type: "boolean", default: false, describe: "Print the slice as JSON" })
       .example("$0 update trainer --memory 20g", "")
       .example("$0 update trainer --memory 0=20g,1=8g", "One value for each of its GPUs"),

@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { changesOf } from "../../../hook/install/installer.js";
 
 export const PREFIX = "/opt/slice";
 export const wrapperOf = (engine) => `${PREFIX}/${engine}/gpuslice-runtime`;
@@ -24,8 +25,9 @@ export function fakeHost(files = {}, programs = ["runc", "crun"]) {
   };
   const run = (step, options = {}) => {
     const plan = step(host, options);
-    for (const { path, content } of plan.changes) files[path] = content;
-    return plan;
+    const changes = changesOf(plan);
+    for (const { path, content } of changes) files[path] = content;
+    return { changes, notes: plan.filter((each) => typeof each === "string") };
   };
   return { files, run, settingsOf: (engine) => files[`${wrapperOf(engine)}.conf`] };
 }
