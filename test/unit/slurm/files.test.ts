@@ -58,6 +58,6 @@ test("a configless node's copy is not edited", () => {
 test("slurm.conf is not taken for the list of plugins", () => {
   const file = "/etc/slurm/slurm.conf";
   const { run } = fakeHost({ [file]: "ClusterName=test\n" });
-  expect(() => run(slurm.install, { file })).toThrow(/no list of SPANK plugins.*--slurm-conf/);
+  expect(() => run(slurm.install, { file })).toThrow(/not a list of SPANK plugins.*--slurm-conf/);
   expect(holdsSettings("# a=b\nrequired a.so b=c \\\n  d=e\ninclude x/*\n")).toBe(false);
 });
