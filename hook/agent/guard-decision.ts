@@ -13,7 +13,7 @@ export type MemoryReadings = Readonly<{
   /** The same for every process on the GPU. */
   all: MemoryByPid;
   gpuUsedBytes: number;
-  /** Shared memory that the slice reports as imported. Untrusted, so it can only lower the result. */
+  /** Shared memory that the slice reports as imported. Untrusted, so only used to subtract. */
   importedBytes: number;
 }>;
 

@@ -67,7 +67,7 @@ export class Guard {
     this.#processes = new ProcessTable(config.stateDir);
   }
 
-  /** Call it every CHECK_INTERVAL_MS. A failure on one GPU does not stop the check of the others. */
+  /** Call it every CHECK_INTERVAL_MS. A failure on one GPU does not affect the others. */
   check(): void {
     if (this.#checks++ % CHECKS_PER_RELOAD === 0) this.#processes.reload();
     const suspected = this.#takeSamples().filter((sample) => this.#seemsOver(sample));

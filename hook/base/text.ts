@@ -22,7 +22,7 @@ export function quote(text: string): string {
   return `"${escapeControls(text.length > QUOTED_CHARS ? `${text.slice(0, QUOTED_CHARS)}...` : text)}"`;
 }
 
-/** Escapes the same characters as escapeControls(), in a form that parses to the same JSON value. */
+/** Escapes the same characters as escapeControls(), without changing the JSON value. */
 export function escapeJsonControls(json: string): string {
   return json.replace(CONTROLS, (char) =>
     char === "\n" ? char : `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,

@@ -47,7 +47,7 @@ export async function runCli(args: readonly string[]): Promise<void> {
     .parseAsync();
 }
 
-/** yargs lets any option be negated, repeated or empty. An empty path is most often an unset variable. */
+/** yargs lets any option be negated, repeated or empty. An empty path is often an unset variable. */
 function checkStringOptions(
   argv: Readonly<Record<string, unknown>>,
   names: readonly string[],

@@ -8,7 +8,7 @@ import { BLOCK_BYTES, type MemoryReport } from "./probe.js";
 export const LIMIT_BYTES = 2 * GIB;
 export const CAP_PERCENT = 50;
 
-/** Wide, since the measurement is short and a card's clock may vary with its load. */
+/** Wide, since the measurement is short and a GPU's clock may vary with its load. */
 const CAP_MARGIN_POINTS = 12;
 
 const LIMIT_FAILED_REMEDY =

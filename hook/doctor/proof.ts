@@ -23,7 +23,7 @@ const BUSY_PERCENT = 5;
 const PROBE_DEADLINE_MS = 120_000;
 
 const BASELINE = { fillBytes: 0, warmUpMs: 300, loadMs: 1000 };
-/** No warm-up: a slice runs at full speed until throttling starts, and is then slowed to make up. */
+/** No warm-up: a slice runs at full speed until throttling starts, and then repays the excess. */
 const SLICED = { fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
 
 const SLICE_REMEDY = "fix what it names; if that is a CUDA call, report it with this output";

@@ -27,7 +27,7 @@ export type Host = Readonly<{
   readText: (path: string) => string | undefined;
   /** Sorted names; none if the directory is missing. */
   list: (directory: string) => string[];
-  /** Looks where the wrapper does: at an absolute path, or for a name in the system's directories. */
+  /** Searches as the wrapper does: an absolute path, or a name in the system's directories. */
   hasProgram: (program: string) => boolean;
 }>;
 

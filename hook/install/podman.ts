@@ -45,7 +45,7 @@ export const podman: Installer = {
   },
 };
 
-/** For other engines `--file` is their config, which is edited. Here it is written or removed whole. */
+/** Other installers edit the `--file`. This one overwrites or removes it, so it must be ours. */
 function refuseIfForeign(host: Host, { file }: InstallOptions): void {
   const text = file === undefined ? "" : (host.readText(file) ?? "");
   if (text.trim() === "" || text.includes(`/${WRAPPER_NAME}"`)) return;

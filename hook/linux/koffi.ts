@@ -22,8 +22,8 @@ function loadInstalled(): typeof Koffi {
 }
 
 /**
- * dlopen needs a file. An O_TMPFILE has no name, so no other user can replace it and nothing is left
- * behind. Any directory will do whose file system allows execution and has free space.
+ * dlopen needs a file. An O_TMPFILE has no name, so no other user can replace it and nothing is
+ * left behind. Any directory will do whose file system allows execution and has free space.
  */
 function loadEmbedded(): typeof Koffi {
   const directories = ["/dev/shm", "/run", "/tmp", "/var/tmp", "/dev", dirname(process.execPath)];

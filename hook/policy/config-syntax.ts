@@ -8,7 +8,7 @@ import { closest, escapeControls, quote } from "../base/text.js";
 
 export type KeyPath = readonly string[];
 
-export type SettingsFile = Readonly<{
+export type ParsedConfigFile = Readonly<{
   value: unknown;
   /** An error that points at the line of this key. */
   errorAt: (key: KeyPath, problem: string, remedy: string) => SliceError;
@@ -18,11 +18,11 @@ const MAX_DEPTH = 64;
 const HAS_NUL = "found a NUL byte, as in UTF-16 without a byte-order mark";
 
 /** Accepts a byte-order mark, any line endings, comments and trailing commas. */
-export function parseSettingsFile(
+export function parseConfigFile(
   path: string,
   bytes: Buffer,
   validate: ValidateFunction,
-): SettingsFile {
+): ParsedConfigFile {
   const text = decode(bytes).replace(/\r\n?/g, "\n");
   const fail = (offset: number, problem: string, remedy: string): SliceError => {
     const line = text.slice(0, offset).split("\n").length;
@@ -54,7 +54,7 @@ export function parseSettingsFile(
 
   const parsed: unknown = jsonc.parse(text, [], options);
   const value = parsed === undefined ? {} : parsed;
-  const errorAt: SettingsFile["errorAt"] = (key, problem, remedy) =>
+  const errorAt: ParsedConfigFile["errorAt"] = (key, problem, remedy) =>
     fail(offsets.get(key.join(".")) ?? 0, problem, remedy);
   const violation = validate(value) ? undefined : validate.errors?.[0];
   if (violation) throw errorAt(...explain(violation));

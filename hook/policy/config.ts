@@ -4,7 +4,7 @@ import { SliceError } from "../base/errors.js";
 import type { Policy } from "./types.js";
 import { parseSetting, type Setting, type Settings, SETTINGS } from "./request/request.js";
 import { type Memory, parseMemory } from "./request/values.js";
-import { type KeyPath, parseSettingsFile, type SettingsFile } from "./config-syntax.js";
+import { type KeyPath, parseConfigFile, type ParsedConfigFile } from "./config-syntax.js";
 
 export type Config = Policy &
   Readonly<{
@@ -36,7 +36,7 @@ type RawConfig = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" |
 };
 
 export function parseConfig(path: string, bytes: Buffer): Config {
-  const file = parseSettingsFile(path, bytes, validate);
+  const file = parseConfigFile(path, bytes, validate);
   const raw = file.value as RawConfig;
   const settings = (section: "default" | "maximum"): Settings =>
     SETTINGS.reduce<Settings>((found, setting) => {
@@ -68,7 +68,7 @@ function parseReserve(source: string, text: string): Memory {
   return /^0+\s*[a-z%]*$/i.test(text) ? { bytes: 0 } : parseMemory(source, text);
 }
 
-function atLineOf<T>(file: SettingsFile, key: KeyPath, parse: (source: string) => T): T {
+function atLineOf<T>(file: ParsedConfigFile, key: KeyPath, parse: (source: string) => T): T {
   try {
     return parse(key.join("."));
   } catch (error) {

@@ -23,7 +23,7 @@ const STEP = {
 };
 const ticket = { type: "string", coerce: (text: string) => JSON.parse(text) as StepState } as const;
 
-/** The plugin parses the NAME=VALUE lines and shows the rest to the user (native/slurm/helper.h). */
+/** The plugin parses NAME=VALUE lines and shows the rest to the user (native/slurm/helper.h). */
 function reply(notes: readonly string[], fields: Record<string, string | undefined> = {}): void {
   for (const [name, value] of Object.entries(fields)) if (value) writeSync(1, `${name}=${value}\n`);
   for (const note of notes) writeSync(1, `gpuslice: ${note}\n`);

@@ -18,7 +18,7 @@ import { readUsage } from "../../store/usage-file.js";
 import { type Command, SLICE_ARGUMENT, STRING_OPTION } from "../command.js";
 
 const NO_LIMIT = "max";
-/** libcuda reads the card's total once in a process (driver 580). */
+/** libcuda reads the GPU's total memory only once in each process (driver 580). */
 const STALE_TOTAL =
   "gpuslice: running CUDA programs get the new limit now, but show the old total until they restart";
 

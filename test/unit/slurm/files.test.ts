@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { slurm } from "../../../hook/install/slurm.js";
 import { readOciSetup, withPreamble } from "../../../hook/integrations/slurm/oci-conf.js";
-import { holdsSettings, withLine } from "../../../hook/install/slurm-plugstack.js";
+import { looksLikeSlurmConf, withLine } from "../../../hook/install/slurm-plugstack.js";
 import { fakeHost } from "../install/fake-host.js";
 
 const LINE = "required /new/gpuslice.so hook=/bin/gpuslice\n";
@@ -59,5 +59,5 @@ test("slurm.conf is not taken for the list of plugins", () => {
   const file = "/etc/slurm/slurm.conf";
   const { run } = fakeHost({ [file]: "ClusterName=test\n" });
   expect(() => run(slurm.install, { file })).toThrow(/not a list of SPANK plugins.*--slurm-conf/);
-  expect(holdsSettings("# a=b\nrequired a.so b=c \\\n  d=e\ninclude x/*\n")).toBe(false);
+  expect(looksLikeSlurmConf("# a=b\nrequired a.so b=c \\\n  d=e\ninclude x/*\n")).toBe(false);
 });
