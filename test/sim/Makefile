@@ -1,10 +1,10 @@
-# Builds the simulated driver, and the stand-ins for NVIDIA's libraries and programs, into $(OUT).
+# Builds the simulated driver, and fakes of NVIDIA's libraries and programs, into $(OUT).
 OUT ?= ../../build/sim
 CFLAGS ?= -O1 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes
 COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CFLAGS)
 
-# The stand-ins go into images as old as glibc 2.17. Each file appears by rename, so that a rebuild
+# The fakes go into images as old as glibc 2.17. Each file appears by rename, so that a rebuild
 # disturbs no running test.
 PORTABLE = $(COMPILE) -o $@.new $(filter %.c %.so.1,$^)
 LIBRARY = $(PORTABLE) -shared -fPIC -fvisibility=hidden -Wl,-soname,$(@F),-Bsymbolic-functions

@@ -1,7 +1,7 @@
 /*
- * The NVIDIA kernel driver's interface, as the simulated driver and its stand-in libraries speak
- * it. Written from NVIDIA's open kernel modules (release 580), and on purpose apart from the
- * limiter's own declarations: a mistake in either shows as a failed test.
+ * The interface of NVIDIA's kernel driver, as the simulated driver and the fake libraries use it,
+ * with NVIDIA's identifiers. It follows NVIDIA's open kernel modules (release 580). It is kept
+ * apart from the limiter's own declarations on purpose, so that a mistake in either fails a test.
  */
 #ifndef SIM_ABI_H
 #define SIM_ABI_H
@@ -13,190 +13,191 @@
 #define MIB (1024ULL * 1024)
 #define CONTROL_DEVICE "/dev/nvidiactl"
 #define UVM_DEVICE "/dev/nvidia-uvm"
-#define IOCTL_MAGIC 'F'
+#define NV_IOCTL_MAGIC 'F'
 #define MAX_GPUS 32
-#define NO_GPU_ID 0xffffffffU
+#define NV0000_CTRL_GPU_INVALID_ID 0xffffffffU
 
 enum escape {
-    ESC_ALLOC_MEMORY = 0x27,
-    ESC_FREE = 0x29,
-    ESC_CONTROL = 0x2a,
-    ESC_ALLOC = 0x2b,
-    ESC_DUP = 0x34,
-    ESC_HEAP = 0x4a,
-    ESC_CARD_INFO = 200,
-    ESC_VERSION = 210,
-    ESC_XFER = 211,
+    NV_ESC_RM_ALLOC_MEMORY = 0x27,
+    NV_ESC_RM_FREE = 0x29,
+    NV_ESC_RM_CONTROL = 0x2a,
+    NV_ESC_RM_ALLOC = 0x2b,
+    NV_ESC_RM_DUP_OBJECT = 0x34,
+    NV_ESC_RM_VID_HEAP_CONTROL = 0x4a,
+    NV_ESC_CARD_INFO = 200,
+    NV_ESC_CHECK_VERSION_STR = 210,
+    NV_ESC_IOCTL_XFER_CMD = 211,
     /* Not NVIDIA's. Real work reaches a card through mapped memory, with no system call. */
-    ESC_SIM_DOORBELL = 0xf0,
+    SIM_ESC_DOORBELL = 0xf0,
 };
 
 enum uvm_request {
-    UVM_SEMAPHORE_POOL = 68,
-    UVM_VALIDATE_RANGE = 72,
+    UVM_ALLOC_SEMAPHORE_POOL = 68,
+    UVM_VALIDATE_VA_RANGE = 72,
     UVM_INITIALIZE = 0x30000001,
     UVM_DEINITIALIZE = 0x30000002,
 };
-#define UVM_DISABLE_HMM 1U
+#define UVM_INIT_FLAGS_DISABLE_HMM 1U
 
 enum status {
-    ST_OK = 0,
-    ST_DUPLICATE_NAME = 0x19,
-    ST_INVALID_ADDRESS = 0x1e,
-    ST_INVALID_ARGUMENT = 0x1f,
-    ST_INVALID_CLIENT = 0x23,
-    ST_INVALID_HANDLE = 0x33,
-    ST_INVALID_PARENT = 0x36,
-    ST_INVALID_STRUCT = 0x3a,
-    ST_INVALID_PARAMETER = 0x3b,
-    ST_NO_MEMORY = 0x51,
-    ST_NOT_SUPPORTED = 0x56,
-    ST_NOT_FOUND = 0x57,
-    ST_IN_USE = 0x63,
-    ST_GENERIC = 0xffff,
+    NV_OK = 0,
+    NV_ERR_INSERT_DUPLICATE_NAME = 0x19,
+    NV_ERR_INVALID_ADDRESS = 0x1e,
+    NV_ERR_INVALID_ARGUMENT = 0x1f,
+    NV_ERR_INVALID_CLIENT = 0x23,
+    NV_ERR_INVALID_OBJECT_HANDLE = 0x33,
+    NV_ERR_INVALID_OBJECT_PARENT = 0x36,
+    NV_ERR_INVALID_PARAM_STRUCT = 0x3a,
+    NV_ERR_INVALID_PARAMETER = 0x3b,
+    NV_ERR_NO_MEMORY = 0x51,
+    NV_ERR_NOT_SUPPORTED = 0x56,
+    NV_ERR_OBJECT_NOT_FOUND = 0x57,
+    NV_ERR_STATE_IN_USE = 0x63,
+    NV_ERR_GENERIC = 0xffff,
 };
 
 enum object_class {
-    CLASS_ROOT = 0x00,
-    CLASS_ROOT_UNPRIVILEGED = 0x01,
-    CLASS_HOST_MEMORY = 0x3e,
-    CLASS_VIDEO_MEMORY = 0x40,
-    CLASS_CLIENT = 0x41,
-    CLASS_PINNED_MEMORY = 0x71,
-    CLASS_DEVICE = 0x80,
-    CLASS_SUBDEVICE = 0x2080,
-    CLASS_VIRTUAL_MEMORY = 0x50a0,
-    CLASS_CONTEXT_SHARE = 0x9067,
-    CLASS_GROUP = 0xa06c,
-    CLASS_CHANNEL = 0xc86f,
-    CLASS_COPY = 0xc8b5,
-    CLASS_GRAPHICS = 0xcb97,
-    CLASS_COMPUTE = 0xcbc0,
+    NV01_ROOT = 0x00,
+    NV01_ROOT_NON_PRIV = 0x01,
+    NV01_MEMORY_SYSTEM = 0x3e,
+    NV01_MEMORY_LOCAL_USER = 0x40,
+    NV01_ROOT_CLIENT = 0x41,
+    NV01_MEMORY_SYSTEM_OS_DESCRIPTOR = 0x71,
+    NV01_DEVICE_0 = 0x80,
+    NV20_SUBDEVICE_0 = 0x2080,
+    NV50_MEMORY_VIRTUAL = 0x50a0,
+    FERMI_CONTEXT_SHARE_A = 0x9067,
+    KEPLER_CHANNEL_GROUP_A = 0xa06c,
+    HOPPER_CHANNEL_GPFIFO_A = 0xc86f,
+    HOPPER_DMA_COPY_A = 0xc8b5,
+    HOPPER_A = 0xcb97,
+    HOPPER_COMPUTE_A = 0xcbc0,
 };
 
-#define CTRL_ATTACHED_IDS 0x201U
-#define CTRL_ID_INFO 0x202U
-#define CTRL_ID_INFO_V2 0x205U
-#define CTRL_PROBED_IDS 0x214U
-#define CTRL_UUID_OF_ID 0x275U
-#define CTRL_ADDRESS_SPACE 0xd01U
-#define CTRL_EXPORT_ONE 0x3d05U
-#define CTRL_IMPORT_ONE 0x3d06U
-#define CTRL_EXPORT_MANY 0x3d0bU
-#define CTRL_IMPORT_MANY 0x3d0cU
-#define CTRL_SURFACE_INFO 0x410110U
-#define CTRL_GPU_INFO 0x20800102U
-#define CTRL_NAME 0x20800110U
-#define CTRL_COMPUTE_RULES 0x20800131U
-#define CTRL_GID 0x2080014aU
-#define CTRL_PIDS 0x2080018dU
-#define CTRL_PID_INFO 0x2080018eU
-#define CTRL_DISABLE_CHANNELS 0x2080110bU
-#define CTRL_SWITCH_COUNTS 0x20801215U
-#define CTRL_FB_INFO 0x20801301U
-#define CTRL_FB_INFO_V2 0x20801303U
-#define CTRL_SAMPLES 0x20802096U
-#define CTRL_SCHEDULE 0xa06c0101U
-#define CTRL_SET_TIMESLICE 0xa06c0103U
-#define CTRL_GET_TIMESLICE 0xa06c0104U
-#define CTRL_CHANNEL_STATE 0xb06f010fU
+#define NV0000_CTRL_CMD_GPU_GET_ATTACHED_IDS 0x201U
+#define NV0000_CTRL_CMD_GPU_GET_ID_INFO 0x202U
+#define NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2 0x205U
+#define NV0000_CTRL_CMD_GPU_GET_PROBED_IDS 0x214U
+#define NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID 0x275U
+#define NV0000_CTRL_CMD_CLIENT_GET_ADDR_SPACE_TYPE 0xd01U
+#define NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD 0x3d05U
+#define NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD 0x3d06U
+#define NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD 0x3d0bU
+#define NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD 0x3d0cU
+#define NV0041_CTRL_CMD_GET_SURFACE_INFO 0x410110U
+#define NV2080_CTRL_CMD_GPU_GET_INFO_V2 0x20800102U
+#define NV2080_CTRL_CMD_GPU_GET_NAME_STRING 0x20800110U
+#define NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES 0x20800131U
+#define NV2080_CTRL_CMD_GPU_GET_GID_INFO 0x2080014aU
+#define NV2080_CTRL_CMD_GPU_GET_PIDS 0x2080018dU
+#define NV2080_CTRL_CMD_GPU_GET_PID_INFO 0x2080018eU
+#define NV2080_CTRL_CMD_FIFO_DISABLE_CHANNELS 0x2080110bU
+#define NV2080_CTRL_CMD_GR_GET_CTXSW_STATS 0x20801215U
+#define NV2080_CTRL_CMD_FB_GET_INFO 0x20801301U
+#define NV2080_CTRL_CMD_FB_GET_INFO_V2 0x20801303U
+#define NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2 0x20802096U
+#define NVA06C_CTRL_CMD_GPFIFO_SCHEDULE 0xa06c0101U
+#define NVA06C_CTRL_CMD_SET_TIMESLICE 0xa06c0103U
+#define NVA06C_CTRL_CMD_GET_TIMESLICE 0xa06c0104U
+#define NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE 0xb06f010fU
 
 #define LAYOUT(name, bytes) _Static_assert(sizeof(struct name) == (bytes), "layout of " #name)
 
 /* Escapes. Addresses are 64-bit numbers whatever the caller's word size. */
 
+/* The fields that NVOS64_PARAMETERS and NVOS21_PARAMETERS begin with. */
 struct alloc_head {
-    uint32_t client, parent, handle, class_id;
-    uint64_t params;
+    uint32_t hRoot, hObjectParent, hObjectNew, hClass;
+    uint64_t pAllocParms;
 };
 
-struct alloc_call {
+struct NVOS64_PARAMETERS {
     struct alloc_head head;
-    uint64_t rights;
-    uint32_t params_size, flags, status;
+    uint64_t pRightsRequested;
+    uint32_t paramsSize, flags, status;
 };
-LAYOUT(alloc_call, 48);
+LAYOUT(NVOS64_PARAMETERS, 48);
 
-struct short_alloc_call {
+struct NVOS21_PARAMETERS {
     struct alloc_head head;
-    uint32_t params_size, status;
+    uint32_t paramsSize, status;
 };
-LAYOUT(short_alloc_call, 32);
+LAYOUT(NVOS21_PARAMETERS, 32);
 
-struct alloc_memory_call {
-    uint32_t client, parent, handle, class_id, flags;
-    uint64_t address, limit;
+struct nv_ioctl_nvos02_parameters_with_fd {
+    uint32_t hRoot, hObjectParent, hObjectNew, hClass, flags;
+    uint64_t pMemory, limit;
     uint32_t status, padding;
     int32_t fd;
 };
-LAYOUT(alloc_memory_call, 56);
+LAYOUT(nv_ioctl_nvos02_parameters_with_fd, 56);
 
-struct free_call {
-    uint32_t client, parent, handle, status;
+struct NVOS00_PARAMETERS {
+    uint32_t hRoot, hObjectParent, hObjectOld, status;
 };
 
-struct control_call {
-    uint32_t client, handle, command, flags;
+struct NVOS54_PARAMETERS {
+    uint32_t hClient, hObject, cmd, flags;
     uint64_t params;
-    uint32_t params_size, status;
+    uint32_t paramsSize, status;
 };
-LAYOUT(control_call, 32);
+LAYOUT(NVOS54_PARAMETERS, 32);
 
-struct dup_call {
-    uint32_t client, parent, handle, source_client, source_handle, flags, status;
+struct NVOS55_PARAMETERS {
+    uint32_t hClient, hParent, hObject, hClientSrc, hObjectSrc, flags, status;
 };
-LAYOUT(dup_call, 28);
+LAYOUT(NVOS55_PARAMETERS, 28);
 
 enum heap_function {
-    HEAP_ALLOC = 2,
-    HEAP_FREE = 3,
-    HEAP_INFO = 5,
-    HEAP_ALLOC_TILED = 6,
-    HEAP_ALLOC_RANGE = 14,
+    NVOS32_FUNCTION_ALLOC_SIZE = 2,
+    NVOS32_FUNCTION_FREE = 3,
+    NVOS32_FUNCTION_INFO = 5,
+    NVOS32_FUNCTION_ALLOC_TILED_PITCH_HEIGHT = 6,
+    NVOS32_FUNCTION_ALLOC_SIZE_RANGE = 14,
 };
 
-struct heap_call {
-    uint32_t client, parent, function, address_space;
-    int16_t heap_number;
+struct NVOS32_PARAMETERS {
+    uint32_t hRoot, hObjectParent, function, hVASpace;
+    int16_t ivcHeapNumber;
     uint32_t status;
     uint64_t total, free;
-    uint32_t owner, handle;
+    uint32_t owner, hMemory;
     union {
         struct {
             uint32_t type, flags, attr, layout[6];
             uint64_t size;
-        } plain;
+        } AllocSize;
         struct {
             uint32_t type, flags, height, pitch, attr, layout[5];
             uint64_t size;
-        } tiled;
+        } AllocTiledPitchHeight;
         struct {
             uint32_t type, flags, attr, layout[4];
             uint64_t size;
-        } range;
+        } AllocSizeRange;
         uint32_t free_flags;
         uint8_t longest[136];
     };
 };
-LAYOUT(heap_call, 184);
-_Static_assert(offsetof(struct heap_call, plain.size) == 88, "function 2");
-_Static_assert(offsetof(struct heap_call, tiled.size) == 88, "function 6");
-_Static_assert(offsetof(struct heap_call, range.size) == 80, "function 14");
+LAYOUT(NVOS32_PARAMETERS, 184);
+_Static_assert(offsetof(struct NVOS32_PARAMETERS, AllocSize.size) == 88, "function 2");
+_Static_assert(offsetof(struct NVOS32_PARAMETERS, AllocTiledPitchHeight.size) == 88, "function 6");
+_Static_assert(offsetof(struct NVOS32_PARAMETERS, AllocSizeRange.size) == 80, "function 14");
 
-#define FLAG_HANDLE_PROVIDED 0x4000U
-#define FLAG_VIRTUAL 0x80000U
-#define FREE_BY_HANDLE 1U
+#define NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED 0x4000U
+#define NVOS32_ALLOC_FLAGS_VIRTUAL 0x80000U
+#define NVOS32_FREE_FLAGS_MEMORY_HANDLE_PROVIDED 1U
 #define ATTR_PAGE_SHIFT 23 /* two bits: default, 4 KiB, 64 KiB, 2 MiB */
 #define ATTR_HUGE_PAGES (3U << ATTR_PAGE_SHIFT)
 #define ATTR_IN_HOST (1U << 25)
 #define ATTR_ANYWHERE (3U << 25)
 
-struct xfer_call {
-    uint32_t escape, size;
-    uint64_t address;
+struct nv_ioctl_xfer_t {
+    uint32_t cmd, size;
+    uint64_t ptr;
 };
 
-struct card_info {
+struct nv_ioctl_card_info_t {
     uint8_t valid, padding[3];
     uint32_t domain;
     uint8_t bus, slot, function, more_padding;
@@ -204,16 +205,16 @@ struct card_info {
     uint32_t gpu_id;
     uint16_t interrupt;
     uint64_t windows[4];
-    uint32_t minor;
+    uint32_t minor_number;
     char name[10];
 };
-LAYOUT(card_info, 72);
+LAYOUT(nv_ioctl_card_info_t, 72);
 
-struct version_call {
-    uint32_t command, recognized;
-    char version[64];
+struct nv_ioctl_rm_api_version_t {
+    uint32_t cmd, reply;
+    char versionString[64];
 };
-#define VERSION_QUERY '2'
+#define NV_RM_API_VERSION_CMD_QUERY '2'
 
 struct doorbell_call {
     uint32_t client, channel;
@@ -222,47 +223,47 @@ struct doorbell_call {
     uint32_t status;
 };
 
-struct uvm_initialize {
+struct UVM_INITIALIZE_PARAMS {
     uint64_t flags;
-    uint32_t status;
+    uint32_t rmStatus;
 };
 
-struct uvm_range {
+struct UVM_VALIDATE_VA_RANGE_PARAMS {
     uint64_t base, length;
-    uint32_t status;
+    uint32_t rmStatus;
 };
 
 /* Parameters of allocations. */
 
-struct device_params {
-    uint32_t device_id, unused[13];
+struct NV0080_ALLOC_PARAMETERS {
+    uint32_t deviceId, unused[13];
 };
-LAYOUT(device_params, 56);
+LAYOUT(NV0080_ALLOC_PARAMETERS, 56);
 
-struct memory_params {
+struct NV_MEMORY_ALLOCATION_PARAMS {
     uint32_t owner, type, flags, width, height, pitch, attr, attr2, layout[3];
     uint64_t range[2], size, alignment, offset, limit, address;
     uint32_t unused[5];
 };
-LAYOUT(memory_params, 128);
-_Static_assert(offsetof(struct memory_params, size) == 64, "allocation size");
+LAYOUT(NV_MEMORY_ALLOCATION_PARAMS, 128);
+_Static_assert(offsetof(struct NV_MEMORY_ALLOCATION_PARAMS, size) == 64, "allocation size");
 
-struct group_params {
-    uint32_t unused[3], engine, vgpu;
+struct NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS {
+    uint32_t unused[3], engineType, bIsCallingContextVgpuPlugin;
 };
-#define ENGINE_GRAPHICS 1U /* compute runs on it too */
-#define ENGINE_FIRST_COPY 9U
+#define NV2080_ENGINE_TYPE_GRAPHICS 1U /* compute runs on it too */
+#define NV2080_ENGINE_TYPE_COPY0 9U
 
 /* Parameters of controls. */
 
-struct info_entry {
-    uint32_t index, value;
+struct NVXXXX_CTRL_XXX_INFO {
+    uint32_t index, data;
 };
 
-/* A list whose capacity differs between releases. This one is release 580's for memory. */
+/* The V2 form of a list of queries. Its capacity varies; this is release 580's for memory. */
 struct info_list {
     uint32_t count;
-    struct info_entry entries[128];
+    struct NVXXXX_CTRL_XXX_INFO entries[128];
 };
 LAYOUT(info_list, 1028);
 #define GPU_INFO_LIST_BYTES 564
@@ -273,139 +274,142 @@ static inline size_t fb_info_list_bytes(const char *version)
     return release < 545 ? 436 : release < 560 ? 444 : release < 580 ? 460 : 1028;
 }
 
+/* The older form of such a list, which points at its entries. */
 struct info_pointer {
     uint32_t count;
     uint64_t entries;
 };
 
+/* The sizes under FB_INFO are in KiB, and PHYS_SIZE is in units of 4 KiB. */
 enum info_index {
-    FB_RAM_KIB = 0x07,
-    FB_TOTAL_RAM_KIB = 0x08,
-    FB_HEAP_KIB = 0x09,
-    FB_BUS_WIDTH = 0x0b,
-    FB_FREE_KIB = 0x16,
-    FB_USABLE_KIB = 0x20,
-    GPU_MIG_MODE = 0x2a, /* 1 on, 2 off */
-    SURFACE_SIZE_LOW = 2,
-    SURFACE_SIZE_HIGH = 3,
-    SURFACE_PAGES = 7,
-    SURFACE_ADDRESS_SPACE = 9,
+    NV2080_CTRL_FB_INFO_INDEX_RAM_SIZE = 0x07,
+    NV2080_CTRL_FB_INFO_INDEX_TOTAL_RAM_SIZE = 0x08,
+    NV2080_CTRL_FB_INFO_INDEX_HEAP_SIZE = 0x09,
+    NV2080_CTRL_FB_INFO_INDEX_BUS_WIDTH = 0x0b,
+    NV2080_CTRL_FB_INFO_INDEX_HEAP_FREE = 0x16,
+    NV2080_CTRL_FB_INFO_INDEX_USABLE_RAM_SIZE = 0x20,
+    NV2080_CTRL_GPU_INFO_INDEX_GPU_SMC_MODE = 0x2a, /* MIG: 1 on, 2 off */
+    NV0041_CTRL_SURFACE_INFO_INDEX_PHYS_SIZE_LO = 2,
+    NV0041_CTRL_SURFACE_INFO_INDEX_PHYS_SIZE_HI = 3,
+    NV0041_CTRL_SURFACE_INFO_INDEX_PHYS_SIZE = 7,
+    NV0041_CTRL_SURFACE_INFO_INDEX_ADDR_SPACE_TYPE = 9,
 };
 
-struct id_info {
-    uint32_t gpu_id, flags, device_id, unused[5];
+struct NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS {
+    uint32_t gpuId, gpuFlags, deviceInstance, unused[5];
 };
-LAYOUT(id_info, 32);
+LAYOUT(NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS, 32);
 
-#define UUID_AS_BYTES 2U
-struct uuid_of_id {
-    uint32_t gpu_id, flags;
-    char uuid[256];
-    uint32_t length;
+#define NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY 2U
+struct NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS {
+    uint32_t gpuId, flags;
+    char gpuUuid[256];
+    uint32_t uuidStrLen;
 };
-LAYOUT(uuid_of_id, 268);
+LAYOUT(NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS, 268);
 
-struct gid_info {
+struct NV2080_CTRL_GPU_GET_GID_INFO_PARAMS {
     uint32_t index, flags, length;
-    char uuid[256];
+    char data[256];
 };
-LAYOUT(gid_info, 268);
+LAYOUT(NV2080_CTRL_GPU_GET_GID_INFO_PARAMS, 268);
 
-struct name_info {
-    uint32_t flags;
-    char name[128];
+struct NV2080_CTRL_GPU_GET_NAME_STRING_PARAMS {
+    uint32_t gpuNameStringFlags;
+    char gpuNameString[128];
 };
 
 enum compute_rules {
-    RULES_SHARED = 0,
-    RULES_PROHIBITED = 2,
-    RULES_ONE_PROCESS = 3,
+    NV2080_CTRL_GPU_COMPUTE_MODE_RULES_NONE = 0,
+    NV2080_CTRL_GPU_COMPUTE_MODE_RULES_COMPUTE_PROHIBITED = 2,
+    NV2080_CTRL_GPU_COMPUTE_MODE_RULES_EXCLUSIVE_COMPUTE_PROCESS = 3,
 };
 
-struct address_space {
-    uint32_t handle, flags, type; /* 1 host, 2 video */
+struct NV0000_CTRL_CLIENT_GET_ADDR_SPACE_TYPE_PARAMS {
+    uint32_t hObject, mapFlags, addrSpaceType; /* 1 host, 2 video */
 };
 
-struct exported_object {
-    uint32_t type, device, parent, handle;
+struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT {
+    uint32_t type, hDevice, hParent, hObject;
 };
 
-struct export_one {
-    struct exported_object object;
+struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS {
+    struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT object;
     int32_t fd;
     uint32_t flags;
 };
 
-struct import_one {
+struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS {
     int32_t fd;
-    struct exported_object object;
+    struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT object;
 };
 
-#define MAX_EXPORTS 512
-struct export_many {
+#define NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS 512
+struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS {
     int32_t fd;
-    uint32_t device;
-    uint16_t capacity;
+    uint32_t hDevice;
+    uint16_t maxObjects;
     uint8_t metadata[64];
-    uint32_t handles[MAX_EXPORTS];
-    uint16_t count, index;
+    uint32_t objects[NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS];
+    uint16_t numObjects, index;
 };
-LAYOUT(export_many, 2128);
+LAYOUT(NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS, 2128);
 
-#define MAX_IMPORTS 128
-struct import_many {
+#define NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_TO_FD_MAX_OBJECTS 128
+struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS {
     int32_t fd;
-    uint32_t parent, handles[MAX_IMPORTS];
-    uint8_t types[MAX_IMPORTS]; /* 1 video, 2 host */
-    uint16_t count, index;
+    uint32_t hParent, objects[NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_TO_FD_MAX_OBJECTS];
+    uint8_t objectTypes[NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_TO_FD_MAX_OBJECTS]; /* 1 video, 2 host */
+    uint16_t numObjects, index;
 };
-LAYOUT(import_many, 652);
+LAYOUT(NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS, 652);
 
-#define MAX_PIDS 950
-struct pid_list {
-    uint32_t id_type, class_id, count, pids[MAX_PIDS];
+#define NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT 950
+struct NV2080_CTRL_GPU_GET_PIDS_PARAMS {
+    uint32_t idType, id, pidTblCount, pidTbl[NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT];
 };
-LAYOUT(pid_list, 3812);
+LAYOUT(NV2080_CTRL_GPU_GET_PIDS_PARAMS, 3812);
 
-#define MAX_PID_INFOS 200
-struct pid_info_list {
-    uint32_t count;
-    struct pid_info {
-        uint32_t pid, index, status;
-        uint64_t private_bytes, shared_owned_bytes, shared_duped_bytes, protected_bytes[3];
-        uint32_t compute_instance, gpu_instance;
-    } entries[MAX_PID_INFOS];
+#define NV2080_CTRL_GPU_GET_PID_INFO_MAX_COUNT 200
+struct NV2080_CTRL_GPU_GET_PID_INFO_PARAMS {
+    uint32_t pidInfoListCount;
+    struct NV2080_CTRL_GPU_PID_INFO {
+        uint32_t pid, index, result;
+        uint64_t memPrivate, memSharedOwned, memSharedDuped, protected_bytes[3];
+        uint32_t computeInstanceId, gpuInstanceId;
+    } pidInfoList[NV2080_CTRL_GPU_GET_PID_INFO_MAX_COUNT];
 };
-LAYOUT(pid_info_list, 14408);
+LAYOUT(NV2080_CTRL_GPU_GET_PID_INFO_PARAMS, 14408);
 
-#define MAX_DISABLED 64
-struct disable_channels {
-    uint8_t disable;
-    uint32_t count;
-    uint8_t only_scheduling, rewind;
-    uint64_t event;
-    uint32_t clients[MAX_DISABLED], channels[MAX_DISABLED];
+#define NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES 64
+struct NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS {
+    uint8_t bDisable;
+    uint32_t numChannels;
+    uint8_t bOnlyDisableScheduling, bRewindGpPut;
+    uint64_t pRunlistPreemptEvent;
+    uint32_t hClientList[NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES],
+        hChannelList[NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES];
 };
-LAYOUT(disable_channels, 536);
+LAYOUT(NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS, 536);
 
-struct switch_counts {
-    uint32_t handle, flags, saves, restores, idle_saves, block_saves, cut_saves, graphics_saves;
+struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS {
+    uint32_t hChannel, flags, saveCnt, restoreCnt, wfiSaveCnt, ctaSaveCnt, cilpSaveCnt, gfxpSaveCnt;
 };
-LAYOUT(switch_counts, 32);
+LAYOUT(NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS, 32);
 
-#define SAMPLE_COUNT 72
-#define SAMPLES_OF_UTILIZATION 2
-struct sample_ring {
+#define NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL 72
+#define NV2080_CTRL_GPUMON_SAMPLE_TYPE_PERFMON_UTIL 2
+struct NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS {
     uint8_t type;
-    uint32_t bytes, count, next_offset;
-    struct sample {
-        uint64_t time_ns;
+    uint32_t bufSize, count, tracker;
+    struct NV2080_CTRL_PERF_GPUMON_PERFMON_UTIL_SAMPLE {
+        uint64_t timeStamp;
         struct {
             uint32_t hundredths, scale, pid, unused[29];
-        } memory, graphics, video[4];
-    } samples[SAMPLE_COUNT];
+        } fb, gr, video[4];
+    } samples[NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL];
 };
-LAYOUT(sample_ring, 16 + 72 * 776);
+LAYOUT(NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS, 16 + 72 * 776);
 
 #define CHANNEL_NEEDS_RELOAD 2U
 #define CHANNEL_PENDING 4U

@@ -168,16 +168,16 @@ static bool read_batch(NVOS54_PARAMETERS *request, struct batch *batch)
 {
     if (request->status != NV_OK)
         return false;
-    const NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS *one_out = request->params;
-    const NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS *one_in = request->params;
+    const NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS *export = request->params;
+    const NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS *import = request->params;
     const NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS *exports = request->params;
     const NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS *imports = request->params;
     uint32_t cmd = request->cmd;
     uint32_t size = request->paramsSize;
-    if (cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD && size == sizeof *one_out) {
-        *batch = (struct batch){one_out->fd, 0, &one_out->object.hObject, 1, 0};
-    } else if (cmd == NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD && size == sizeof *one_in) {
-        *batch = (struct batch){one_in->fd, one_in->object.hParent, &one_in->object.hObject, 1, 0};
+    if (cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD && size == sizeof *export) {
+        *batch = (struct batch){export->fd, 0, &export->object.hObject, 1, 0};
+    } else if (cmd == NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD && size == sizeof *import) {
+        *batch = (struct batch){import->fd, import->object.hParent, &import->object.hObject, 1, 0};
     } else if (cmd == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD && size == sizeof *exports) {
         uint32_t n = (uint32_t)gs_min(exports->numObjects, GS_COUNT(exports->objects));
         *batch = (struct batch){exports->fd, 0, exports->objects, n, exports->index};

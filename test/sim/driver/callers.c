@@ -30,7 +30,7 @@ bool copy_out(const struct call *call, uint64_t to, const void *from, size_t byt
     return process_vm_writev(call->thread, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
 }
 
-/* The thread's process, as the host and as its own PID namespace number it. */
+/* The PID of the thread's process, on the host and in its own PID namespace. */
 static bool read_pids(pid_t thread, pid_t *outer, pid_t *inner)
 {
     char text[512];
@@ -71,7 +71,7 @@ struct process *process_of(pid_t thread)
     return process;
 }
 
-/* 0 if the viewer cannot see it. Only the host's namespace is taken to contain others. */
+/* 0 if the viewer cannot see it. Only the host's namespace is assumed to contain others. */
 pid_t pid_seen_by(const struct process *viewer, const struct process *process)
 {
     if (settings.host_pids || viewer->pid == viewer->inner_pid)

@@ -19,27 +19,27 @@ static uint32_t list_ids(const struct control *control)
 {
     uint32_t *ids = control->params;
     if (control->bytes < MAX_GPUS * sizeof *ids)
-        return ST_INVALID_STRUCT;
+        return NV_ERR_INVALID_PARAM_STRUCT;
     memset(ids, 0xff, control->bytes);
     for (unsigned i = 0; i < gpu_count; i++)
         ids[gpus[i].probe_order] = gpus[i].gpu_id;
-    return ST_OK;
+    return NV_OK;
 }
 
 static uint32_t describe_id(const struct control *control)
 {
-    struct id_info *info = control->params;
-    const struct gpu *gpu = gpu_with_id(info->gpu_id);
+    struct NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS *info = control->params;
+    const struct gpu *gpu = gpu_with_id(info->gpuId);
     if (!gpu)
-        return ST_INVALID_ARGUMENT;
-    info->device_id = gpu->device_id;
-    return ST_OK;
+        return NV_ERR_INVALID_ARGUMENT;
+    info->deviceInstance = gpu->device_id;
+    return NV_OK;
 }
 
 /* Returns the length. */
 static uint32_t write_uuid(const struct gpu *gpu, uint32_t flags, char *out)
 {
-    if (!(flags & UUID_AS_BYTES)) {
+    if (!(flags & NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY)) {
         memcpy(out, gpu->uuid, sizeof gpu->uuid);
         return sizeof gpu->uuid;
     }
@@ -53,54 +53,54 @@ static uint32_t write_uuid(const struct gpu *gpu, uint32_t flags, char *out)
 
 static uint32_t uuid_of_id(const struct control *control)
 {
-    struct uuid_of_id *params = control->params;
-    const struct gpu *gpu = gpu_with_id(params->gpu_id);
+    struct NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS *params = control->params;
+    const struct gpu *gpu = gpu_with_id(params->gpuId);
     if (!gpu)
-        return ST_NOT_FOUND;
-    params->length = write_uuid(gpu, params->flags, params->uuid);
-    return ST_OK;
+        return NV_ERR_OBJECT_NOT_FOUND;
+    params->uuidStrLen = write_uuid(gpu, params->flags, params->gpuUuid);
+    return NV_OK;
 }
 
 static uint32_t uuid_of_subdevice(const struct control *control)
 {
-    struct gid_info *params = control->params;
-    params->length = write_uuid(control->object->gpu, params->flags, params->uuid);
-    return ST_OK;
+    struct NV2080_CTRL_GPU_GET_GID_INFO_PARAMS *params = control->params;
+    params->length = write_uuid(control->object->gpu, params->flags, params->data);
+    return NV_OK;
 }
 
 static uint32_t name_of_gpu(const struct control *control)
 {
-    struct name_info *params = control->params;
-    memcpy(params->name, control->object->gpu->name, sizeof gpus->name);
-    return ST_OK;
+    struct NV2080_CTRL_GPU_GET_NAME_STRING_PARAMS *params = control->params;
+    memcpy(params->gpuNameString, control->object->gpu->name, sizeof gpus->name);
+    return NV_OK;
 }
 
 static uint32_t compute_rules(const struct control *control)
 {
     *(uint32_t *)control->params = control->object->gpu->compute_rules;
-    return ST_OK;
+    return NV_OK;
 }
 
 static uint32_t address_space(const struct control *control)
 {
-    struct address_space *params = control->params;
-    const struct object *object = find_object(control->object->handle, params->handle);
+    struct NV0000_CTRL_CLIENT_GET_ADDR_SPACE_TYPE_PARAMS *params = control->params;
+    const struct object *object = find_object(control->object->handle, params->hObject);
     if (!object || !object->memory)
-        return ST_INVALID_HANDLE;
-    params->type = object->memory->gpu ? 2 : 1;
-    return ST_OK;
+        return NV_ERR_INVALID_OBJECT_HANDLE;
+    params->addrSpaceType = object->memory->gpu ? 2 : 1;
+    return NV_OK;
 }
 
 static uint64_t fact_of_memory(const struct memory *memory, uint32_t index)
 {
     switch (index) {
-    case SURFACE_SIZE_LOW:
+    case NV0041_CTRL_SURFACE_INFO_INDEX_PHYS_SIZE_LO:
         return memory->bytes;
-    case SURFACE_SIZE_HIGH:
+    case NV0041_CTRL_SURFACE_INFO_INDEX_PHYS_SIZE_HI:
         return memory->bytes >> 32;
-    case SURFACE_PAGES:
+    case NV0041_CTRL_SURFACE_INFO_INDEX_PHYS_SIZE:
         return memory->bytes / 4096;
-    case SURFACE_ADDRESS_SPACE:
+    case NV0041_CTRL_SURFACE_INFO_INDEX_ADDR_SPACE_TYPE:
         return memory->gpu ? 2 : 1;
     default:
         return 0;
@@ -110,43 +110,44 @@ static uint64_t fact_of_memory(const struct memory *memory, uint32_t index)
 static uint64_t fact_of_gpu(const struct gpu *gpu, uint32_t index)
 {
     switch (index) {
-    case FB_RAM_KIB:
-    case FB_TOTAL_RAM_KIB:
+    case NV2080_CTRL_FB_INFO_INDEX_RAM_SIZE:
+    case NV2080_CTRL_FB_INFO_INDEX_TOTAL_RAM_SIZE:
         return gpu->total_bytes / 1024;
-    case FB_HEAP_KIB:
-    case FB_USABLE_KIB:
+    case NV2080_CTRL_FB_INFO_INDEX_HEAP_SIZE:
+    case NV2080_CTRL_FB_INFO_INDEX_USABLE_RAM_SIZE:
         return gpu->usable_bytes / 1024;
-    case FB_FREE_KIB:
+    case NV2080_CTRL_FB_INFO_INDEX_HEAP_FREE:
         return free_bytes(gpu) / 1024;
-    case FB_BUS_WIDTH:
+    case NV2080_CTRL_FB_INFO_INDEX_BUS_WIDTH:
         return 5120;
-    case GPU_MIG_MODE:
+    case NV2080_CTRL_GPU_INFO_INDEX_GPU_SMC_MODE:
         return gpu->mig ? 1 : 2;
     default:
         return 0;
     }
 }
 
-static void fill_facts(const struct object *object, struct info_entry *entries, uint32_t count)
+static void fill_facts(const struct object *object, struct NVXXXX_CTRL_XXX_INFO *entries,
+                       uint32_t count)
 {
-    for (struct info_entry *entry = entries; entry < entries + count; entry++)
-        entry->value = (uint32_t)(object->memory ? fact_of_memory(object->memory, entry->index)
-                                                 : fact_of_gpu(object->gpu, entry->index));
+    for (struct NVXXXX_CTRL_XXX_INFO *entry = entries; entry < entries + count; entry++)
+        entry->data = (uint32_t)(object->memory ? fact_of_memory(object->memory, entry->index)
+                                                : fact_of_gpu(object->gpu, entry->index));
 }
 
 static uint32_t facts_in_place(const struct control *control)
 {
     struct info_list *list = control->params;
     if (control->bytes < sizeof list->count + list->count * sizeof *list->entries)
-        return ST_INVALID_ARGUMENT;
+        return NV_ERR_INVALID_ARGUMENT;
     fill_facts(control->object, list->entries, list->count);
-    return ST_OK;
+    return NV_OK;
 }
 
 static uint32_t memory_facts_in_place(const struct control *control)
 {
     bool is_this_release = control->bytes == fb_info_list_bytes(settings.version);
-    return is_this_release ? facts_in_place(control) : ST_INVALID_STRUCT;
+    return is_this_release ? facts_in_place(control) : NV_ERR_INVALID_PARAM_STRUCT;
 }
 
 static uint32_t facts_by_pointer(const struct control *control)
@@ -156,17 +157,17 @@ static uint32_t facts_by_pointer(const struct control *control)
     size_t bytes = params->count * sizeof *list.entries;
     if (bytes > sizeof list.entries ||
         !copy_in(control->call, list.entries, params->entries, bytes))
-        return ST_INVALID_ARGUMENT;
+        return NV_ERR_INVALID_ARGUMENT;
     fill_facts(control->object, list.entries, params->count);
-    return copy_out(control->call, params->entries, list.entries, bytes) ? ST_OK
-                                                                         : ST_INVALID_ADDRESS;
+    return copy_out(control->call, params->entries, list.entries, bytes) ? NV_OK
+                                                                         : NV_ERR_INVALID_ADDRESS;
 }
 
 /* As measured: the real driver reports success, and goes on scheduling the group. */
 static uint32_t ignore(const struct control *control)
 {
     (void)control;
-    return ST_OK;
+    return NV_OK;
 }
 
 static const struct known_control {
@@ -174,32 +175,48 @@ static const struct known_control {
     size_t bytes;
     uint32_t (*run)(const struct control *control);
 } known[] = {
-    {CTRL_ATTACHED_IDS, CLASS_CLIENT, ANY_SIZE, list_ids},
-    {CTRL_PROBED_IDS, CLASS_CLIENT, ANY_SIZE, list_ids},
-    {CTRL_ID_INFO, CLASS_CLIENT, 40, describe_id},
-    {CTRL_ID_INFO_V2, CLASS_CLIENT, sizeof(struct id_info), describe_id},
-    {CTRL_UUID_OF_ID, CLASS_CLIENT, sizeof(struct uuid_of_id), uuid_of_id},
-    {CTRL_ADDRESS_SPACE, CLASS_CLIENT, sizeof(struct address_space), address_space},
-    {CTRL_EXPORT_ONE, CLASS_CLIENT, sizeof(struct export_one), export_one},
-    {CTRL_IMPORT_ONE, CLASS_CLIENT, sizeof(struct import_one), import_one},
-    {CTRL_EXPORT_MANY, CLASS_CLIENT, sizeof(struct export_many), export_many},
-    {CTRL_IMPORT_MANY, CLASS_CLIENT, sizeof(struct import_many), import_many},
-    {CTRL_SURFACE_INFO, ANY_MEMORY, sizeof(struct info_pointer), facts_by_pointer},
-    {CTRL_GPU_INFO, CLASS_SUBDEVICE, ANY_SIZE, facts_in_place},
-    {CTRL_NAME, CLASS_SUBDEVICE, sizeof(struct name_info), name_of_gpu},
-    {CTRL_COMPUTE_RULES, CLASS_SUBDEVICE, sizeof(uint32_t), compute_rules},
-    {CTRL_GID, CLASS_SUBDEVICE, sizeof(struct gid_info), uuid_of_subdevice},
-    {CTRL_PIDS, CLASS_SUBDEVICE, sizeof(struct pid_list), list_pids},
-    {CTRL_PID_INFO, CLASS_SUBDEVICE, sizeof(struct pid_info_list), describe_pids},
-    {CTRL_FB_INFO, CLASS_SUBDEVICE, sizeof(struct info_pointer), facts_by_pointer},
-    {CTRL_FB_INFO_V2, CLASS_SUBDEVICE, ANY_SIZE, memory_facts_in_place},
-    {CTRL_DISABLE_CHANNELS, CLASS_SUBDEVICE, sizeof(struct disable_channels), disable_channels},
-    {CTRL_SWITCH_COUNTS, CLASS_SUBDEVICE, sizeof(struct switch_counts), count_switches},
-    {CTRL_SAMPLES, CLASS_SUBDEVICE, sizeof(struct sample_ring), read_samples},
-    {CTRL_SCHEDULE, CLASS_GROUP, ANY_SIZE, ignore},
-    {CTRL_SET_TIMESLICE, CLASS_GROUP, sizeof(uint64_t), set_timeslice},
-    {CTRL_GET_TIMESLICE, CLASS_GROUP, sizeof(uint64_t), get_timeslice},
-    {CTRL_CHANNEL_STATE, CLASS_CHANNEL, sizeof(uint32_t), channel_state},
+    {NV0000_CTRL_CMD_GPU_GET_ATTACHED_IDS, NV01_ROOT_CLIENT, ANY_SIZE, list_ids},
+    {NV0000_CTRL_CMD_GPU_GET_PROBED_IDS, NV01_ROOT_CLIENT, ANY_SIZE, list_ids},
+    {NV0000_CTRL_CMD_GPU_GET_ID_INFO, NV01_ROOT_CLIENT, 40, describe_id},
+    {NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS), describe_id},
+    {NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS), uuid_of_id},
+    {NV0000_CTRL_CMD_CLIENT_GET_ADDR_SPACE_TYPE, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_CLIENT_GET_ADDR_SPACE_TYPE_PARAMS), address_space},
+    {NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS), export_one},
+    {NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS), import_one},
+    {NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS), export_many},
+    {NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD, NV01_ROOT_CLIENT,
+     sizeof(struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS), import_many},
+    {NV0041_CTRL_CMD_GET_SURFACE_INFO, ANY_MEMORY, sizeof(struct info_pointer), facts_by_pointer},
+    {NV2080_CTRL_CMD_GPU_GET_INFO_V2, NV20_SUBDEVICE_0, ANY_SIZE, facts_in_place},
+    {NV2080_CTRL_CMD_GPU_GET_NAME_STRING, NV20_SUBDEVICE_0,
+     sizeof(struct NV2080_CTRL_GPU_GET_NAME_STRING_PARAMS), name_of_gpu},
+    {NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES, NV20_SUBDEVICE_0, sizeof(uint32_t),
+     compute_rules},
+    {NV2080_CTRL_CMD_GPU_GET_GID_INFO, NV20_SUBDEVICE_0,
+     sizeof(struct NV2080_CTRL_GPU_GET_GID_INFO_PARAMS), uuid_of_subdevice},
+    {NV2080_CTRL_CMD_GPU_GET_PIDS, NV20_SUBDEVICE_0, sizeof(struct NV2080_CTRL_GPU_GET_PIDS_PARAMS),
+     list_pids},
+    {NV2080_CTRL_CMD_GPU_GET_PID_INFO, NV20_SUBDEVICE_0,
+     sizeof(struct NV2080_CTRL_GPU_GET_PID_INFO_PARAMS), describe_pids},
+    {NV2080_CTRL_CMD_FB_GET_INFO, NV20_SUBDEVICE_0, sizeof(struct info_pointer), facts_by_pointer},
+    {NV2080_CTRL_CMD_FB_GET_INFO_V2, NV20_SUBDEVICE_0, ANY_SIZE, memory_facts_in_place},
+    {NV2080_CTRL_CMD_FIFO_DISABLE_CHANNELS, NV20_SUBDEVICE_0,
+     sizeof(struct NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS), disable_channels},
+    {NV2080_CTRL_CMD_GR_GET_CTXSW_STATS, NV20_SUBDEVICE_0,
+     sizeof(struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS), count_switches},
+    {NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2, NV20_SUBDEVICE_0,
+     sizeof(struct NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS), read_samples},
+    {NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, KEPLER_CHANNEL_GROUP_A, ANY_SIZE, ignore},
+    {NVA06C_CTRL_CMD_SET_TIMESLICE, KEPLER_CHANNEL_GROUP_A, sizeof(uint64_t), set_timeslice},
+    {NVA06C_CTRL_CMD_GET_TIMESLICE, KEPLER_CHANNEL_GROUP_A, sizeof(uint64_t), get_timeslice},
+    {NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE, HOPPER_CHANNEL_GPFIFO_A, sizeof(uint32_t),
+     channel_state},
 };
 
 static const struct known_control *look_up(uint32_t command, const struct object *object)
@@ -212,23 +229,23 @@ static const struct known_control *look_up(uint32_t command, const struct object
     return NULL;
 }
 
-uint32_t run_control(const struct call *call, const struct control_call *request)
+uint32_t run_control(const struct call *call, const struct NVOS54_PARAMETERS *request)
 {
-    static struct sample_ring largest_params;
-    struct control control = {call, NULL, &largest_params, request->params_size};
+    static struct NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS largest_params;
+    struct control control = {call, NULL, &largest_params, request->paramsSize};
     sweep_closed_files();
-    uint32_t status = find_own(call, request->client, request->handle, &control.object);
+    uint32_t status = find_own(call, request->hClient, request->hObject, &control.object);
     if (status)
         return status;
-    const struct known_control *entry = look_up(request->command, control.object);
+    const struct known_control *entry = look_up(request->cmd, control.object);
     if (!entry)
-        return ST_NOT_SUPPORTED;
+        return NV_ERR_NOT_SUPPORTED;
     if (control.bytes > sizeof largest_params || (entry->bytes && entry->bytes != control.bytes))
-        return ST_INVALID_STRUCT;
+        return NV_ERR_INVALID_PARAM_STRUCT;
     if (!copy_in(call, control.params, request->params, control.bytes))
-        return ST_INVALID_ADDRESS;
+        return NV_ERR_INVALID_ADDRESS;
     status = entry->run(&control);
     return status || copy_out(call, request->params, control.params, control.bytes)
                ? status
-               : ST_INVALID_ADDRESS;
+               : NV_ERR_INVALID_ADDRESS;
 }

@@ -17,15 +17,15 @@ struct gpu {
     uint64_t total_bytes, usable_bytes;
     uint32_t mig, compute_rules;
     uint64_t used_bytes, peak_bytes; /* of allocations */
-    uint64_t overhead_bytes;         /* what contexts cost beyond them, booked to nobody */
-    TAILQ_HEAD(, group) groups;      /* the run list: whoever is first has the turn */
+    uint64_t overhead_bytes;         /* contexts' extra memory, attributed to no process */
+    TAILQ_HEAD(, group) groups;      /* the run list; the first group runs now */
     struct group *resident;
     uint64_t clock_ns, busy_ns, sampled_busy_ns, next_sample_ns;
     struct {
         uint64_t time_ns;
         uint32_t hundredths;
         struct process *process;
-    } samples[SAMPLE_COUNT];
+    } samples[NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL];
     uint64_t sample_count;
 };
 
@@ -42,7 +42,7 @@ struct process {
     } on[MAX_GPUS];
 };
 
-/* Pages, which live until the last object or descriptor that names them has gone. */
+/* Allocated memory. It lives until the last object or descriptor that refers to it is gone. */
 struct memory {
     struct gpu *gpu; /* NULL in host memory */
     struct process *allocator;
@@ -55,7 +55,7 @@ struct file {
     LIST_ENTRY(file) link;
     off_t number;
     LIST_HEAD(, object) clients;
-    struct memory **exports; /* MAX_EXPORTS of them, once something was exported to it */
+    struct memory **exports; /* allocated by the first export to it */
 };
 
 /* A channel group, which is what the card schedules. */
@@ -65,7 +65,7 @@ struct group {
     bool on_graphics_engine, cut;
     uint64_t timeslice_us, turn_left_ns, queued_ns;
     struct object *busy_channel;
-    struct switch_counts counts;
+    struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counts;
 };
 
 struct object {
@@ -148,6 +148,11 @@ void free_object(struct object *object);
 struct process_use *use_of(const struct object *object);
 
 /* memory.c */
+#define ST_OK NV_OK
+#define ST_INVALID_ARGUMENT NV_ERR_INVALID_ARGUMENT
+#define ST_NO_MEMORY NV_ERR_NO_MEMORY
+#define CLASS_HOST_MEMORY NV01_MEMORY_SYSTEM
+#define CLASS_VIDEO_MEMORY NV01_MEMORY_LOCAL_USER
 uint64_t free_bytes(const struct gpu *gpu);
 uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class_id, uint32_t attr,
                          uint64_t *bytes);
@@ -169,10 +174,10 @@ struct control {
     void *params;
     size_t bytes;
 };
-uint32_t run_control(const struct call *call, const struct control_call *request);
+uint32_t run_control(const struct call *call, const struct NVOS54_PARAMETERS *request);
 
 /* sharing.c */
-uint32_t duplicate(const struct call *call, struct dup_call *request);
+uint32_t duplicate(const struct call *call, struct NVOS55_PARAMETERS *request);
 uint32_t export_one(const struct control *control);
 uint32_t export_many(const struct control *control);
 uint32_t import_one(const struct control *control);

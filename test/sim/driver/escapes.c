@@ -17,15 +17,15 @@ static struct gpu *gpu_with_device_id(uint32_t device_id)
 static uint32_t alloc_memory_class(const struct call *call, struct object *parent,
                                    struct alloc_head *head)
 {
-    struct memory_params params;
-    size_t bytes = offsetof(struct memory_params, unused);
-    if (!copy_in(call, &params, head->params, bytes))
-        return ST_INVALID_ADDRESS;
+    struct NV_MEMORY_ALLOCATION_PARAMS params;
+    size_t bytes = offsetof(struct NV_MEMORY_ALLOCATION_PARAMS, unused);
+    if (!copy_in(call, &params, head->pAllocParms, bytes))
+        return NV_ERR_INVALID_ADDRESS;
     uint32_t status =
-        allocate_memory(parent, &head->handle, head->class_id, params.attr, &params.size);
+        allocate_memory(parent, &head->hObjectNew, head->hClass, params.attr, &params.size);
     params.limit = params.size - 1;
     if (!status)
-        copy_out(call, head->params, &params, bytes);
+        copy_out(call, head->pAllocParms, &params, bytes);
     return status;
 }
 
@@ -33,8 +33,8 @@ static bool may_compute(const struct object *parent)
 {
     const struct gpu *gpu = parent->gpu;
     const struct process *other;
-    if (!gpu || gpu->compute_rules != RULES_ONE_PROCESS)
-        return gpu && gpu->compute_rules != RULES_PROHIBITED;
+    if (!gpu || gpu->compute_rules != NV2080_CTRL_GPU_COMPUTE_MODE_RULES_EXCLUSIVE_COMPUTE_PROCESS)
+        return gpu && gpu->compute_rules != NV2080_CTRL_GPU_COMPUTE_MODE_RULES_COMPUTE_PROHIBITED;
     LIST_FOREACH(other, &processes, link)
     if (other != parent->process && other->on[gpu - gpus].compute_objects)
         return false;
@@ -44,32 +44,33 @@ static bool may_compute(const struct object *parent)
 static uint32_t alloc_below(const struct call *call, struct object *parent, struct alloc_head *head)
 {
     struct object *made;
-    struct device_params device;
-    struct group_params group;
+    struct NV0080_ALLOC_PARAMETERS device;
+    struct NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS group;
     uint32_t status;
-    switch (head->class_id) {
-    case CLASS_VIDEO_MEMORY:
-    case CLASS_HOST_MEMORY:
-    case CLASS_VIRTUAL_MEMORY:
+    switch (head->hClass) {
+    case NV01_MEMORY_LOCAL_USER:
+    case NV01_MEMORY_SYSTEM:
+    case NV50_MEMORY_VIRTUAL:
         return alloc_memory_class(call, parent, head);
-    case CLASS_DEVICE:
-        if (!copy_in(call, &device, head->params, sizeof device))
-            return ST_INVALID_ADDRESS;
-        return create_object(parent, &head->handle, CLASS_DEVICE,
-                             gpu_with_device_id(device.device_id), &made);
-    case CLASS_GROUP:
-        if (!copy_in(call, &group, head->params, sizeof group))
-            return ST_INVALID_ADDRESS;
-        status = create_object(parent, &head->handle, CLASS_GROUP, parent->gpu, &made);
+    case NV01_DEVICE_0:
+        if (!copy_in(call, &device, head->pAllocParms, sizeof device))
+            return NV_ERR_INVALID_ADDRESS;
+        return create_object(parent, &head->hObjectNew, NV01_DEVICE_0,
+                             gpu_with_device_id(device.deviceId), &made);
+    case KEPLER_CHANNEL_GROUP_A:
+        if (!copy_in(call, &group, head->pAllocParms, sizeof group))
+            return NV_ERR_INVALID_ADDRESS;
+        status =
+            create_object(parent, &head->hObjectNew, KEPLER_CHANNEL_GROUP_A, parent->gpu, &made);
         if (!status)
-            add_group(made, group.engine);
+            add_group(made, group.engineType);
         return status;
     default:
-        if (head->class_id == CLASS_CHANNEL && !parent->group)
-            return ST_INVALID_PARENT;
-        if (head->class_id == CLASS_COMPUTE && !may_compute(parent))
-            return ST_IN_USE;
-        return create_object(parent, &head->handle, head->class_id, parent->gpu, &made);
+        if (head->hClass == HOPPER_CHANNEL_GPFIFO_A && !parent->group)
+            return NV_ERR_INVALID_OBJECT_PARENT;
+        if (head->hClass == HOPPER_COMPUTE_A && !may_compute(parent))
+            return NV_ERR_STATE_IN_USE;
+        return create_object(parent, &head->hObjectNew, head->hClass, parent->gpu, &made);
     }
 }
 
@@ -77,26 +78,26 @@ static uint32_t alloc(const struct call *call, void *arguments)
 {
     struct alloc_head *head = arguments;
     struct object *parent;
-    if (head->class_id == CLASS_CLIENT || head->class_id <= CLASS_ROOT_UNPRIVILEGED)
-        return create_client(call, &head->handle);
-    if (head->class_id == CLASS_VIDEO_MEMORY || head->class_id == CLASS_COMPUTE)
+    if (head->hClass == NV01_ROOT_CLIENT || head->hClass <= NV01_ROOT_NON_PRIV)
+        return create_client(call, &head->hObjectNew);
+    if (head->hClass == NV01_MEMORY_LOCAL_USER || head->hClass == HOPPER_COMPUTE_A)
         sweep_closed_files();
-    uint32_t status = find_own(call, head->client, head->parent, &parent);
+    uint32_t status = find_own(call, head->hRoot, head->hObjectParent, &parent);
     return status ? status : alloc_below(call, parent, head);
 }
 
 /* With the class of video memory, this only describes the whole card. */
 static uint32_t alloc_memory(const struct call *call, void *arguments)
 {
-    struct alloc_memory_call *request = arguments;
+    struct nv_ioctl_nvos02_parameters_with_fd *request = arguments;
     struct object *parent, *made;
-    uint32_t status = find_own(call, request->client, request->parent, &parent);
+    uint32_t status = find_own(call, request->hRoot, request->hObjectParent, &parent);
     if (status)
         return status;
     uint64_t bytes = request->limit + 1;
-    if (request->class_id != CLASS_VIDEO_MEMORY)
-        return allocate_memory(parent, &request->handle, request->class_id, 0, &bytes);
-    status = create_object(parent, &request->handle, request->class_id, parent->gpu, &made);
+    if (request->hClass != NV01_MEMORY_LOCAL_USER)
+        return allocate_memory(parent, &request->hObjectNew, request->hClass, 0, &bytes);
+    status = create_object(parent, &request->hObjectNew, request->hClass, parent->gpu, &made);
     if (!status)
         request->limit = made->gpu->total_bytes - 1;
     return status;
@@ -113,72 +114,75 @@ static uint32_t free_handle(const struct call *call, uint32_t client, uint32_t h
 
 static uint32_t free_escape(const struct call *call, void *arguments)
 {
-    const struct free_call *request = arguments;
-    return free_handle(call, request->client, request->handle);
+    const struct NVOS00_PARAMETERS *request = arguments;
+    return free_handle(call, request->hRoot, request->hObjectOld);
 }
 
-static uint32_t heap_alloc(struct object *parent, struct heap_call *request, uint32_t attr,
+static uint32_t heap_alloc(struct object *parent, struct NVOS32_PARAMETERS *request, uint32_t attr,
                            uint64_t *bytes)
 {
-    uint32_t flags = request->plain.flags; /* in the same place for every function */
-    uint32_t class_id = flags & FLAG_VIRTUAL   ? CLASS_VIRTUAL_MEMORY
-                        : attr & ATTR_ANYWHERE ? CLASS_HOST_MEMORY
-                                               : CLASS_VIDEO_MEMORY;
-    if (!(flags & FLAG_HANDLE_PROVIDED))
-        request->handle = 0;
-    return allocate_memory(parent, &request->handle, class_id, attr, bytes);
+    uint32_t flags = request->AllocSize.flags; /* in the same place for every function */
+    uint32_t class_id = flags & NVOS32_ALLOC_FLAGS_VIRTUAL ? NV50_MEMORY_VIRTUAL
+                        : attr & ATTR_ANYWHERE             ? NV01_MEMORY_SYSTEM
+                                                           : NV01_MEMORY_LOCAL_USER;
+    if (!(flags & NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED))
+        request->hMemory = 0;
+    return allocate_memory(parent, &request->hMemory, class_id, attr, bytes);
 }
 
 static uint32_t heap(const struct call *call, void *arguments)
 {
-    struct heap_call *request = arguments;
+    struct NVOS32_PARAMETERS *request = arguments;
     struct object *parent;
     sweep_closed_files();
-    uint32_t status = find_own(call, request->client, request->parent, &parent);
+    uint32_t status = find_own(call, request->hRoot, request->hObjectParent, &parent);
     if (status || !parent->gpu)
-        return status ? status : ST_INVALID_PARENT;
+        return status ? status : NV_ERR_INVALID_OBJECT_PARENT;
     switch (request->function) {
-    case HEAP_ALLOC:
-        return heap_alloc(parent, request, request->plain.attr, &request->plain.size);
-    case HEAP_ALLOC_RANGE:
-        return heap_alloc(parent, request, request->range.attr, &request->range.size);
-    case HEAP_ALLOC_TILED:
-        request->tiled.size = (uint64_t)request->tiled.height * request->tiled.pitch;
-        return heap_alloc(parent, request, request->tiled.attr, &request->tiled.size);
-    case HEAP_FREE:
-        if (!(request->free_flags & FREE_BY_HANDLE))
-            return ST_INVALID_ARGUMENT;
-        return free_handle(call, request->client, request->handle);
-    case HEAP_INFO:
+    case NVOS32_FUNCTION_ALLOC_SIZE:
+        return heap_alloc(parent, request, request->AllocSize.attr, &request->AllocSize.size);
+    case NVOS32_FUNCTION_ALLOC_SIZE_RANGE:
+        return heap_alloc(parent, request, request->AllocSizeRange.attr,
+                          &request->AllocSizeRange.size);
+    case NVOS32_FUNCTION_ALLOC_TILED_PITCH_HEIGHT:
+        request->AllocTiledPitchHeight.size =
+            (uint64_t)request->AllocTiledPitchHeight.height * request->AllocTiledPitchHeight.pitch;
+        return heap_alloc(parent, request, request->AllocTiledPitchHeight.attr,
+                          &request->AllocTiledPitchHeight.size);
+    case NVOS32_FUNCTION_FREE:
+        if (!(request->free_flags & NVOS32_FREE_FLAGS_MEMORY_HANDLE_PROVIDED))
+            return NV_ERR_INVALID_ARGUMENT;
+        return free_handle(call, request->hRoot, request->hMemory);
+    case NVOS32_FUNCTION_INFO:
         request->total = parent->gpu->usable_bytes;
         request->free = free_bytes(parent->gpu);
-        return ST_OK;
+        return NV_OK;
     default:
-        return ST_INVALID_ARGUMENT;
+        return NV_ERR_INVALID_ARGUMENT;
     }
 }
 
 static uint32_t card_info(const struct call *call, void *arguments)
 {
     (void)call;
-    struct card_info *cards = memset(arguments, 0, MAX_GPUS * sizeof *cards);
+    struct nv_ioctl_card_info_t *cards = memset(arguments, 0, MAX_GPUS * sizeof *cards);
     for (const struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
-        cards[gpu->probe_order] = (struct card_info){.valid = 1,
-                                                     .bus = (uint8_t)gpu->bus,
-                                                     .vendor = 0x10de,
-                                                     .device = 0x2330,
-                                                     .gpu_id = gpu->gpu_id,
-                                                     .minor = gpu->minor};
-    return ST_OK;
+        cards[gpu->probe_order] = (struct nv_ioctl_card_info_t){.valid = 1,
+                                                                .bus = (uint8_t)gpu->bus,
+                                                                .vendor = 0x10de,
+                                                                .device = 0x2330,
+                                                                .gpu_id = gpu->gpu_id,
+                                                                .minor_number = gpu->minor};
+    return NV_OK;
 }
 
 static uint32_t version(const struct call *call, void *arguments)
 {
     (void)call;
-    struct version_call *request = arguments;
-    request->recognized = 1;
-    memcpy(request->version, settings.version, sizeof request->version);
-    return ST_OK;
+    struct nv_ioctl_rm_api_version_t *request = arguments;
+    request->reply = 1;
+    memcpy(request->versionString, settings.version, sizeof request->versionString);
+    return NV_OK;
 }
 
 static uint32_t control(const struct call *call, void *arguments)
@@ -203,16 +207,16 @@ static const struct known_escape {
     size_t bytes, status_offset;
     uint32_t (*run)(const struct call *call, void *arguments);
 } known[] = {
-    {ESC_ALLOC, SHAPE(short_alloc_call), alloc},
-    {ESC_ALLOC, SHAPE(alloc_call), alloc},
-    {ESC_ALLOC_MEMORY, SHAPE(alloc_memory_call), alloc_memory},
-    {ESC_FREE, SHAPE(free_call), free_escape},
-    {ESC_CONTROL, SHAPE(control_call), control},
-    {ESC_DUP, SHAPE(dup_call), dup_escape},
-    {ESC_HEAP, SHAPE(heap_call), heap},
-    {ESC_CARD_INFO, MAX_GPUS * sizeof(struct card_info), NO_STATUS, card_info},
-    {ESC_VERSION, sizeof(struct version_call), NO_STATUS, version},
-    {ESC_SIM_DOORBELL, SHAPE(doorbell_call), doorbell},
+    {NV_ESC_RM_ALLOC, SHAPE(NVOS21_PARAMETERS), alloc},
+    {NV_ESC_RM_ALLOC, SHAPE(NVOS64_PARAMETERS), alloc},
+    {NV_ESC_RM_ALLOC_MEMORY, SHAPE(nv_ioctl_nvos02_parameters_with_fd), alloc_memory},
+    {NV_ESC_RM_FREE, SHAPE(NVOS00_PARAMETERS), free_escape},
+    {NV_ESC_RM_CONTROL, SHAPE(NVOS54_PARAMETERS), control},
+    {NV_ESC_RM_DUP_OBJECT, SHAPE(NVOS55_PARAMETERS), dup_escape},
+    {NV_ESC_RM_VID_HEAP_CONTROL, SHAPE(NVOS32_PARAMETERS), heap},
+    {NV_ESC_CARD_INFO, MAX_GPUS * sizeof(struct nv_ioctl_card_info_t), NO_STATUS, card_info},
+    {NV_ESC_CHECK_VERSION_STR, sizeof(struct nv_ioctl_rm_api_version_t), NO_STATUS, version},
+    {SIM_ESC_DOORBELL, SHAPE(doorbell_call), doorbell},
 };
 
 /* Returns an errno. As in the real driver, most failures are a status in the arguments instead. */
@@ -232,16 +236,16 @@ int run_escape(const struct call *call, uint32_t escape, void *arguments, size_t
     return 0;
 }
 
-/* What a fault can single out within an escape: the class, the command or the function. */
+/* What an injected fault can match within an escape: the class, the command or the function. */
 uint32_t selector_of(uint32_t escape, const void *arguments)
 {
     switch (escape) {
-    case ESC_ALLOC:
-        return ((const struct alloc_head *)arguments)->class_id;
-    case ESC_CONTROL:
-        return ((const struct control_call *)arguments)->command;
-    case ESC_HEAP:
-        return ((const struct heap_call *)arguments)->function;
+    case NV_ESC_RM_ALLOC:
+        return ((const struct alloc_head *)arguments)->hClass;
+    case NV_ESC_RM_CONTROL:
+        return ((const struct NVOS54_PARAMETERS *)arguments)->cmd;
+    case NV_ESC_RM_VID_HEAP_CONTROL:
+        return ((const struct NVOS32_PARAMETERS *)arguments)->function;
     default:
         return 0;
     }
@@ -254,18 +258,19 @@ static int write_status(const struct call *call, size_t offset, uint32_t status)
 
 int run_uvm(const struct call *call, uint32_t forced_status)
 {
-    struct uvm_initialize initialize;
+    struct UVM_INITIALIZE_PARAMS initialize;
     struct process *process;
     switch (call->request) {
     case UVM_INITIALIZE:
         process = process_of(call->thread);
         if (!process || !copy_in(call, &initialize, call->address, sizeof initialize))
             return EFAULT;
-        process->hmm = !(initialize.flags & UVM_DISABLE_HMM);
-        return write_status(call, offsetof(struct uvm_initialize, status), forced_status);
-    case UVM_VALIDATE_RANGE:
-        return write_status(call, offsetof(struct uvm_range, status), forced_status);
-    case UVM_SEMAPHORE_POOL:
+        process->hmm = !(initialize.flags & UVM_INIT_FLAGS_DISABLE_HMM);
+        return write_status(call, offsetof(struct UVM_INITIALIZE_PARAMS, rmStatus), forced_status);
+    case UVM_VALIDATE_VA_RANGE:
+        return write_status(call, offsetof(struct UVM_VALIDATE_VA_RANGE_PARAMS, rmStatus),
+                            forced_status);
+    case UVM_ALLOC_SEMAPHORE_POOL:
     case UVM_DEINITIALIZE:
         return 0;
     default:

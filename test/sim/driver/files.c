@@ -74,7 +74,8 @@ static void release_file(struct file *file)
 {
     while (!LIST_EMPTY(&file->clients))
         free_object(LIST_FIRST(&file->clients));
-    for (unsigned i = 0; file->exports && i < MAX_EXPORTS; i++)
+    for (unsigned i = 0; file->exports && i < NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS;
+         i++)
         release_memory(file->exports[i]);
     LIST_REMOVE(file, link);
     free(file->exports);

@@ -28,7 +28,7 @@ struct stall {
 
 static LIST_HEAD(, stall) stalls;
 
-/* Only requests that could be NVIDIA's leave the kernel; terminals and sockets pay nothing. */
+/* The filter passes us only requests that could be NVIDIA's; other ioctls are not slowed. */
 int listen_to_own_ioctls(void)
 {
     struct sock_filter steps[] = {
@@ -41,7 +41,7 @@ int listen_to_own_ioctls(void)
         BPF_JUMP(BPF_JMP | BPF_JEQ, UVM_DEINITIALIZE, 4, 0),
         BPF_JUMP(BPF_JMP | BPF_JGT, 0xff, 0, 3), /* the other UVM requests are bare numbers */
         BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0xff00),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, IOCTL_MAGIC << 8, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, NV_IOCTL_MAGIC << 8, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
     };
@@ -78,15 +78,15 @@ static void stall(const struct call *call, bool done, int error)
 
 /* The argument of a call to the control device, out of its wrapper if it came in one. */
 struct argument {
-    struct xfer_call is;
+    struct nv_ioctl_xfer_t is;
     _Alignas(uint64_t) char bytes[LARGEST_ARGUMENT];
 };
 
 static int fetch_argument(const struct call *call, struct argument *argument)
 {
-    struct xfer_call *is = &argument->is;
-    *is = (struct xfer_call){_IOC_NR(call->request), _IOC_SIZE(call->request), call->address};
-    if (is->escape == ESC_XFER) {
+    struct nv_ioctl_xfer_t *is = &argument->is;
+    *is = (struct nv_ioctl_xfer_t){_IOC_NR(call->request), _IOC_SIZE(call->request), call->address};
+    if (is->cmd == NV_ESC_IOCTL_XFER_CMD) {
         if (is->size != sizeof *is)
             return EINVAL;
         if (!copy_in(call, is, call->address, sizeof *is))
@@ -94,14 +94,14 @@ static int fetch_argument(const struct call *call, struct argument *argument)
     }
     if (is->size > LARGEST_ARGUMENT)
         return EINVAL;
-    return copy_in(call, argument->bytes, is->address, is->size) ? 0 : EFAULT;
+    return copy_in(call, argument->bytes, is->ptr, is->size) ? 0 : EFAULT;
 }
 
 static int run_on_control(const struct call *call, struct argument *argument, uint32_t status)
 {
-    const struct xfer_call *is = &argument->is;
-    int error = run_escape(call, is->escape, argument->bytes, is->size, status);
-    return error || copy_out(call, is->address, argument->bytes, is->size) ? error : EFAULT;
+    const struct nv_ioctl_xfer_t *is = &argument->is;
+    int error = run_escape(call, is->cmd, argument->bytes, is->size, status);
+    return error || copy_out(call, is->ptr, argument->bytes, is->size) ? error : EFAULT;
 }
 
 static void answer(struct call *call, bool may_fail)
@@ -116,7 +116,7 @@ static void answer(struct call *call, bool may_fail)
         int error = fetch_argument(call, &argument);
         if (error)
             return reply(call, error, 0);
-        escape = argument.is.escape;
+        escape = argument.is.cmd;
         selector = selector_of(escape, argument.bytes);
     }
     if (settings.trace)
@@ -129,7 +129,7 @@ static void answer(struct call *call, bool may_fail)
         return stall(call, false, 0);
 
     advance_clocks();
-    uint32_t status = fault.effect == EFFECT_STATUS ? fault.value : ST_OK;
+    uint32_t status = fault.effect == EFFECT_STATUS ? fault.value : NV_OK;
     int error =
         device == DEVICE_UVM ? run_uvm(call, status) : run_on_control(call, &argument, status);
     note_peaks(call);

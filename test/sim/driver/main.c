@@ -1,9 +1,11 @@
 /*
- * gpu-sim serve                 Be the driver of the namespaces it was started in, until stdin
- * ends. gpu-sim enter PID COMMAND...  Become COMMAND, on the host that the driver PID serves.
+ * The simulated driver's two commands:
  *
- * A seccomp filter is inherited, not joined. So each `enter` installs one of its own, and hands
- * the listening end to the driver.
+ *   gpu-sim serve                 Act as the driver for the current namespaces, until stdin ends.
+ *   gpu-sim enter PID COMMAND...  Exec COMMAND on the simulated host that the driver PID serves.
+ *
+ * A process cannot join an existing seccomp filter. So each `enter` installs its own, and sends the
+ * listener descriptor to the driver.
  */
 #include "../user/descriptors.h"
 #include "driver.h"

@@ -32,9 +32,9 @@ uint32_t find_own(const struct call *call, uint32_t client, uint32_t handle, str
 {
     const struct object *root = find_object(client, client);
     if (!root || root->file != call->file)
-        return ST_INVALID_CLIENT;
+        return NV_ERR_INVALID_CLIENT;
     *found = find_object(client, handle);
-    return *found ? ST_OK : ST_NOT_FOUND;
+    return *found ? NV_OK : NV_ERR_OBJECT_NOT_FOUND;
 }
 
 struct process_use *use_of(const struct object *object)
@@ -45,13 +45,13 @@ struct process_use *use_of(const struct object *object)
 static unsigned *tally_of(const struct object *object)
 {
     switch (object->class_id) {
-    case CLASS_CLIENT:
+    case NV01_ROOT_CLIENT:
         return &object->process->clients;
-    case CLASS_DEVICE:
+    case NV01_DEVICE_0:
         return &use_of(object)->devices;
-    case CLASS_COMPUTE:
+    case HOPPER_COMPUTE_A:
         return &use_of(object)->compute_objects;
-    case CLASS_GRAPHICS:
+    case HOPPER_A:
         return &use_of(object)->graphics_objects;
     default:
         return NULL;
@@ -78,12 +78,12 @@ uint32_t create_client(const struct call *call, uint32_t *handle)
     static uint32_t next = FIRST_CLIENT;
     struct process *process = process_of(call->thread);
     if (!process)
-        return ST_GENERIC;
+        return NV_ERR_GENERIC;
     *handle = next++;
     struct object *client = enrol((struct object){
-        .handle = *handle, .class_id = CLASS_CLIENT, .file = call->file, .process = process});
+        .handle = *handle, .class_id = NV01_ROOT_CLIENT, .file = call->file, .process = process});
     LIST_INSERT_HEAD(&call->file->clients, client, sibling);
-    return ST_OK;
+    return NV_OK;
 }
 
 /* The driver chooses the handle if it is 0. Everything but a client is on some GPU. */
@@ -92,11 +92,11 @@ uint32_t create_object(struct object *parent, uint32_t *handle, uint32_t class_i
 {
     static uint32_t next = FIRST_CHOSEN_HANDLE;
     if (!gpu)
-        return ST_INVALID_PARENT;
+        return NV_ERR_INVALID_OBJECT_PARENT;
     if (!*handle)
         *handle = next++;
     if (find_object(parent->client->handle, *handle))
-        return ST_DUPLICATE_NAME;
+        return NV_ERR_INSERT_DUPLICATE_NAME;
     *made = enrol((struct object){.handle = *handle,
                                   .class_id = class_id,
                                   .client = parent->client,
@@ -105,7 +105,7 @@ uint32_t create_object(struct object *parent, uint32_t *handle, uint32_t class_i
                                   .gpu = gpu,
                                   .group = parent->group});
     LIST_INSERT_HEAD(&parent->children, *made, sibling);
-    return ST_OK;
+    return NV_OK;
 }
 
 void free_object(struct object *object)

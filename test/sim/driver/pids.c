@@ -4,9 +4,9 @@
 static bool has_class(const struct process_use *use, uint32_t class_id)
 {
     switch (class_id) {
-    case CLASS_COMPUTE:
+    case HOPPER_COMPUTE_A:
         return use->compute_objects;
-    case CLASS_GRAPHICS:
+    case HOPPER_A:
         return use->graphics_objects;
     default:
         return use->devices;
@@ -15,38 +15,39 @@ static bool has_class(const struct process_use *use, uint32_t class_id)
 
 uint32_t list_pids(const struct control *control)
 {
-    struct pid_list *list = control->params;
+    struct NV2080_CTRL_GPU_GET_PIDS_PARAMS *list = control->params;
     const struct process *process;
-    list->count = 0;
+    list->pidTblCount = 0;
     LIST_FOREACH(process, &processes, link)
     {
         pid_t pid = pid_seen_by(control->object->process, process);
-        if (pid && list->count < MAX_PIDS &&
-            has_class(&process->on[control->object->gpu - gpus], list->class_id))
-            list->pids[list->count++] = (uint32_t)pid;
+        if (pid && list->pidTblCount < NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT &&
+            has_class(&process->on[control->object->gpu - gpus], list->id))
+            list->pidTbl[list->pidTblCount++] = (uint32_t)pid;
     }
-    return ST_OK;
+    return NV_OK;
 }
 
 uint32_t describe_pids(const struct control *control)
 {
-    struct pid_info_list *list = control->params;
-    if (list->count == 0 || list->count > MAX_PID_INFOS)
-        return ST_INVALID_ARGUMENT;
-    for (struct pid_info *info = list->entries; info < list->entries + list->count; info++) {
+    struct NV2080_CTRL_GPU_GET_PID_INFO_PARAMS *list = control->params;
+    if (list->pidInfoListCount == 0 ||
+        list->pidInfoListCount > NV2080_CTRL_GPU_GET_PID_INFO_MAX_COUNT)
+        return NV_ERR_INVALID_ARGUMENT;
+    for (struct NV2080_CTRL_GPU_PID_INFO *info = list->pidInfoList;
+         info < list->pidInfoList + list->pidInfoListCount; info++) {
         const struct process *process;
-        *info = (struct pid_info){
-            .pid = info->pid, .compute_instance = UINT32_MAX, .gpu_instance = UINT32_MAX};
+        *info = (struct NV2080_CTRL_GPU_PID_INFO){
+            .pid = info->pid, .computeInstanceId = UINT32_MAX, .gpuInstanceId = UINT32_MAX};
         LIST_FOREACH(process, &processes, link)
         {
             if (!process->clients ||
                 pid_seen_by(control->object->process, process) != (pid_t)info->pid)
                 continue;
             const struct process_use *use = &process->on[control->object->gpu - gpus];
-            info->private_bytes =
-                use->used_bytes + (settings.count_imports ? use->imported_bytes : 0);
-            info->shared_duped_bytes = use->imported_bytes;
+            info->memPrivate = use->used_bytes + (settings.count_imports ? use->imported_bytes : 0);
+            info->memSharedDuped = use->imported_bytes;
         }
     }
-    return ST_OK;
+    return NV_OK;
 }

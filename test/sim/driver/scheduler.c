@@ -1,7 +1,7 @@
 /*
- * GPU time. Each card runs the channel groups that have work in turn, each for its time slice.
- * Nothing ticks: every call first plays the schedule forward to the present, so the figures are
- * exact however late the driver's own process runs.
+ * Simulates GPU time. Each GPU runs its channel groups that have work round-robin, each for its
+ * time slice. There is no timer: every call first advances the schedule to the present, so the
+ * figures are exact however late the driver's own process runs.
  */
 #include "driver.h"
 
@@ -37,12 +37,12 @@ static void evict(struct gpu *gpu)
     if (!group)
         return;
     group->cut = group->queued_ns > 0;
-    group->counts.saves++;
-    ++*(group->cut ? &group->counts.cut_saves : &group->counts.idle_saves);
+    group->counts.saveCnt++;
+    ++*(group->cut ? &group->counts.cilpSaveCnt : &group->counts.wfiSaveCnt);
     gpu->resident = NULL;
 }
 
-/* The group whose turn it is, or NULL if none has work. An idle group stays resident. */
+/* The group that runs now, or NULL if none has work. An idle group stays loaded on the GPU. */
 static struct group *take_turn(struct gpu *gpu)
 {
     struct group *group = gpu->resident;
@@ -60,15 +60,16 @@ static struct group *take_turn(struct gpu *gpu)
         evict(gpu);
         gpu->resident = group;
         group->cut = false;
-        group->counts.restores++;
+        group->counts.restoreCnt++;
     }
     return group;
 }
 
-/* As measured: the card's whole load in a period goes to whoever is resident at its end. */
+/* As on a real GPU, a period's whole load is attributed to the process loaded at its end. */
 static void take_sample(struct gpu *gpu)
 {
-    __auto_type sample = &gpu->samples[gpu->sample_count++ % SAMPLE_COUNT];
+    __auto_type sample =
+        &gpu->samples[gpu->sample_count++ % NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL];
     sample->time_ns = gpu->clock_ns;
     sample->hundredths = (uint32_t)((gpu->busy_ns - gpu->sampled_busy_ns) * 10000 / SAMPLE_NS);
     sample->process = gpu->resident ? gpu->resident->object->process : NULL;
@@ -115,7 +116,7 @@ void add_group(struct object *object, uint32_t engine)
 {
     struct group *group = object->group = zeroed(sizeof *group);
     group->object = object;
-    group->on_graphics_engine = engine == ENGINE_GRAPHICS;
+    group->on_graphics_engine = engine == NV2080_ENGINE_TYPE_GRAPHICS;
     group->timeslice_us = DEFAULT_TIMESLICE_US;
     TAILQ_INSERT_TAIL(&object->gpu->groups, group, link);
     if (group->on_graphics_engine)
@@ -144,29 +145,30 @@ uint32_t ring_doorbell(const struct call *call, struct doorbell_call *request)
 {
     struct object *channel;
     uint32_t status = find_own(call, request->client, request->channel, &channel);
-    if (status || channel->class_id != CLASS_CHANNEL)
-        return status ? status : ST_INVALID_HANDLE;
+    if (status || channel->class_id != HOPPER_CHANNEL_GPFIFO_A)
+        return status ? status : NV_ERR_INVALID_OBJECT_HANDLE;
     channel->group->busy_channel = channel;
     request->queued_ns = channel->group->queued_ns += request->add_ns;
-    return ST_OK;
+    return NV_OK;
 }
 
 uint32_t read_samples(const struct control *control)
 {
-    struct sample_ring *ring = control->params;
+    struct NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS *ring = control->params;
     const struct gpu *gpu = control->object->gpu;
-    if (ring->type != SAMPLES_OF_UTILIZATION || ring->bytes != sizeof ring->samples)
-        return ST_INVALID_ARGUMENT;
-    ring->next_offset = gpu->sample_count % SAMPLE_COUNT * sizeof *ring->samples;
-    for (unsigned i = 0; i < SAMPLE_COUNT; i++) {
+    if (ring->type != NV2080_CTRL_GPUMON_SAMPLE_TYPE_PERFMON_UTIL ||
+        ring->bufSize != sizeof ring->samples)
+        return NV_ERR_INVALID_ARGUMENT;
+    ring->tracker = gpu->sample_count % NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL *
+                    sizeof *ring->samples;
+    for (unsigned i = 0; i < NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL; i++) {
         const struct process *resident = gpu->samples[i].process;
-        ring->samples[i] = (struct sample){
-            .time_ns = gpu->samples[i].time_ns,
-            .graphics.hundredths = gpu->samples[i].hundredths,
-            .graphics.pid =
-                resident ? (uint32_t)pid_seen_by(control->object->process, resident) : 0};
+        ring->samples[i] = (struct NV2080_CTRL_PERF_GPUMON_PERFMON_UTIL_SAMPLE){
+            .timeStamp = gpu->samples[i].time_ns,
+            .gr.hundredths = gpu->samples[i].hundredths,
+            .gr.pid = resident ? (uint32_t)pid_seen_by(control->object->process, resident) : 0};
     }
-    return ST_OK;
+    return NV_OK;
 }
 
 static void set_disabled(struct object *channel, bool disabled)
@@ -181,45 +183,45 @@ static void set_disabled(struct object *channel, bool disabled)
 
 uint32_t disable_channels(const struct control *control)
 {
-    const struct disable_channels *params = control->params;
-    struct object *channels[MAX_DISABLED];
-    if (params->count > MAX_DISABLED)
-        return ST_INVALID_ARGUMENT;
-    for (uint32_t i = 0; i < params->count; i++) {
-        channels[i] = find_object(params->clients[i], params->channels[i]);
-        if (!channels[i] || channels[i]->class_id != CLASS_CHANNEL ||
+    const struct NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS *params = control->params;
+    struct object *channels[NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES];
+    if (params->numChannels > NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES)
+        return NV_ERR_INVALID_ARGUMENT;
+    for (uint32_t i = 0; i < params->numChannels; i++) {
+        channels[i] = find_object(params->hClientList[i], params->hChannelList[i]);
+        if (!channels[i] || channels[i]->class_id != HOPPER_CHANNEL_GPFIFO_A ||
             channels[i]->gpu != control->object->gpu)
-            return ST_NOT_FOUND;
+            return NV_ERR_OBJECT_NOT_FOUND;
     }
-    for (uint32_t i = 0; i < params->count; i++)
-        set_disabled(channels[i], params->disable);
-    return ST_OK;
+    for (uint32_t i = 0; i < params->numChannels; i++)
+        set_disabled(channels[i], params->bDisable);
+    return NV_OK;
 }
 
 uint32_t set_timeslice(const struct control *control)
 {
     uint64_t timeslice_us = *(const uint64_t *)control->params;
     if (timeslice_us == 0 || timeslice_us < settings.min_timeslice_us)
-        return ST_NOT_SUPPORTED;
+        return NV_ERR_NOT_SUPPORTED;
     control->object->group->timeslice_us = timeslice_us;
-    return ST_OK;
+    return NV_OK;
 }
 
 uint32_t get_timeslice(const struct control *control)
 {
     *(uint64_t *)control->params = control->object->group->timeslice_us;
-    return ST_OK;
+    return NV_OK;
 }
 
 uint32_t count_switches(const struct control *control)
 {
-    struct switch_counts *params = control->params;
-    const struct object *object = find_object(control->object->client->handle, params->handle);
+    struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS *params = control->params;
+    const struct object *object = find_object(control->object->client->handle, params->hChannel);
     if (!object || !object->group)
-        return ST_NOT_FOUND;
+        return NV_ERR_OBJECT_NOT_FOUND;
     *params = object->group->counts;
-    params->handle = object->handle;
-    return ST_OK;
+    params->hChannel = object->handle;
+    return NV_OK;
 }
 
 uint32_t channel_state(const struct control *control)
@@ -230,5 +232,5 @@ uint32_t channel_state(const struct control *control)
     if (group->busy_channel == control->object && group->queued_ns &&
         control->object->gpu->resident != group)
         *state = group->cut ? CHANNEL_NEEDS_RELOAD : CHANNEL_PENDING;
-    return ST_OK;
+    return NV_OK;
 }

@@ -1,18 +1,18 @@
 /* Memory passed between clients: by duplicating a handle, or through a descriptor. */
 #include "driver.h"
 
-uint32_t duplicate(const struct call *call, struct dup_call *request)
+uint32_t duplicate(const struct call *call, struct NVOS55_PARAMETERS *request)
 {
     struct object *parent;
     sweep_closed_files();
-    uint32_t status = find_own(call, request->client, request->parent, &parent);
+    uint32_t status = find_own(call, request->hClient, request->hParent, &parent);
     if (status)
         return status;
-    const struct object *source = find_object(request->source_client, request->source_handle);
+    const struct object *source = find_object(request->hClientSrc, request->hObjectSrc);
     if (!source)
-        return ST_NOT_FOUND;
-    return source->memory ? name_memory(parent, &request->handle, source->memory)
-                          : ST_NOT_SUPPORTED;
+        return NV_ERR_OBJECT_NOT_FOUND;
+    return source->memory ? name_memory(parent, &request->hObject, source->memory)
+                          : NV_ERR_NOT_SUPPORTED;
 }
 
 static struct file *carrier(const struct control *control, int fd)
@@ -21,67 +21,71 @@ static struct file *carrier(const struct control *control, int fd)
     return identify(control->call->thread, fd, &file) == DEVICE_CONTROL ? file : NULL;
 }
 
-/* Handle 0 empties the place. */
+/* Handle 0 clears the entry. */
 static uint32_t export_to(const struct control *control, int fd, unsigned index, uint32_t handle)
 {
     struct file *file = carrier(control, fd);
-    if (!file || index >= MAX_EXPORTS)
-        return ST_INVALID_PARAMETER;
+    if (!file || index >= NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS)
+        return NV_ERR_INVALID_PARAMETER;
     const struct object *object = find_object(control->object->handle, handle);
     if (handle && !(object && object->memory))
-        return ST_NOT_FOUND;
+        return NV_ERR_OBJECT_NOT_FOUND;
     if (!file->exports)
-        file->exports = zeroed(sizeof(struct memory *[MAX_EXPORTS]));
+        file->exports =
+            zeroed(sizeof(struct memory *[NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS]));
     if (object)
         object->memory->references++;
     release_memory(file->exports[index]);
     file->exports[index] = object ? object->memory : NULL;
-    return ST_OK;
+    return NV_OK;
 }
 
 static uint32_t import_from(const struct control *control, int fd, unsigned index,
                             uint32_t parent_handle, uint32_t *handle)
 {
     const struct file *file = carrier(control, fd);
-    if (!file || !file->exports || index >= MAX_EXPORTS || !file->exports[index])
-        return ST_INVALID_PARAMETER;
+    if (!file || !file->exports || index >= NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS ||
+        !file->exports[index])
+        return NV_ERR_INVALID_PARAMETER;
     struct object *parent = find_object(control->object->handle, parent_handle);
-    return parent ? name_memory(parent, handle, file->exports[index]) : ST_NOT_FOUND;
+    return parent ? name_memory(parent, handle, file->exports[index]) : NV_ERR_OBJECT_NOT_FOUND;
 }
 
 uint32_t export_one(const struct control *control)
 {
-    const struct export_one *params = control->params;
-    return export_to(control, params->fd, 0, params->object.handle);
+    const struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS *params = control->params;
+    return export_to(control, params->fd, 0, params->object.hObject);
 }
 
 uint32_t export_many(const struct control *control)
 {
-    const struct export_many *params = control->params;
-    uint32_t status = params->count > MAX_EXPORTS ? ST_INVALID_ARGUMENT : ST_OK;
-    for (unsigned i = 0; !status && i < params->count; i++)
-        status = export_to(control, params->fd, params->index + i, params->handles[i]);
+    const struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS *params = control->params;
+    uint32_t status = params->numObjects > NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_MAX_OBJECTS
+                          ? NV_ERR_INVALID_ARGUMENT
+                          : NV_OK;
+    for (unsigned i = 0; !status && i < params->numObjects; i++)
+        status = export_to(control, params->fd, params->index + i, params->objects[i]);
     return status;
 }
 
 uint32_t import_one(const struct control *control)
 {
-    struct import_one *params = control->params;
-    return import_from(control, params->fd, 0, params->object.parent, &params->object.handle);
+    struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS *params = control->params;
+    return import_from(control, params->fd, 0, params->object.hParent, &params->object.hObject);
 }
 
 uint32_t import_many(const struct control *control)
 {
-    struct import_many *params = control->params;
-    if (params->count > MAX_IMPORTS)
-        return ST_INVALID_ARGUMENT;
-    for (unsigned i = 0; i < params->count; i++) {
-        uint32_t *handle = &params->handles[i];
+    struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS *params = control->params;
+    if (params->numObjects > NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_TO_FD_MAX_OBJECTS)
+        return NV_ERR_INVALID_ARGUMENT;
+    for (unsigned i = 0; i < params->numObjects; i++) {
+        uint32_t *handle = &params->objects[i];
         uint32_t status =
-            import_from(control, params->fd, params->index + i, params->parent, handle);
+            import_from(control, params->fd, params->index + i, params->hParent, handle);
         if (status)
             return status;
-        params->types[i] = find_object(control->object->handle, *handle)->memory->gpu ? 1 : 2;
+        params->objectTypes[i] = find_object(control->object->handle, *handle)->memory->gpu ? 1 : 2;
     }
-    return ST_OK;
+    return NV_OK;
 }

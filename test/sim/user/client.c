@@ -1,7 +1,7 @@
 /*
- * gpu-client [COMMAND...]: a GPU program that does as it is told. It takes one command from each
- * argument and stops at the first failure, or else takes them from stdin. Each is answered by a
- * line of JSON with a `status`. docs/testing.md lists the commands.
+ * gpu-client [COMMAND...]: a scriptable GPU program. It takes one command from each argument and
+ * stops at the first failure; with no arguments it reads commands from stdin. It answers each with
+ * a line of JSON that has a `status`. docs/testing.md lists the commands.
  */
 #include "client.h"
 

@@ -38,8 +38,8 @@ static int memory(char **rest)
 static int processes(char **rest)
 {
     static union {
-        struct nvml_process_v1 v1[MAX_PIDS];
-        struct nvml_process later[MAX_PIDS];
+        struct nvml_process_v1 v1[NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT];
+        struct nvml_process later[NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT];
     } found;
     struct card *card;
     char name[64];
@@ -54,7 +54,7 @@ static int processes(char **rest)
              first ? "" : version);
     int (*list)(struct card *, unsigned *, void *) = NVML_NAMED(name);
     result = list(card, &count, NULL);
-    if (result == NVML_INSUFFICIENT_SIZE && count <= MAX_PIDS)
+    if (result == NVML_INSUFFICIENT_SIZE && count <= NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT)
         result = list(card, &count, &found);
     tell(",\"processes\":[");
     for (unsigned i = 0; !result && i < count; i++)
@@ -67,10 +67,10 @@ static int processes(char **rest)
 
 static int utilization(char **rest)
 {
-    static struct nvml_process_sample samples[MAX_PIDS];
+    static struct nvml_process_sample samples[NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT];
     struct card *card;
     struct nvml_utilization rates = {0};
-    unsigned count = MAX_PIDS;
+    unsigned count = NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT;
     int result = open_card(rest, &card) ?: NVML(nvmlDeviceGetUtilizationRates)(card, &rates);
     if (result || NVML(nvmlDeviceGetProcessUtilization)(card, samples, &count, 0))
         count = 0;

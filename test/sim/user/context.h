@@ -1,4 +1,4 @@
-/* What the files of the stand-in libcuda share. */
+/* What the files of the fake libcuda share. */
 #ifndef SIM_CONTEXT_H
 #define SIM_CONTEXT_H
 

@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1: devices and contexts, in the order of calls recorded. */
+/* A fake libcuda.so.1: devices and contexts, with driver calls in the real library's order. */
 #include "context.h"
 
 #include <errno.h>
@@ -20,11 +20,11 @@ static int visible_count;
 int cuda_result(uint32_t status)
 {
     switch (status) {
-    case ST_OK:
+    case NV_OK:
         return CUDA_OK;
-    case ST_NO_MEMORY:
+    case NV_ERR_NO_MEMORY:
         return CUDA_OUT_OF_MEMORY;
-    case ST_IN_USE:
+    case NV_ERR_STATE_IN_USE:
         return CUDA_DEVICE_UNAVAILABLE;
     default:
         return CUDA_UNKNOWN;
@@ -82,13 +82,13 @@ static void choose_visible(void)
 /* A forked child starts afresh, and leaves the descriptors that it inherited open. */
 int cuInit(unsigned flags)
 {
-    struct uvm_initialize uvm = {.flags = flags};
+    struct UVM_INITIALIZE_PARAMS uvm = {.flags = flags};
     if (initialized_by != getpid()) {
         current = NULL;
         if (open_session())
             return CUDA_NO_DEVICE;
         uvm_fd = open(UVM_DEVICE, O_RDWR | O_CLOEXEC);
-        if (uvm_fd < 0 || TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_INITIALIZE, &uvm)) || uvm.status)
+        if (uvm_fd < 0 || TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_INITIALIZE, &uvm)) || uvm.rmStatus)
             return CUDA_UNKNOWN;
         for (unsigned i = 0; i < session.card_count; i++)
             if (attach(&session.cards[i]))
@@ -125,11 +125,12 @@ int cuDeviceGetName(char *text, int bytes, int device)
 
 int cuDeviceGetUuid(uint8_t uuid[16], int device)
 {
-    struct gid_info gid = {.flags = UUID_AS_BYTES};
-    int result =
-        check_device(device)
-            ?: cuda_result(control(visible[device]->subdevice, CTRL_GID, &gid, sizeof gid));
-    memcpy(uuid, gid.uuid, 16);
+    struct NV2080_CTRL_GPU_GET_GID_INFO_PARAMS gid = {
+        .flags = NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY};
+    int result = check_device(device)
+                     ?: cuda_result(control(visible[device]->subdevice,
+                                            NV2080_CTRL_CMD_GPU_GET_GID_INFO, &gid, sizeof gid));
+    memcpy(uuid, gid.data, 16);
     return result;
 }
 
@@ -137,7 +138,8 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device)
 {
     struct card_memory memory = {0};
     int result =
-        check_device(device) ?: cuda_result(read_memory(visible[device], CTRL_FB_INFO_V2, &memory));
+        check_device(device)
+            ?: cuda_result(read_memory(visible[device], NV2080_CTRL_CMD_FB_GET_INFO_V2, &memory));
     *bytes = memory.usable;
     return result;
 }
@@ -157,19 +159,23 @@ static int reserve(const char *route, unsigned count, size_t mib)
 static int create_group(unsigned index, uint32_t engine_class)
 {
     struct channel_group *group = &current->groups[index];
-    struct group_params params = {.engine = index ? ENGINE_FIRST_COPY + index : ENGINE_GRAPHICS};
+    struct NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS params = {
+        .engineType = index ? NV2080_ENGINE_TYPE_COPY0 + index : NV2080_ENGINE_TYPE_GRAPHICS};
     uint8_t schedule[3] = {1};
     uint32_t unused;
-    uint32_t status = new_object(current->card->device, CLASS_GROUP, &params, &group->handle);
+    uint32_t status =
+        new_object(current->card->device, KEPLER_CHANNEL_GROUP_A, &params, &group->handle);
     if (!status && index == 0)
-        status = new_object(group->handle, CLASS_CONTEXT_SHARE, NULL, &unused);
+        status = new_object(group->handle, FERMI_CONTEXT_SHARE_A, NULL, &unused);
     for (unsigned i = 0; !status && i < (index ? 4 : 8); i++) {
-        status = new_object(group->handle, CLASS_CHANNEL, NULL, &group->channels[i]);
+        status = new_object(group->handle, HOPPER_CHANNEL_GPFIFO_A, NULL, &group->channels[i]);
         if (!status && index == 0)
             status = new_object(group->channels[i], engine_class, NULL, &unused);
-        status = status ?: new_object(group->channels[i], CLASS_COPY, NULL, &unused);
+        status = status ?: new_object(group->channels[i], HOPPER_DMA_COPY_A, NULL, &unused);
     }
-    return cuda_result(status ?: control(group->handle, CTRL_SCHEDULE, schedule, sizeof schedule));
+    return cuda_result(
+        status
+            ?: control(group->handle, NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, schedule, sizeof schedule));
 }
 
 /* 518 MiB of video memory in all. */
@@ -178,11 +184,11 @@ static int furnish_for_compute(void)
     uint64_t timeslice_us = CUDA_TIMESLICE_US;
     int result = reserve("device", 1, 6) ?: reserve("device", 4, 2) ?: reserve("host", 1, 56);
     for (unsigned i = 0; i < CONTEXT_GROUPS; i++)
-        result = result ?: create_group(i, CLASS_COMPUTE);
+        result = result ?: create_group(i, HOPPER_COMPUTE_A);
     result = result ?: reserve("semaphores", 1, 2) ?: reserve("pinned", 1, 2);
     result = result ?: reserve("device", 10, 2) ?: reserve("device", 1, 70);
     result = result
-                 ?: cuda_result(control(current->groups[0].handle, CTRL_SET_TIMESLICE,
+                 ?: cuda_result(control(current->groups[0].handle, NVA06C_CTRL_CMD_SET_TIMESLICE,
                                         &timeslice_us, sizeof timeslice_us));
     return result ?: reserve("device", 1, 414);
 }
@@ -198,7 +204,7 @@ int cuCtxCreate_v2(struct context **made, unsigned flags, int device)
     context->card = visible[device];
     current = context;
     if (flags & CONTEXT_GRAPHICS)
-        result = reserve("heap", 1, 6) ?: create_group(0, CLASS_GRAPHICS);
+        result = reserve("heap", 1, 6) ?: create_group(0, HOPPER_A);
     else if (!(flags & CONTEXT_BARE))
         result = furnish_for_compute();
     if (result) {
@@ -240,7 +246,7 @@ int cuCtxDestroy_v2(struct context *context)
 
 int simAbandon(const char *what)
 {
-    uint32_t status = ST_OK;
+    uint32_t status = NV_OK;
     if (!current)
         return CUDA_INVALID_CONTEXT;
     if (strcmp(what, "device") == 0)

@@ -1,5 +1,5 @@
 /*
- * The stand-in libcuda: a few functions of CUDA's driver API, and `sim` ones for what other NVIDIA
+ * The fake libcuda: a few functions of CUDA's driver API, and `sim` ones for what other NVIDIA
  * libraries, or other releases, do. All return a CUresult.
  */
 #ifndef SIM_CUDA_H
@@ -20,7 +20,7 @@ enum cuda_result {
     CUDA_UNKNOWN = 999,
 };
 
-/* Flags of cuCtxCreate that only the stand-in has. */
+/* Flags of cuCtxCreate that only the fake has. */
 #define CONTEXT_BARE 0x10000U     /* no memory and no channels, so that hundreds fit on a card */
 #define CONTEXT_GRAPHICS 0x20000U /* as Vulkan makes one */
 

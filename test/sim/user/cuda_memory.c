@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1: every way to get, share and count memory. */
+/* A fake libcuda.so.1: every way to get, share and count memory. */
 #include "context.h"
 
 #include <errno.h>
@@ -20,13 +20,15 @@ struct route {
     enum transport transport;
 };
 
-static struct memory_params params_for(const struct route *route, const struct block *block)
+static struct NV_MEMORY_ALLOCATION_PARAMS params_for(const struct route *route,
+                                                     const struct block *block)
 {
-    return (struct memory_params){.flags = route->flags, .attr = route->attr, .size = block->bytes};
+    return (struct NV_MEMORY_ALLOCATION_PARAMS){
+        .flags = route->flags, .attr = route->attr, .size = block->bytes};
 }
 
 static struct alloc_head head_for(const struct route *route, const struct block *block,
-                                  const struct memory_params *params)
+                                  const struct NV_MEMORY_ALLOCATION_PARAMS *params)
 {
     return (struct alloc_head){session.client, block->parent, block->handle, route->kind,
                                address_of(params)};
@@ -34,62 +36,66 @@ static struct alloc_head head_for(const struct route *route, const struct block 
 
 static uint32_t by_class(const struct route *route, struct block *block)
 {
-    struct memory_params params = params_for(route, block);
-    struct alloc_call call = {.head = head_for(route, block, &params)};
-    return ESCAPE_BY(route->transport, ESC_ALLOC, &call);
+    struct NV_MEMORY_ALLOCATION_PARAMS params = params_for(route, block);
+    struct NVOS64_PARAMETERS call = {.head = head_for(route, block, &params)};
+    return ESCAPE_BY(route->transport, NV_ESC_RM_ALLOC, &call);
 }
 
 static uint32_t by_short_call(const struct route *route, struct block *block)
 {
-    struct memory_params params = params_for(route, block);
-    struct short_alloc_call call = {head_for(route, block, &params), sizeof params, 0};
-    return ESCAPE(ESC_ALLOC, &call);
+    struct NV_MEMORY_ALLOCATION_PARAMS params = params_for(route, block);
+    struct NVOS21_PARAMETERS call = {head_for(route, block, &params), sizeof params, 0};
+    return ESCAPE(NV_ESC_RM_ALLOC, &call);
 }
 
 /* A layout that no driver has yet. */
 static uint32_t by_longer_call(const struct route *route, struct block *block)
 {
-    struct memory_params params = params_for(route, block);
+    struct NV_MEMORY_ALLOCATION_PARAMS params = params_for(route, block);
     struct {
-        struct alloc_call known;
+        struct NVOS64_PARAMETERS known;
         uint64_t more;
     } call = {.known.head = head_for(route, block, &params)};
-    return escape_by(BY_LIBC, ESC_ALLOC, &call, sizeof call) ? call.known.status : ST_GENERIC;
+    return escape_by(BY_LIBC, NV_ESC_RM_ALLOC, &call, sizeof call) ? call.known.status
+                                                                   : NV_ERR_GENERIC;
 }
 
 static uint32_t by_heap(const struct route *route, struct block *block)
 {
-    struct heap_call call = {.client = session.client,
-                             .parent = block->parent,
-                             .function = route->kind,
-                             .handle = route->flags & FLAG_HANDLE_PROVIDED ? block->handle : 0};
-    call.plain.flags = route->flags;
-    if (route->kind == HEAP_ALLOC_TILED) {
-        call.tiled.attr = route->attr;
-        call.tiled.pitch = TILE_PITCH;
-        call.tiled.height = (uint32_t)((block->bytes + TILE_PITCH - 1) / TILE_PITCH);
-    } else if (route->kind == HEAP_ALLOC_RANGE) {
-        call.range.attr = route->attr;
-        call.range.size = block->bytes;
+    struct NVOS32_PARAMETERS call = {
+        .hRoot = session.client,
+        .hObjectParent = block->parent,
+        .function = route->kind,
+        .hMemory = route->flags & NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED ? block->handle : 0};
+    call.AllocSize.flags = route->flags;
+    if (route->kind == NVOS32_FUNCTION_ALLOC_TILED_PITCH_HEIGHT) {
+        call.AllocTiledPitchHeight.attr = route->attr;
+        call.AllocTiledPitchHeight.pitch = TILE_PITCH;
+        call.AllocTiledPitchHeight.height =
+            (uint32_t)((block->bytes + TILE_PITCH - 1) / TILE_PITCH);
+    } else if (route->kind == NVOS32_FUNCTION_ALLOC_SIZE_RANGE) {
+        call.AllocSizeRange.attr = route->attr;
+        call.AllocSizeRange.size = block->bytes;
     } else {
-        call.plain.attr = route->attr;
-        call.plain.size = block->bytes;
+        call.AllocSize.attr = route->attr;
+        call.AllocSize.size = block->bytes;
     }
-    uint32_t status = ESCAPE_BY(route->transport, ESC_HEAP, &call);
-    block->handle = call.handle;
-    block->from_heap = route->kind != HEAP_ALLOC; /* so that both ways to free are used */
+    uint32_t status = ESCAPE_BY(route->transport, NV_ESC_RM_VID_HEAP_CONTROL, &call);
+    block->handle = call.hMemory;
+    block->from_heap =
+        route->kind != NVOS32_FUNCTION_ALLOC_SIZE; /* so that both ways to free are used */
     return status;
 }
 
 static uint32_t by_memory_escape(const struct route *route, struct block *block)
 {
-    struct alloc_memory_call call = {.client = session.client,
-                                     .parent = block->parent,
-                                     .handle = block->handle,
-                                     .class_id = route->kind,
-                                     .limit = block->bytes - 1,
-                                     .fd = -1};
-    return ESCAPE(ESC_ALLOC_MEMORY, &call);
+    struct nv_ioctl_nvos02_parameters_with_fd call = {.hRoot = session.client,
+                                                      .hObjectParent = block->parent,
+                                                      .hObjectNew = block->handle,
+                                                      .hClass = route->kind,
+                                                      .limit = block->bytes - 1,
+                                                      .fd = -1};
+    return ESCAPE(NV_ESC_RM_ALLOC_MEMORY, &call);
 }
 
 static void unmap(const struct block *block)
@@ -107,41 +113,49 @@ static uint32_t by_mapping(const struct route *route, struct block *block)
 {
     block->mapping = mmap(NULL, block->bytes, PROT_NONE, RESERVATION, -1, 0);
     if (block->mapping == MAP_FAILED)
-        return ST_NO_MEMORY;
-    struct uvm_range range = {.base = address_of(block->mapping), .length = block->bytes};
-    if (route->kind == UVM_SEMAPHORE_POOL)
-        TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_SEMAPHORE_POOL, &range));
+        return NV_ERR_NO_MEMORY;
+    struct UVM_VALIDATE_VA_RANGE_PARAMS range = {.base = address_of(block->mapping),
+                                                 .length = block->bytes};
+    if (route->kind == UVM_ALLOC_SEMAPHORE_POOL)
+        TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_ALLOC_SEMAPHORE_POOL, &range));
     if (mmap(block->mapping, block->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, uvm_fd,
              (off_t)range.base) == MAP_FAILED) {
         munmap(block->mapping, block->bytes);
-        return ST_GENERIC;
+        return NV_ERR_GENERIC;
     }
     madvise(block->mapping, block->bytes, MADV_DONTFORK); /* the real driver marks it so */
-    TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_VALIDATE_RANGE, &range));
-    return ST_OK;
+    TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_VALIDATE_VA_RANGE, &range));
+    return NV_OK;
 }
 
 static const struct route routes[] = {
-    {"device", by_class, CLASS_VIDEO_MEMORY, ATTR_HUGE_PAGES, 0, BY_LIBC},
-    {"short", by_short_call, CLASS_VIDEO_MEMORY, 0, 0, BY_LIBC},
-    {"xfer", by_class, CLASS_VIDEO_MEMORY, 0, 0, BY_XFER},
-    {"heap", by_heap, HEAP_ALLOC, 0, FLAG_HANDLE_PROVIDED, BY_LIBC},
-    {"heap-unnamed", by_heap, HEAP_ALLOC, 0, 0, BY_LIBC},
-    {"heap-xfer", by_heap, HEAP_ALLOC, 0, FLAG_HANDLE_PROVIDED, BY_XFER},
-    {"heap-tiled", by_heap, HEAP_ALLOC_TILED, 0, FLAG_HANDLE_PROVIDED, BY_LIBC},
-    {"heap-range", by_heap, HEAP_ALLOC_RANGE, 0, FLAG_HANDLE_PROVIDED, BY_LIBC},
+    {"device", by_class, NV01_MEMORY_LOCAL_USER, ATTR_HUGE_PAGES, 0, BY_LIBC},
+    {"short", by_short_call, NV01_MEMORY_LOCAL_USER, 0, 0, BY_LIBC},
+    {"xfer", by_class, NV01_MEMORY_LOCAL_USER, 0, 0, BY_XFER},
+    {"heap", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, 0, NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED,
+     BY_LIBC},
+    {"heap-unnamed", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, 0, 0, BY_LIBC},
+    {"heap-xfer", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, 0, NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED,
+     BY_XFER},
+    {"heap-tiled", by_heap, NVOS32_FUNCTION_ALLOC_TILED_PITCH_HEIGHT, 0,
+     NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED, BY_LIBC},
+    {"heap-range", by_heap, NVOS32_FUNCTION_ALLOC_SIZE_RANGE, 0,
+     NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED, BY_LIBC},
     {"managed", by_mapping, 0, 0, 0, BY_LIBC},
-    {"raw", by_class, CLASS_VIDEO_MEMORY, ATTR_HUGE_PAGES, 0, BY_SYSCALL},
-    {"longer", by_longer_call, CLASS_VIDEO_MEMORY, 0, 0, BY_LIBC},
+    {"raw", by_class, NV01_MEMORY_LOCAL_USER, ATTR_HUGE_PAGES, 0, BY_SYSCALL},
+    {"longer", by_longer_call, NV01_MEMORY_LOCAL_USER, 0, 0, BY_LIBC},
     /* None of the rest takes video memory. */
-    {"host", by_class, CLASS_HOST_MEMORY, ATTR_IN_HOST, 0, BY_LIBC},
-    {"semaphores", by_mapping, UVM_SEMAPHORE_POOL, 0, 0, BY_LIBC},
-    {"virtual", by_class, CLASS_VIRTUAL_MEMORY, 0, FLAG_VIRTUAL, BY_LIBC},
-    {"pinned", by_memory_escape, CLASS_PINNED_MEMORY, 0, 0, BY_LIBC},
-    {"whole-card", by_memory_escape, CLASS_VIDEO_MEMORY, 0, 0, BY_LIBC},
-    {"heap-host", by_heap, HEAP_ALLOC, ATTR_IN_HOST, FLAG_HANDLE_PROVIDED, BY_LIBC},
-    {"heap-any", by_heap, HEAP_ALLOC, ATTR_ANYWHERE, FLAG_HANDLE_PROVIDED, BY_LIBC},
-    {"heap-virtual", by_heap, HEAP_ALLOC, 0, FLAG_HANDLE_PROVIDED | FLAG_VIRTUAL, BY_LIBC},
+    {"host", by_class, NV01_MEMORY_SYSTEM, ATTR_IN_HOST, 0, BY_LIBC},
+    {"semaphores", by_mapping, UVM_ALLOC_SEMAPHORE_POOL, 0, 0, BY_LIBC},
+    {"virtual", by_class, NV50_MEMORY_VIRTUAL, 0, NVOS32_ALLOC_FLAGS_VIRTUAL, BY_LIBC},
+    {"pinned", by_memory_escape, NV01_MEMORY_SYSTEM_OS_DESCRIPTOR, 0, 0, BY_LIBC},
+    {"whole-card", by_memory_escape, NV01_MEMORY_LOCAL_USER, 0, 0, BY_LIBC},
+    {"heap-host", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, ATTR_IN_HOST,
+     NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED, BY_LIBC},
+    {"heap-any", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, ATTR_ANYWHERE,
+     NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED, BY_LIBC},
+    {"heap-virtual", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, 0,
+     NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED | NVOS32_ALLOC_FLAGS_VIRTUAL, BY_LIBC},
 };
 
 static int new_block(struct block **made, size_t bytes)
@@ -180,18 +194,18 @@ int cuMemAlloc_v2(struct block **made, size_t bytes)
 
 int cuMemFree_v2(struct block *block)
 {
-    uint32_t status = ST_OK;
+    uint32_t status = NV_OK;
     if (!block)
         return CUDA_INVALID_VALUE;
     if (block->mapping) {
         unmap(block);
     } else if (block->from_heap) {
-        struct heap_call call = {.client = session.client,
-                                 .parent = block->parent,
-                                 .function = HEAP_FREE,
-                                 .handle = block->handle,
-                                 .free_flags = FREE_BY_HANDLE};
-        status = ESCAPE(ESC_HEAP, &call);
+        struct NVOS32_PARAMETERS call = {.hRoot = session.client,
+                                         .hObjectParent = block->parent,
+                                         .function = NVOS32_FUNCTION_FREE,
+                                         .hMemory = block->handle,
+                                         .free_flags = NVOS32_FREE_FLAGS_MEMORY_HANDLE_PROVIDED};
+        status = ESCAPE(NV_ESC_RM_VID_HEAP_CONTROL, &call);
     } else {
         status = free_handle(block->parent, block->handle);
     }
@@ -207,12 +221,14 @@ int simMemGetInfo(size_t *free, size_t *total, const char *route)
     if (!current)
         return CUDA_INVALID_CONTEXT;
     if (strcmp(route, "heap") == 0) {
-        struct heap_call call = {
-            .client = session.client, .parent = current->card->device, .function = HEAP_INFO};
-        status = ESCAPE(ESC_HEAP, &call);
+        struct NVOS32_PARAMETERS call = {.hRoot = session.client,
+                                         .hObjectParent = current->card->device,
+                                         .function = NVOS32_FUNCTION_INFO};
+        status = ESCAPE(NV_ESC_RM_VID_HEAP_CONTROL, &call);
         memory = (struct card_memory){.usable = call.total, .free = call.free};
     } else {
-        uint32_t command = strcmp(route, "old") == 0 ? CTRL_FB_INFO : CTRL_FB_INFO_V2;
+        uint32_t command = strcmp(route, "old") == 0 ? NV2080_CTRL_CMD_FB_GET_INFO
+                                                     : NV2080_CTRL_CMD_FB_GET_INFO_V2;
         status = read_memory(current->card, command, &memory);
     }
     *free = memory.free;
@@ -239,24 +255,31 @@ int simDuplicate(struct block **made, uint32_t client, uint32_t handle)
     int result = new_block(made, 0);
     if (result)
         return result;
-    struct dup_call call = {session.client, (*made)->parent, (*made)->handle, client, handle, 0, 0};
-    return keep_if_made(made, ESCAPE(ESC_DUP, &call));
+    struct NVOS55_PARAMETERS call = {
+        session.client, (*made)->parent, (*made)->handle, client, handle, 0, 0};
+    return keep_if_made(made, ESCAPE(NV_ESC_RM_DUP_OBJECT, &call));
 }
 
-static struct exported_object exported(const struct block *block)
+static struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT exported(const struct block *block)
 {
-    return (struct exported_object){1, block->parent, block->parent, block->handle};
+    return (struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT){1, block->parent, block->parent,
+                                                      block->handle};
 }
 
 int simExport(const struct block *block, int batch, int *fd)
 {
     if (!block || (*fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC)) < 0)
         return CUDA_INVALID_VALUE;
-    struct export_one one = {exported(block), *fd, 0};
-    struct export_many many = {
-        .fd = *fd, .device = block->parent, .capacity = 1, .handles = {block->handle}, .count = 1};
-    uint32_t status = batch ? control(session.client, CTRL_EXPORT_MANY, &many, sizeof many)
-                            : control(session.client, CTRL_EXPORT_ONE, &one, sizeof one);
+    struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS one = {exported(block), *fd, 0};
+    struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS many = {.fd = *fd,
+                                                                   .hDevice = block->parent,
+                                                                   .maxObjects = 1,
+                                                                   .objects = {block->handle},
+                                                                   .numObjects = 1};
+    uint32_t status = batch ? control(session.client, NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD,
+                                      &many, sizeof many)
+                            : control(session.client, NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD,
+                                      &one, sizeof one);
     if (status)
         close(*fd);
     return cuda_result(status);
@@ -267,9 +290,12 @@ int simImport(struct block **made, int batch, int fd)
     int result = new_block(made, 0);
     if (result)
         return result;
-    struct import_one one = {fd, exported(*made)};
-    struct import_many many = {
-        .fd = fd, .parent = (*made)->parent, .handles = {(*made)->handle}, .count = 1};
-    return keep_if_made(made, batch ? control(session.client, CTRL_IMPORT_MANY, &many, sizeof many)
-                                    : control(session.client, CTRL_IMPORT_ONE, &one, sizeof one));
+    struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS one = {fd, exported(*made)};
+    struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS many = {
+        .fd = fd, .hParent = (*made)->parent, .objects = {(*made)->handle}, .numObjects = 1};
+    return keep_if_made(
+        made, batch ? control(session.client, NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD, &many,
+                              sizeof many)
+                    : control(session.client, NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD, &one,
+                              sizeof one));
 }

@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1: kernels, which only take time. */
+/* A fake libcuda.so.1: kernels, which only take time. */
 #include "context.h"
 
 #include <unistd.h>
@@ -12,7 +12,7 @@ static int ring(uint64_t add_ns, uint64_t *queued_ns)
         return CUDA_INVALID_CONTEXT;
     struct doorbell_call call = {
         .client = session.client, .channel = current->groups[0].channels[0], .add_ns = add_ns};
-    uint32_t status = ESCAPE_BY(BY_SYSCALL, ESC_SIM_DOORBELL, &call);
+    uint32_t status = ESCAPE_BY(BY_SYSCALL, SIM_ESC_DOORBELL, &call);
     *queued_ns = call.queued_ns;
     return cuda_result(status);
 }
@@ -44,7 +44,7 @@ int cuModuleGetFunction(void **function, void *module, const char *name)
     return module && name ? CUDA_OK : CUDA_INVALID_VALUE;
 }
 
-/* Every kernel is taken for a loop, whose first parameter is its 32-bit count of rounds. */
+/* Every kernel is treated as a loop whose first parameter is its 32-bit iteration count. */
 int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    void *stream, void **params, void **extra)

@@ -1,5 +1,5 @@
 /*
- * A stand-in for nvidia-smi: its summary, -L, --query-gpu and --query-compute-apps. Queries print
+ * A fake nvidia-smi: its summary, -L, --query-gpu and --query-compute-apps. Queries print
  * as with --format=csv,noheader,nounits.
  */
 #include "../abi.h"
@@ -69,8 +69,8 @@ static void print_csv(const struct row *row, const char *fields)
 
 static void print_processes(struct card *card, struct row *row, bool graphics, const char *fields)
 {
-    static struct nvml_process processes[MAX_PIDS];
-    unsigned count = MAX_PIDS;
+    static struct nvml_process processes[NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT];
+    unsigned count = NV2080_CTRL_GPU_GET_PIDS_MAX_COUNT;
     must(simPrivateProcessList(card, graphics, &count, processes));
     for (unsigned i = 0; i < count; i++) {
         row->process = processes[i];

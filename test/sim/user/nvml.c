@@ -1,4 +1,4 @@
-/* A stand-in for libnvidia-ml.so.1: the system and its devices. */
+/* A fake libnvidia-ml.so.1: the system and its devices. */
 #include "nvml.h"
 #include "session.h"
 
@@ -63,7 +63,7 @@ int nvmlShutdown(void)
 int nvmlSystemGetDriverVersion(char *text, unsigned bytes)
 {
     snprintf(text, bytes, "%s", session.version);
-    return nvml_result(ST_OK);
+    return nvml_result(NV_OK);
 }
 
 int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned bytes)
@@ -81,7 +81,7 @@ int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned bytes)
 int nvmlDeviceGetCount_v2(unsigned *count)
 {
     *count = session.card_count;
-    return nvml_result(ST_OK);
+    return nvml_result(NV_OK);
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct card **card)
@@ -96,7 +96,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, struct card **card)
 {
     char found[96];
     for (unsigned i = 0; nvmlDeviceGetHandleByIndex_v2(i, card) == NVML_OK; i++)
-        if (read_uuid(*card, found, sizeof found) == ST_OK && strcmp(found, uuid) == 0)
+        if (read_uuid(*card, found, sizeof found) == NV_OK && strcmp(found, uuid) == 0)
             return NVML_OK;
     return NVML_NOT_FOUND;
 }
@@ -104,7 +104,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, struct card **card)
 int nvmlDeviceGetIndex(struct card *card, unsigned *index)
 {
     *index = (unsigned)(card - session.cards);
-    return nvml_result(ST_OK);
+    return nvml_result(NV_OK);
 }
 
 int nvmlDeviceGetName(struct card *card, char *text, unsigned bytes)
@@ -119,8 +119,8 @@ int nvmlDeviceGetUUID(struct card *card, char *text, unsigned bytes)
 
 int nvmlDeviceGetMinorNumber(struct card *card, unsigned *minor)
 {
-    *minor = card->info.minor;
-    return nvml_result(ST_OK);
+    *minor = card->info.minor_number;
+    return nvml_result(NV_OK);
 }
 
 int nvmlDeviceGetPciInfo_v3(struct card *card, struct nvml_pci *pci)
@@ -129,14 +129,14 @@ int nvmlDeviceGetPciInfo_v3(struct card *card, struct nvml_pci *pci)
                              .device = (uint32_t)card->info.device << 16 | card->info.vendor};
     snprintf(pci->short_id, sizeof pci->short_id, "0000:%02X:00.0", card->info.bus);
     snprintf(pci->id, sizeof pci->id, "00000000:%02X:00.0", card->info.bus);
-    return nvml_result(ST_OK);
+    return nvml_result(NV_OK);
 }
 
 /* The first version counts what the driver reserves as used. */
 int nvmlDeviceGetMemoryInfo(struct card *card, struct nvml_memory *memory)
 {
     struct card_memory found;
-    uint32_t status = read_memory(card, CTRL_FB_INFO_V2, &found);
+    uint32_t status = read_memory(card, NV2080_CTRL_CMD_FB_GET_INFO_V2, &found);
     *memory = (struct nvml_memory){found.nominal, found.free, found.nominal - found.free};
     return nvml_result(status);
 }
@@ -146,7 +146,7 @@ int nvmlDeviceGetMemoryInfo_v2(struct card *card, struct nvml_memory_v2 *memory)
     struct card_memory found;
     if (memory->version != NVML_MEMORY_V2)
         return NVML_VERSION_MISMATCH;
-    uint32_t status = read_memory(card, CTRL_FB_INFO_V2, &found);
+    uint32_t status = read_memory(card, NV2080_CTRL_CMD_FB_GET_INFO_V2, &found);
     *memory = (struct nvml_memory_v2){.version = NVML_MEMORY_V2,
                                       .total = found.nominal,
                                       .reserved = found.nominal - found.usable,
@@ -157,13 +157,15 @@ int nvmlDeviceGetMemoryInfo_v2(struct card *card, struct nvml_memory_v2 *memory)
 
 int nvmlDeviceGetMigMode(struct card *card, unsigned *current, unsigned *pending)
 {
-    struct info_list list = {1, {{GPU_MIG_MODE, 0}}};
-    uint32_t status = control(card->subdevice, CTRL_GPU_INFO, &list, GPU_INFO_LIST_BYTES);
-    *current = *pending = list.entries[0].value == 1;
+    struct info_list list = {1, {{NV2080_CTRL_GPU_INFO_INDEX_GPU_SMC_MODE, 0}}};
+    uint32_t status =
+        control(card->subdevice, NV2080_CTRL_CMD_GPU_GET_INFO_V2, &list, GPU_INFO_LIST_BYTES);
+    *current = *pending = list.entries[0].data == 1;
     return nvml_result(status);
 }
 
 int nvmlDeviceGetComputeMode(struct card *card, unsigned *mode)
 {
-    return nvml_result(control(card->subdevice, CTRL_COMPUTE_RULES, mode, sizeof *mode));
+    return nvml_result(
+        control(card->subdevice, NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES, mode, sizeof *mode));
 }

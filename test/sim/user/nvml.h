@@ -1,4 +1,4 @@
-/* The part of NVML's interface that the stand-in has. */
+/* The part of NVML's interface that the fake has. */
 #ifndef SIM_NVML_H
 #define SIM_NVML_H
 

@@ -12,13 +12,13 @@ struct session session;
 
 bool escape_by(enum transport transport, uint32_t number, void *arguments, size_t bytes)
 {
-    struct xfer_call wrapper = {number, (uint32_t)bytes, address_of(arguments)};
+    struct nv_ioctl_xfer_t wrapper = {number, (uint32_t)bytes, address_of(arguments)};
     if (transport == BY_XFER) {
-        number = ESC_XFER;
+        number = NV_ESC_IOCTL_XFER_CMD;
         arguments = &wrapper;
         bytes = sizeof wrapper;
     }
-    unsigned long request = _IOC(_IOC_READ | _IOC_WRITE, IOCTL_MAGIC, number, bytes);
+    unsigned long request = _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_MAGIC, number, bytes);
     return TEMP_FAILURE_RETRY(transport == BY_SYSCALL
                                   ? syscall(SYS_ioctl, session.fd, request, arguments)
                                   : ioctl(session.fd, request, arguments)) == 0;
@@ -31,58 +31,59 @@ uint32_t new_handle(void)
 
 uint32_t new_object(uint32_t parent, uint32_t class_id, void *params, uint32_t *handle)
 {
-    struct alloc_call call = {
+    struct NVOS64_PARAMETERS call = {
         .head = {session.client, parent, new_handle(), class_id, address_of(params)}};
-    uint32_t status = ESCAPE(ESC_ALLOC, &call);
+    uint32_t status = ESCAPE(NV_ESC_RM_ALLOC, &call);
     if (!status)
-        *handle = call.head.handle;
+        *handle = call.head.hObjectNew;
     return status;
 }
 
 uint32_t free_handle(uint32_t parent, uint32_t handle)
 {
-    struct free_call call = {session.client, parent, handle, 0};
-    return ESCAPE(ESC_FREE, &call);
+    struct NVOS00_PARAMETERS call = {session.client, parent, handle, 0};
+    return ESCAPE(NV_ESC_RM_FREE, &call);
 }
 
 uint32_t control(uint32_t handle, uint32_t command, void *params, size_t bytes)
 {
-    struct control_call call = {.client = session.client,
-                                .handle = handle,
-                                .command = command,
-                                .params = address_of(params),
-                                .params_size = (uint32_t)bytes};
-    return ESCAPE(ESC_CONTROL, &call);
+    struct NVOS54_PARAMETERS call = {.hClient = session.client,
+                                     .hObject = handle,
+                                     .cmd = command,
+                                     .params = address_of(params),
+                                     .paramsSize = (uint32_t)bytes};
+    return ESCAPE(NV_ESC_RM_CONTROL, &call);
 }
 
 /* The real libraries skip a GPU whose node they cannot open. These nodes have no driver behind. */
-static bool has_node(const struct card_info *info)
+static bool has_node(const struct nv_ioctl_card_info_t *info)
 {
     char path[32];
-    snprintf(path, sizeof path, "/dev/nvidia%u", info->minor);
+    snprintf(path, sizeof path, "/dev/nvidia%u", info->minor_number);
     return info->valid && access(path, F_OK) == 0;
 }
 
 uint32_t open_session(void)
 {
-    struct version_call version = {.command = VERSION_QUERY};
-    struct card_info cards[MAX_GPUS] = {0};
-    struct alloc_call client = {.head.class_id = CLASS_CLIENT};
+    struct nv_ioctl_rm_api_version_t version = {.cmd = NV_RM_API_VERSION_CMD_QUERY};
+    struct nv_ioctl_card_info_t cards[MAX_GPUS] = {0};
+    struct NVOS64_PARAMETERS client = {.head.hClass = NV01_ROOT_CLIENT};
     session =
         (struct session){.fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC), .last_handle = 0x5c000000};
     if (session.fd < 0)
-        return ST_GENERIC;
-    if (!escape_by(BY_LIBC, ESC_VERSION, &version, sizeof version) ||
-        !escape_by(BY_LIBC, ESC_CARD_INFO, cards, sizeof cards) || ESCAPE(ESC_ALLOC, &client)) {
+        return NV_ERR_GENERIC;
+    if (!escape_by(BY_LIBC, NV_ESC_CHECK_VERSION_STR, &version, sizeof version) ||
+        !escape_by(BY_LIBC, NV_ESC_CARD_INFO, cards, sizeof cards) ||
+        ESCAPE(NV_ESC_RM_ALLOC, &client)) {
         close(session.fd);
-        return ST_GENERIC;
+        return NV_ERR_GENERIC;
     }
-    session.client = client.head.handle;
-    memcpy(session.version, version.version, sizeof session.version);
+    session.client = client.head.hObjectNew;
+    memcpy(session.version, version.versionString, sizeof session.version);
     for (unsigned i = 0; i < MAX_GPUS; i++)
         if (has_node(&cards[i]))
             session.cards[session.card_count++].info = cards[i];
-    return ST_OK;
+    return NV_OK;
 }
 
 void close_session(void)
@@ -105,44 +106,48 @@ void sort_cards_by_bus(void)
 uint32_t attach(struct card *card)
 {
     if (card->subdevice)
-        return ST_OK;
-    struct id_info id = {.gpu_id = card->info.gpu_id};
-    uint32_t status = control(session.client, CTRL_ID_INFO_V2, &id, sizeof id);
-    struct device_params device = {.device_id = id.device_id};
+        return NV_OK;
+    struct NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS id = {.gpuId = card->info.gpu_id};
+    uint32_t status = control(session.client, NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2, &id, sizeof id);
+    struct NV0080_ALLOC_PARAMETERS device = {.deviceId = id.deviceInstance};
     uint32_t subdevice_id = 0;
     if (!status && !card->device)
-        status = new_object(session.client, CLASS_DEVICE, &device, &card->device);
+        status = new_object(session.client, NV01_DEVICE_0, &device, &card->device);
     return status ? status
-                  : new_object(card->device, CLASS_SUBDEVICE, &subdevice_id, &card->subdevice);
+                  : new_object(card->device, NV20_SUBDEVICE_0, &subdevice_id, &card->subdevice);
 }
 
 uint32_t read_uuid(struct card *card, char *text, size_t bytes)
 {
-    struct gid_info gid = {0};
-    uint32_t status = control(card->subdevice, CTRL_GID, &gid, sizeof gid);
-    snprintf(text, bytes, "%s", gid.uuid);
+    struct NV2080_CTRL_GPU_GET_GID_INFO_PARAMS gid = {0};
+    uint32_t status = control(card->subdevice, NV2080_CTRL_CMD_GPU_GET_GID_INFO, &gid, sizeof gid);
+    snprintf(text, bytes, "%s", gid.data);
     return status;
 }
 
 uint32_t read_name(struct card *card, char *text, size_t bytes)
 {
-    struct name_info info = {0};
-    uint32_t status = control(card->subdevice, CTRL_NAME, &info, sizeof info);
-    snprintf(text, bytes, "%s", info.name);
+    struct NV2080_CTRL_GPU_GET_NAME_STRING_PARAMS info = {0};
+    uint32_t status =
+        control(card->subdevice, NV2080_CTRL_CMD_GPU_GET_NAME_STRING, &info, sizeof info);
+    snprintf(text, bytes, "%s", info.gpuNameString);
     return status;
 }
 
 /* `command` is either version of the control. */
 uint32_t read_memory(struct card *card, uint32_t command, struct card_memory *memory)
 {
-    struct info_list list = {3, {{FB_FREE_KIB, 0}, {FB_TOTAL_RAM_KIB, 0}, {FB_HEAP_KIB, 0}}};
+    struct info_list list = {3,
+                             {{NV2080_CTRL_FB_INFO_INDEX_HEAP_FREE, 0},
+                              {NV2080_CTRL_FB_INFO_INDEX_TOTAL_RAM_SIZE, 0},
+                              {NV2080_CTRL_FB_INFO_INDEX_HEAP_SIZE, 0}}};
     struct info_pointer pointer = {list.count, address_of(list.entries)};
     uint32_t status =
-        command == CTRL_FB_INFO
+        command == NV2080_CTRL_CMD_FB_GET_INFO
             ? control(card->subdevice, command, &pointer, sizeof pointer)
             : control(card->subdevice, command, &list, fb_info_list_bytes(session.version));
-    *memory = (struct card_memory){.free = list.entries[0].value * 1024ULL,
-                                   .nominal = list.entries[1].value * 1024ULL,
-                                   .usable = list.entries[2].value * 1024ULL};
+    *memory = (struct card_memory){.free = list.entries[0].data * 1024ULL,
+                                   .nominal = list.entries[1].data * 1024ULL,
+                                   .usable = list.entries[2].data * 1024ULL};
     return status;
 }

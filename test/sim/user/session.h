@@ -1,4 +1,4 @@
-/* A stand-in library's conversation with the driver. Functions return the driver's status. */
+/* A fake library's calls to the driver. Functions return the driver's status. */
 #ifndef SIM_SESSION_H
 #define SIM_SESSION_H
 
@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 struct card {
-    struct card_info info;
+    struct nv_ioctl_card_info_t info;
     uint32_t device, subdevice; /* 0 until attached */
 };
 
@@ -39,7 +39,7 @@ extern struct session session;
 /* False if the ioctl itself failed. */
 bool escape_by(enum transport transport, uint32_t number, void *arguments, size_t bytes);
 #define ESCAPE_BY(transport, number, call)                                                         \
-    (escape_by(transport, number, call, sizeof *(call)) ? (call)->status : ST_GENERIC)
+    (escape_by(transport, number, call, sizeof *(call)) ? (call)->status : NV_ERR_GENERIC)
 #define ESCAPE(number, call) ESCAPE_BY(BY_LIBC, number, call)
 
 uint32_t open_session(void);
