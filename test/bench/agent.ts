@@ -4,7 +4,7 @@
  */
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { killOf, scrape, startAgent } from "../ops/agent.js";
+import { killOf, scrape, startAgent } from "../agent/agent.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
 

@@ -15,7 +15,11 @@ function say(name: string, text: string): void {
   console.log(`  ${name.padEnd(7)} ${text}`);
 }
 
-async function moveIn({ machine, options }: Stage, name: string, memory: string): Promise<Reservation> {
+async function moveIn(
+  { machine, options }: Stage,
+  name: string,
+  memory: string,
+): Promise<Reservation> {
   const id = `${name}-${process.pid}`;
   const container = await Container.start(machine, { ...options, id, request: { memory } });
   const program = await container.client();

@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { expectNothingLeft } from "../engines/checks.js";
-import { killOf, startAgent } from "../ops/agent.js";
+import { killOf, startAgent } from "../agent/agent.js";
 import { describeWith, GiB, H100, outputOf, program } from "../support/index.js";
 import { Cluster, needs, RELEASES, shardBytes, totalsIn } from "./cluster.js";
 

@@ -9,7 +9,7 @@ import {
   until,
 } from "../support/index.js";
 import { expectShares } from "../limiter/shares.js";
-import { asNobody } from "./nobody.js";
+import { asNobody } from "../support/nobody.js";
 
 async function running(request, options = {}) {
   const host = await testHost();

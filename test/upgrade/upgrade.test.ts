@@ -13,7 +13,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { expectRefusal, expectTwoGib, ps, timingOf, traces } from "./checks.js";
+import { expectRefusal, expectTwoGib, ps, timingOf, traces } from "../support/slice-checks.js";
 
 const INSTALLED = "/usr/bin/gpuslice";
 

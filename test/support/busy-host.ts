@@ -1,5 +1,5 @@
 /** A host with something of everything to show. */
-import { Container, type Host } from "../support/index.js";
+import { Container, type Host } from "./index.js";
 
 export const HOSTILE_NAME = 'a"b\\c\n\x1b]0;owned\x07\u202e';
 

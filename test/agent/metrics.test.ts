@@ -17,8 +17,8 @@ import {
   until,
 } from "../support/index.js";
 import { killOf, scrape, startAgent } from "./agent.js";
-import { populate } from "./busy-host.js";
-import { asNobody } from "./nobody.js";
+import { populate } from "../support/busy-host.js";
+import { asNobody } from "../support/nobody.js";
 
 const PROMTOOL = join(CACHE, "promtool");
 const [RULES, DASHBOARD] = ["alerts.yml", "dashboard.json"].map((name) =>

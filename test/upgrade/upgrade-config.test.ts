@@ -3,7 +3,7 @@
 import { copyFileSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { scrape } from "../ops/agent.js";
+import { scrape } from "../agent/agent.js";
 import {
   describeWith,
   EARLIER,

@@ -12,7 +12,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import * as checks from "./checks.js";
+import * as checks from "../support/slice-checks.js";
 import {
   AS_USER,
   expectRefusal,
@@ -22,7 +22,7 @@ import {
   STATE,
   traces,
   TWO_GIB,
-} from "./checks.js";
+} from "../support/slice-checks.js";
 
 const WHOLE = { memory: "100%" };
 

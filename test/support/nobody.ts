@@ -1,6 +1,6 @@
 import { copyFileSync, existsSync } from "node:fs";
 import { join } from "node:path";
-import { GPUSLICE, type Host } from "../support/index.js";
+import { GPUSLICE, type Host } from "./index.js";
 
 /** The command that runs gpuslice without root. It is a copy, as the checkout may be root's alone. */
 export function asNobody(host: Host) {

@@ -13,7 +13,14 @@ import {
   type Spec,
   testHost,
 } from "../support/index.js";
-import { compile, expectRefusal, expectTwoGib, startLimited, traces, TWO_GIB } from "./checks.js";
+import {
+  compile,
+  expectRefusal,
+  expectTwoGib,
+  startLimited,
+  traces,
+  TWO_GIB,
+} from "../support/slice-checks.js";
 
 /** A directory of the host's for links to point at, and a check that nothing has touched it. */
 function bait(host: Host): [path: string, expectUntouched: () => Promise<void>] {

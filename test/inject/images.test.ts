@@ -25,7 +25,7 @@ import {
   startLimited,
   traces,
   TWO_GIB,
-} from "./checks.js";
+} from "../support/slice-checks.js";
 
 const LOADER = "/lib64/ld-linux-x86-64.so.2";
 const MUSL = "/lib/ld-musl-x86_64.so.1";

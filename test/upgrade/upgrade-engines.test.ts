@@ -19,7 +19,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { ps } from "./checks.js";
+import { ps } from "../support/slice-checks.js";
 
 const replaceExecutable = (host: Host) => host.must(["install", GPUSLICE, `${PREFIX}/gpuslice`]);
 

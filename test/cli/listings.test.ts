@@ -1,7 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
 import { CONTAINERS, CONTEXT_BYTES, describeWith, GiB, suiteHost } from "../support/index.js";
-import { HOSTILE_NAME, populate } from "./busy-host.js";
-import { asNobody } from "./nobody.js";
+import { HOSTILE_NAME, populate } from "../support/busy-host.js";
+import { asNobody } from "../support/nobody.js";
 
 describeWith(CONTAINERS, "the listings, without root", () => {
   const host = suiteHost();

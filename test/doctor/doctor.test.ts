@@ -13,7 +13,7 @@ import {
   testHost,
 } from "../support/index.js";
 import { Docker, dockerNeeds } from "../engines/docker.js";
-import { asNobody } from "./nobody.js";
+import { asNobody } from "../support/nobody.js";
 
 async function doctor(host: Host, args: string[] = [], command = [GPUSLICE]) {
   const { code, stdout, stderr } = await host.run([...command, "doctor", "--json", ...args]);

@@ -10,7 +10,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { expectTwoGib, gpusliceAsUser, ps, traces } from "./checks.js";
+import { expectTwoGib, gpusliceAsUser, ps, traces } from "../support/slice-checks.js";
 
 const RUN = ["run", "--quiet", "--memory", "2g", "--gpus", "1", "--"];
 /** What a user's run leaves there goes with the host. */

@@ -19,7 +19,7 @@ import {
   timingOf,
   traces,
   TWO_GIB,
-} from "./checks.js";
+} from "../support/slice-checks.js";
 
 for (const runtime of ["runc", "crun"]) {
   describeWith([...CONTAINERS, program(runtime)], `the hook under ${runtime}`, () => {

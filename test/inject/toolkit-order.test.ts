@@ -13,7 +13,7 @@ import {
   type Spec,
   testHost,
 } from "../support/index.js";
-import { expectRefusal, ps, startLimited, TWO_GIB } from "./checks.js";
+import { expectRefusal, ps, startLimited, TWO_GIB } from "../support/slice-checks.js";
 
 const NVML = `${LIBRARIES}/libnvidia-ml.so.${DEFAULT_SETTINGS.version}`;
 

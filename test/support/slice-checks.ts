@@ -4,8 +4,8 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { expect } from "vitest";
 import { GPU_LIMITS, LIMITS } from "../../hook/store/region.js";
 import type { SliceStatus } from "../../hook/slices/status.js";
-import type { Client, ContainerOptions, Host, Spec } from "../support/index.js";
-import { Container, GiB, GPUSLICE, OUT_OF_MEMORY } from "../support/index.js";
+import type { Client, ContainerOptions, Host, Spec } from "./index.js";
+import { Container, GiB, GPUSLICE, OUT_OF_MEMORY } from "./index.js";
 
 export const STATE = "/run/gpuslice";
 export const TWO_GIB = { memory: "2g" };

@@ -9,7 +9,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { populate } from "./busy-host.js";
+import { populate } from "../support/busy-host.js";
 
 /** `gpuslice top`, typed into a shell in a terminal of 100 by 24. */
 async function openTop(host: Host, variables = "") {

@@ -2,7 +2,7 @@
 // must still be there, with the same type and value. This build may have more.
 import { readFileSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { scrape } from "../ops/agent.js";
+import { scrape } from "../agent/agent.js";
 import {
   Container,
   CONTAINERS,
@@ -15,7 +15,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { ps } from "./checks.js";
+import { ps } from "../support/slice-checks.js";
 
 const NEEDS = [...CONTAINERS, earlierBuild];
 
