@@ -1,43 +1,84 @@
+/* The workloads and the GPU. Contexts that have work run round robin, one time slice each. */
 #include "model.h"
 
 #include "check.h"
-#include "limiter/throttle/policy/policy.h"
-#include "limiter/throttle/policy/timeslice.h"
 
 #include <string.h>
 
 #define TICK_NS 50000
 #define SWITCH_NS 250000
-#define SAMPLE_NS (200 * GS_MS)
 #define QUOTA_PERIOD_NS (100 * GS_MS)
 
-void model_start(struct model *model)
+struct model model;
+
+void model_reset(void)
 {
-    memset(model, 0, sizeof *model);
-    model->clock_offset = 1800000000 * GS_SECOND + (uint64_t)random_in(0, 1e10);
+    for (int i = 0; i < model.slice_count; i++)
+        gs_unmap(model.slices[i].usage, sizeof(struct gs_usage));
+    memset(&model, 0, sizeof model);
+    model.clock_offset = 1800000000 * GS_SECOND + (uint64_t)random_in(0, 1e10);
 }
 
-struct model_slice *model_slice(struct model *model, double cap_percent, uint32_t weight)
+void model_set_cap(struct model_slice *slice, double cap_percent)
 {
-    struct model_slice *slice = &model->slices[model->slice_count++];
-    slice->cap = cap_percent / 100;
-    slice->turn_us = weight * GS_DEFAULT_TIMESLICE_US / 100;
-    for (const struct model_slice *earlier = model->slices; earlier < slice; earlier++)
-        slice->window_start += earlier->cap < 1 ? earlier->cap : 0;
+    slice->limits.gpus[0].cap_ppm = (uint32_t)(cap_percent * GS_WHOLE_PPM / 100);
+}
+
+struct model_slice *model_slice(double cap_percent, uint32_t weight)
+{
+    struct model_slice *slice = &model.slices[model.slice_count++];
+    slice->usage = gs_grow(NULL, 0, sizeof *slice->usage);
+    slice->limits = (struct gs_limits){
+        .gpu_count = 1,
+        .frame_us = 50000,
+        .slice_key = (uint32_t)model.slice_count,
+        .gpus = {{.uuid = {1, 2, 3}, .quantum_us = weight * GS_DEFAULT_TIMESLICE_US / 100}},
+    };
+    model_set_cap(slice, cap_percent);
+    for (const struct model_slice *earlier = model.slices; earlier < slice; earlier++)
+        slice->limits.gpus[0].window_start_ppm += earlier->limits.gpus[0].cap_ppm % GS_WHOLE_PPM;
     return slice;
 }
 
-struct model_process *model_process(struct model *model, struct model_slice *slice, double work_ms,
-                                    double rest_ms)
+static void restore(struct model_process *process)
 {
-    struct model_process *process = &model->processes[model->process_count++];
+    model.resident = process;
+    process->counters.restoreCnt++;
+}
+
+static void save_resident(void)
+{
+    struct model_process *resident = model.resident;
+    if (!resident)
+        return;
+    resident->counters.saveCnt++;
+    resident->counters.cilpSaveCnt += resident->backlog_ns > 0 && !resident->short_kernels;
+    model.resident = NULL;
+}
+
+struct model_process *model_process(struct model_slice *slice, double work_ms, double rest_ms)
+{
+    struct model_process *process = &model.processes[model.process_count++];
     process->slice = slice;
     process->work_ns = work_ms * GS_MS;
     process->rest_ns = rest_ms * GS_MS;
-    process->time_slice_us = GS_DEFAULT_TIMESLICE_US;
-    process->wake_at = model->elapsed_ns + (uint64_t)random_in(0, 50 * GS_MS);
-    model->resident = model->resident ? model->resident : process;
+    process->timeslice_us = GS_DEFAULT_TIMESLICE_US;
+    process->wake_at = model.elapsed_ns + (uint64_t)random_in(0, 50 * GS_MS);
+    if (!model.resident)
+        restore(process);
+    if (slice)
+        model_thread_create(process);
     return process;
+}
+
+void model_set_paused(struct model_process *process, bool paused)
+{
+    if (paused && model.resident == process)
+        save_resident();
+    if (paused && !process->paused)
+        process->paused_at = model.elapsed_ns;
+    process->paused = paused;
+    process->slice->pauses += paused;
 }
 
 static bool is_runnable(const struct model_process *process)
@@ -45,97 +86,70 @@ static bool is_runnable(const struct model_process *process)
     return process->backlog_ns > 0 && !process->paused;
 }
 
-static void save_resident(struct model *model)
+static void schedule(void)
 {
-    struct model_process *resident = model->resident;
-    if (resident)
-        resident->counts.preemptions += resident->backlog_ns > 0 && !resident->short_kernels;
-    model->resident = NULL;
-}
-
-void model_set_paused(struct model *model, struct model_process *process, bool paused)
-{
-    if (paused && model->resident == process)
-        save_resident(model);
-    if (paused && !process->paused)
-        process->paused_at = model->elapsed_ns;
-    process->paused = paused;
-    process->slice->pauses += paused;
-}
-
-double model_card_busy(const struct model *model, uint64_t span_ns)
-{
-    uint64_t finished = model->elapsed_ns / SAMPLE_NS;
-    uint64_t count = gs_min(gs_max((span_ns + SAMPLE_NS / 2) / SAMPLE_NS, 1), finished);
-    double sum = 0;
-    for (uint64_t back = 1; back <= count; back++)
-        sum += model->busy_by_sample[finished - back];
-    return count ? sum / (double)count : 0;
-}
-
-static void schedule(struct model *model)
-{
-    struct model_process *resident = model->resident;
+    struct model_process *resident = model.resident;
     if (resident && is_runnable(resident) &&
-        model->elapsed_ns < model->switched_at + resident->time_slice_us * 1000ULL)
+        model.elapsed_ns < model.switched_at + resident->timeslice_us * 1000ULL)
         return;
     int last =
-        resident ? (int)(resident - model->processes) : (int)random_in(0, model->process_count);
-    for (int step = 1; step <= model->process_count; step++) {
-        struct model_process *next = &model->processes[(last + step) % model->process_count];
+        resident ? (int)(resident - model.processes) : (int)random_in(0, model.process_count);
+    for (int step = 1; step <= model.process_count; step++) {
+        struct model_process *next = &model.processes[(last + step) % model.process_count];
         if (!is_runnable(next))
             continue;
         if (next == resident) {
-            model->switched_at = model->elapsed_ns;
+            model.switched_at = model.elapsed_ns;
             return;
         }
-        save_resident(model);
-        model->resident = next;
-        model->switched_at = model->elapsed_ns + SWITCH_NS;
-        next->counts.restores++;
+        save_resident();
+        restore(next);
+        model.switched_at = model.elapsed_ns + SWITCH_NS;
         return;
     }
 }
 
-static void execute(struct model *model)
+/* The GPU counts as busy during a context switch, though no work gets done. */
+static void execute(void)
 {
-    struct model_process *running = model->resident;
+    struct model_process *running = model.resident;
     if (!running || !is_runnable(running))
         return;
-    model->busy_by_sample[model->elapsed_ns / SAMPLE_NS] += (double)TICK_NS / SAMPLE_NS;
-    if (model->elapsed_ns < model->switched_at)
+    model.busy_by_sample[model.elapsed_ns / GS_GPU_BUSY_PERIOD_NS] +=
+        (double)TICK_NS / GS_GPU_BUSY_PERIOD_NS;
+    if (model.elapsed_ns < model.switched_at)
         return;
     running->backlog_ns -= TICK_NS;
-    running->next_work_at = model->elapsed_ns + (uint64_t)(running->rest_ns * random_in(0.5, 1.5));
+    running->next_work_at = model.elapsed_ns + (uint64_t)(running->rest_ns * random_in(0.5, 1.5));
     if (running->slice)
-        running->slice->work_by_second[model->elapsed_ns / GS_SECOND] += TICK_NS;
+        running->slice->work_by_second[model.elapsed_ns / GS_SECOND] += TICK_NS;
 }
 
-static void run_on_cpu(struct model *model, struct model_process *process)
+static void run_on_cpu(struct model_process *process)
 {
-    uint64_t now = model->elapsed_ns;
+    uint64_t now = model.elapsed_ns;
     if (now < process->stopped_until) {
         process->paused_at = now;
         return;
     }
     if (process->paused)
         process->longest_pause_ns = gs_max(process->longest_pause_ns, now - process->paused_at);
-    if (process->thread_runs_for_ns && now % QUOTA_PERIOD_NS >= process->thread_runs_for_ns)
+    if (process->cpu_quota_ns && now % QUOTA_PERIOD_NS >= process->cpu_quota_ns)
         return;
     if (process->backlog_ns <= 0 && now >= process->next_work_at)
         process->backlog_ns = process->work_ns;
     if (process->slice && now >= process->wake_at)
-        model_step_thread(model, process);
+        model_thread_run(process);
 }
 
-void model_run(struct model *model, double seconds)
+void model_run(double seconds)
 {
-    uint64_t end = model->elapsed_ns + (uint64_t)(seconds * GS_SECOND);
-    for (; model->elapsed_ns < end; model->elapsed_ns += TICK_NS) {
-        for (int i = 0; i < model->process_count; i++)
-            run_on_cpu(model, &model->processes[i]);
-        schedule(model);
-        execute(model);
+    uint64_t end = model.elapsed_ns + (uint64_t)(seconds * GS_SECOND);
+    for (; model.elapsed_ns < end; model.elapsed_ns += TICK_NS) {
+        for (int i = 0; i < model.process_count; i++)
+            run_on_cpu(&model.processes[i]);
+        schedule();
+        execute();
     }
 }
 
@@ -147,10 +161,10 @@ double model_share(const struct model_slice *slice, int from_second, int to_seco
     return 100 * work / GS_SECOND / (to_second - from_second);
 }
 
-double model_utilization(const struct model *model, const struct model_slice *slice)
+double model_utilization(const struct model_slice *slice)
 {
-    double sum = 0;
-    for (int i = 0; i < model->process_count; i++)
-        sum += model->processes[i].slice == slice ? model->processes[i].pace.utilization : 0;
-    return 100 * sum;
+    double ppm = 0;
+    for (uint32_t i = 0; i < slice->usage->slots_used; i++)
+        ppm += slice->usage->slots[i].gpus[0].utilization_ppm;
+    return 100 * ppm / GS_WHOLE_PPM;
 }

@@ -1,87 +1,113 @@
 /*
- * A GPU and its driver on a virtual clock, with the compute policy running in each process.
- * Contexts with work take turns; a switch and each driver call cost what they did on an H200.
+ * A simulation of one GPU and the processes that use it, on a virtual clock. Each process runs the
+ * limiter's real throttle, from gs_throttle_step down. Only what lies beneath that is simulated:
+ *
+ *   model.c          the workloads, and the GPU's round-robin scheduler
+ *   model_driver.c   the driver's controls, which cost what they did on an H200
+ *   model_kernel.c   the clock and the file locks
+ *   model_thread.c   each process's throttle thread, as a coroutine
  */
 #ifndef MODEL_H
 #define MODEL_H
 
-#include "limiter/throttle/policy/policy.h"
-#include "limiter/throttle/policy/timeslice.h"
+#include "limiter/throttle/groups.h"
+#include "limiter/throttle/step.h"
 
-#define MODEL_MOST 40
-#define MODEL_SECONDS 64
+#include <ucontext.h>
+
+#define MODEL_MAX_PROCESSES 40
+#define MODEL_MAX_LOCKS (MODEL_MAX_PROCESSES * 10)
+#define MODEL_MAX_SECONDS 64
+#define MODEL_CHANNELS 8 /* of each process, with handles from 1. The last one gets the work. */
 
 struct model_slice {
-    double cap;
-    double window_start;
-    uint32_t turn_us;
-    struct gs_budget budget;
-    double work_by_second[MODEL_SECONDS];
+    struct gs_limits limits;
+    struct gs_usage *usage;
+    double work_by_second[MODEL_MAX_SECONDS];
     unsigned pauses;
 };
 
 struct model_process {
     struct model_slice *slice; /* NULL: it has no limiter */
 
-    /* The load: this much work, then a rest. Without work it is idle. */
+    /* The workload: a batch of this much work, then a rest, over and over. No work is idle. */
     double work_ns;
     double rest_ns;
-    bool short_kernels; /* which are never cut off */
+    bool short_kernels; /* which finish before they can be preempted */
 
-    uint64_t thread_runs_for_ns; /* of every 100 ms, as under a CPU quota; 0: always */
+    uint64_t cpu_quota_ns; /* the process runs for this much of every 100 ms; 0: always */
     uint64_t stopped_until;
-    uint64_t longest_pause_ns; /* while its thread could run */
+    uint64_t longest_pause_ns; /* a result; it leaves out time for which the process was stopped */
 
-    /* The model's own. */
+    /* What the GPU and the driver know of it. */
     double backlog_ns;
-    uint64_t next_work_at, paused_at, wake_at, looked_at;
-    bool paused, had_work;
-    uint32_t time_slice_us;
-    struct gs_quantum contest;
-    struct gs_timeslice_boost turns;
-    struct gs_switch_counts counts;
-    enum gs_action call;
-    struct gs_throttle_input scene;
-    struct gs_policy pace;
+    uint64_t next_work_at, paused_at;
+    bool paused;
+    uint32_t timeslice_us;
+    NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counters;
+
+    /* Its limiter. */
+    struct gs_region region;
+    struct gs_group group;
+    struct gs_throttle throttle;
+    ucontext_t thread;
+    uint64_t wake_at;
+};
+
+struct model_lock {
+    int fd;
+    uint64_t at;
 };
 
 struct model {
     uint64_t elapsed_ns;
-    uint64_t clock_offset; /* of the clock that the policy reads */
-    double call_failures;  /* the chance for each */
-    bool blind;            /* the driver has neither counters nor busy samples */
-    uint64_t lock_held_ns;
+    uint64_t clock_offset;   /* CLOCK_REALTIME - elapsed_ns */
+    double failure_chance;   /* of each driver call */
+    bool no_measurements;    /* the driver has neither counters nor utilization samples */
+    uint64_t driver_lock_ns; /* for how long the driver's lock has been held in all */
+    uint64_t driver_lock_free_at;
 
-    struct model_slice slices[MODEL_MOST];
-    struct model_process processes[MODEL_MOST];
-    int slice_count, process_count;
+    struct model_slice slices[MODEL_MAX_PROCESSES];
+    struct model_process processes[MODEL_MAX_PROCESSES];
+    struct model_lock locks[MODEL_MAX_LOCKS];
+    int slice_count, process_count, lock_count;
 
+    struct model_process *calling; /* whose throttle thread is running */
     struct model_process *resident;
-    uint64_t switched_at, lock_free_at;
-    double busy_by_sample[MODEL_SECONDS * 5];
+    uint64_t switched_at;
+    double busy_by_sample[MODEL_MAX_SECONDS * GS_SECOND / GS_GPU_BUSY_PERIOD_NS];
 };
 
-void model_start(struct model *model);
+extern struct model model;
 
-/* Its window follows the previous slice's. */
-struct model_slice *model_slice(struct model *model, double cap_percent, uint32_t weight);
+/* Starts again, with an idle GPU and no slices. */
+void model_reset(void);
 
-struct model_process *model_process(struct model *model, struct model_slice *slice, double work_ms,
-                                    double rest_ms);
+/* Adds a slice, whose window follows that of the slice before. A cap of 100 is no cap. */
+struct model_slice *model_slice(double cap_percent, uint32_t weight);
 
-void model_run(struct model *model, double seconds);
+void model_set_cap(struct model_slice *slice, double cap_percent);
 
-/* The work of a slice over whole seconds, in percent of the card. */
+struct model_process *model_process(struct model_slice *slice, double work_ms, double rest_ms);
+
+void model_run(double seconds);
+
+/* The work that a slice really did over whole seconds, in percent of the GPU. */
 double model_share(const struct model_slice *slice, int from_second, int to_second);
 
-/* As shown to the user, in percent. */
-double model_utilization(const struct model *model, const struct model_slice *slice);
+/* The utilization that the slice's processes have published in the usage file, in percent. */
+double model_utilization(const struct model_slice *slice);
 
-/* The part of the limiter that lives outside the policy: model_limiter.c. */
-void model_step_thread(struct model *model, struct model_process *process);
+/* The rest is for the model's own files. */
 
-/* The part of the driver that it calls: model.c. */
-void model_set_paused(struct model *model, struct model_process *process, bool paused);
-double model_card_busy(const struct model *model, uint64_t span_ns);
+void model_set_paused(struct model_process *process, bool paused);
+
+void model_thread_create(struct model_process *process);
+
+/* Runs the process's throttle thread until it next sleeps. */
+void model_thread_run(struct model_process *process);
+
+/* Called on a throttle thread: lets the simulation go on until this value of elapsed_ns. */
+void model_thread_sleep_until(uint64_t wake_at);
 
 #endif

@@ -1,40 +1,38 @@
-/* Properties of the compute policy, on the model in model.h. These are simulated results. */
+/* Properties of the throttle, on the model in model.h. These are simulated results. */
 #include "check.h"
 #include "model.h"
 
 #define HOG_MS 1e6
 #define NO_CAP 100
 
-static struct model world;
-
 static struct model_slice *hogs(double cap, uint32_t weight, int count)
 {
-    struct model_slice *slice = model_slice(&world, cap, weight);
+    struct model_slice *slice = model_slice(cap, weight);
     for (int i = 0; i < count; i++)
-        model_process(&world, slice, HOG_MS, 0);
+        model_process(slice, HOG_MS, 0);
     return slice;
 }
 
 static struct model_slice *one_process(double cap, double work_ms, double rest_ms)
 {
-    struct model_slice *slice = model_slice(&world, cap, 100);
-    model_process(&world, slice, work_ms, rest_ms);
+    struct model_slice *slice = model_slice(cap, 100);
+    model_process(slice, work_ms, rest_ms);
     return slice;
 }
 
 static double lock_percent(void)
 {
-    return 100.0 * (double)world.lock_held_ns / (double)world.elapsed_ns;
+    return 100.0 * (double)model.driver_lock_ns / (double)model.elapsed_ns;
 }
 
-/* Runs five more seconds, and returns by how much the slice's shown use differed from its real. */
+/* Runs five more seconds, and returns the slice's shown utilization less its real share. */
 static double utilization_error(const struct model_slice *slice)
 {
-    int start = (int)(world.elapsed_ns / GS_SECOND);
+    int start = (int)(model.elapsed_ns / GS_SECOND);
     double shown = 0;
     for (int second = 0; second < 5; second++) {
-        model_run(&world, 1);
-        shown += model_utilization(&world, slice) / 5;
+        model_run(1);
+        shown += model_utilization(slice) / 5;
     }
     return shown - model_share(slice, start, start + 5);
 }
@@ -42,33 +40,33 @@ static double utilization_error(const struct model_slice *slice)
 TEST(a_hog_gets_its_cap_from_the_start_and_in_every_steady_second)
 {
     FOR_SEEDS (20) {
-        model_start(&world);
+        model_reset();
         double cap = random_in(10, 95);
         struct model_slice *slice = hogs(cap, 100, 1);
-        world.processes[0].short_kernels = random_in(0, 1) < 0.5;
-        model_run(&world, 10);
+        model.processes[0].short_kernels = random_in(0, 1) < 0.5;
+        model_run(10);
         CHECK_WITHIN(model_share(slice, 0, 10), cap - 1.5, cap + 1.5);
         CHECK_WITHIN(model_share(slice, 5, 10), cap - 1, cap + 1);
         for (int second = 5; second < 10; second++)
             CHECK_WITHIN(model_share(slice, second, second + 1), cap - 2, cap + 2);
-        CHECK_WITHIN(model_utilization(&world, slice), cap - 2, cap + 2);
+        CHECK_WITHIN(model_utilization(slice), cap - 2, cap + 2);
     }
 }
 
 TEST(no_load_of_any_shape_passes_its_cap)
 {
     FOR_SEEDS (40) {
-        model_start(&world);
+        model_reset();
         double cap = random_in(10, 80);
-        struct model_slice *slice = model_slice(&world, cap, 100);
+        struct model_slice *slice = model_slice(cap, 100);
         double scale = random_in(0, 1) < 0.5 ? 5 : 500;
         for (int count = (int)random_in(1, 5); count > 0; count--)
-            model_process(&world, slice, random_in(0.1, 1) * scale, random_in(0, 1) * scale)
+            model_process(slice, random_in(0.1, 1) * scale, random_in(0, 1) * scale)
                 ->short_kernels = random_in(0, 1) < 0.5;
         if (random_in(0, 1) < 0.5)
-            model_process(&world, random_in(0, 1) < 0.5 ? model_slice(&world, NO_CAP, 100) : NULL,
+            model_process(random_in(0, 1) < 0.5 ? model_slice(NO_CAP, 100) : NULL,
                           random_in(0.1, 20), random_in(0, 20));
-        model_run(&world, 30);
+        model_run(30);
         CHECK_WITHIN(model_share(slice, 0, 30), 1, cap + 2);
         CHECK_WITHIN(lock_percent(), 0, 10);
     }
@@ -77,15 +75,15 @@ TEST(no_load_of_any_shape_passes_its_cap)
 TEST(a_light_slice_is_never_paused_whatever_its_neighbour_does)
 {
     FOR_SEEDS (20) {
-        model_start(&world);
+        model_reset();
         struct model_slice *light = one_process(30, 1, 11.5);
         double neighbour = random_in(0, 4);
         if (neighbour < 2)
             hogs(neighbour < 1 ? NO_CAP : random_in(20, 70), 100, 1);
         else if (neighbour < 3)
             one_process(NO_CAP, 60, 40);
-        model_run(&world, 10);
-        /* While a bursty neighbour is still finding its own use out, the doubt may fall on us. */
+        model_run(10);
+        /* Until a bursty neighbour has measured its own use, some of it may be charged to us. */
         unsigned early_pauses = neighbour >= 2 && neighbour < 3 ? light->pauses : 0;
         CHECK_WITHIN(utilization_error(light), -6, 6);
         CHECK_EQUAL(light->pauses, early_pauses);
@@ -94,42 +92,42 @@ TEST(a_light_slice_is_never_paused_whatever_its_neighbour_does)
 
 TEST(idle_slices_are_never_paused_and_cost_a_hog_nothing)
 {
-    model_start(&world);
+    model_reset();
     for (int i = 0; i < 16; i++)
         one_process(3, 0, 0);
     struct model_slice *hog = hogs(NO_CAP, 100, 1);
-    model_run(&world, 10);
+    model_run(10);
     for (int i = 0; i < 16; i++)
-        CHECK_EQUAL(world.slices[i].pauses + model_utilization(&world, &world.slices[i]), 0);
+        CHECK_EQUAL(model.slices[i].pauses + model_utilization(&model.slices[i]), 0);
     CHECK_WITHIN(model_share(hog, 0, 10), 99.9, 100);
 }
 
 TEST(idle_processes_without_a_cap_spare_the_drivers_lock_and_show_when_they_wake)
 {
     FOR_SEEDS (5) {
-        model_start(&world);
-        struct model_slice *slice = model_slice(&world, NO_CAP, 100);
+        model_reset();
+        struct model_slice *slice = model_slice(NO_CAP, 100);
         for (int i = 0; i < 32; i++)
-            model_process(&world, slice, 0, 0);
-        model_run(&world, 20);
+            model_process(slice, 0, 0);
+        model_run(20);
         CHECK_WITHIN(lock_percent(), 0, 1.5);
-        world.processes[31].work_ns = HOG_MS * GS_MS;
-        model_run(&world, 3);
-        CHECK_WITHIN(model_utilization(&world, slice), 90, 100);
+        model.processes[31].work_ns = HOG_MS * GS_MS;
+        model_run(3);
+        CHECK_WITHIN(model_utilization(slice), 90, 100);
     }
 }
 
-TEST(a_slice_that_calms_down_runs_free_again)
+TEST(throttling_stops_when_demand_falls_below_the_cap)
 {
     FOR_SEEDS (10) {
-        model_start(&world);
+        model_reset();
         struct model_slice *slice = one_process(30, 10, 0);
-        model_run(&world, 4);
-        world.processes[0].work_ns = random_in(0, 1) < 0.5 ? 0 : GS_MS;
-        world.processes[0].rest_ns = 11.5 * GS_MS;
-        model_run(&world, 6);
+        model_run(4);
+        model.processes[0].work_ns = random_in(0, 1) < 0.5 ? 0 : GS_MS;
+        model.processes[0].rest_ns = 11.5 * GS_MS;
+        model_run(6);
         unsigned pauses = slice->pauses;
-        model_run(&world, 4);
+        model_run(4);
         CHECK(pauses > 0);
         CHECK_EQUAL(slice->pauses, pauses);
     }
@@ -138,30 +136,30 @@ TEST(a_slice_that_calms_down_runs_free_again)
 TEST(four_slices_of_25_each_get_24)
 {
     FOR_SEEDS (10) {
-        model_start(&world);
+        model_reset();
         for (int i = 0; i < 4; i++)
             hogs(25, 100, 1);
-        model_run(&world, 10);
+        model_run(10);
         for (int i = 0; i < 4; i++)
-            CHECK_WITHIN(model_share(&world.slices[i], 5, 10), 24, 25.5);
+            CHECK_WITHIN(model_share(&model.slices[i], 5, 10), 24, 25.5);
     }
 }
 
 TEST(many_processes_share_one_cap_and_spare_the_drivers_lock)
 {
     FOR_SEEDS (10) {
-        model_start(&world);
+        model_reset();
         struct model_slice *slice = hogs(40, 100, (int)random_in(2, 33));
         bool short_kernels = random_in(0, 1) < 0.5;
-        for (int i = 0; i < world.process_count; i++)
-            world.processes[i].short_kernels = short_kernels;
-        model_run(&world, 24);
+        for (int i = 0; i < model.process_count; i++)
+            model.processes[i].short_kernels = short_kernels;
+        model_run(24);
 
         /* Switching between them takes a tenth, as it does without a cap. */
         CHECK_WITHIN(model_share(slice, 5, 24) / 0.891, 38, 42);
         /* A dozen processes are each sampled so seldom that their first second or two may go
          * unseen. */
-        CHECK_WITHIN(model_share(slice, 0, 8) / 0.891, 34, world.process_count <= 8 ? 46 : 58);
+        CHECK_WITHIN(model_share(slice, 0, 8) / 0.891, 34, model.process_count <= 8 ? 46 : 58);
         CHECK_WITHIN(lock_percent(), 0, 10);
     }
 }
@@ -169,23 +167,22 @@ TEST(many_processes_share_one_cap_and_spare_the_drivers_lock)
 TEST(a_cap_is_reached_beside_an_uncapped_hog)
 {
     FOR_SEEDS (10) {
-        model_start(&world);
+        model_reset();
         struct model_slice *capped = hogs(30, 100, 1);
-        model_process(&world, random_in(0, 1) < 0.5 ? model_slice(&world, NO_CAP, 100) : NULL,
-                      HOG_MS, 0);
-        model_run(&world, 12);
+        model_process(random_in(0, 1) < 0.5 ? model_slice(NO_CAP, 100) : NULL, HOG_MS, 0);
+        model_run(12);
         CHECK_WITHIN(model_share(capped, 4, 12), 24, 30.5);
     }
 }
 
-TEST(weights_divide_the_card_however_many_processes_there_are)
+TEST(weights_divide_the_gpu_however_many_processes_there_are)
 {
     FOR_SEEDS (15) {
-        model_start(&world);
+        model_reset();
         uint32_t weight = (uint32_t)random_in(100, 400);
         struct model_slice *light = hogs(NO_CAP, 100, (int)random_in(1, 9));
         struct model_slice *heavy = hogs(NO_CAP, weight, (int)random_in(1, 5));
-        model_run(&world, 12);
+        model_run(12);
         double light_share = model_share(light, 4, 12);
         double heavy_share = model_share(heavy, 4, 12);
         CHECK_WITHIN(100 * light_share / (light_share + heavy_share) - 1e4 / (100 + weight), -3, 3);
@@ -199,14 +196,14 @@ TEST(weights_divide_the_card_however_many_processes_there_are)
 TEST(weights_hold_for_programs_that_keep_waiting_for_their_work)
 {
     FOR_SEEDS (20) {
-        model_start(&world);
+        model_reset();
         double batch_ms = random_in(7, 30);
         struct model_slice *light = one_process(NO_CAP, batch_ms, 0.15);
         for (int more = random_in(0, 1) < 0.5 ? 2 : 0; more > 0; more--)
-            model_process(&world, light, batch_ms, 0.15);
-        struct model_slice *heavy = model_slice(&world, NO_CAP, 300);
-        model_process(&world, heavy, batch_ms, 0.15);
-        model_run(&world, 12);
+            model_process(light, batch_ms, 0.15);
+        struct model_slice *heavy = model_slice(NO_CAP, 300);
+        model_process(heavy, batch_ms, 0.15);
+        model_run(12);
         double light_share = model_share(light, 2, 12);
         CHECK_WITHIN(100 * light_share / (light_share + model_share(heavy, 2, 12)), 22, 28);
         CHECK_WITHIN(utilization_error(light), -6, 6);
@@ -214,12 +211,12 @@ TEST(weights_hold_for_programs_that_keep_waiting_for_their_work)
     }
 }
 
-TEST(processes_alone_on_the_card_keep_their_native_time_slice)
+TEST(processes_alone_on_the_gpu_keep_the_default_time_slice)
 {
     FOR_SEEDS (10) {
-        model_start(&world);
+        model_reset();
         struct model_slice *slice = hogs(NO_CAP, 100, (int)random_in(2, 12));
-        model_run(&world, 10);
+        model_run(10);
         CHECK_WITHIN(model_share(slice, 3, 10) / 0.891, 99, 101);
     }
 }
@@ -227,41 +224,40 @@ TEST(processes_alone_on_the_card_keep_their_native_time_slice)
 TEST(nothing_leaves_a_process_paused)
 {
     FOR_SEEDS (30) {
-        model_start(&world);
+        model_reset();
         double cap = random_in(10, 60);
         struct model_slice *slice = one_process(cap, random_in(1, 300), 0);
-        struct model_process *process = &world.processes[0];
-        world.call_failures = random_in(0, 0.3);
-        world.blind = random_in(0, 1) < 0.3;
-        process->thread_runs_for_ns = random_in(0, 1) < 0.5 ? (uint64_t)random_in(5e6, 5e7) : 0;
+        struct model_process *process = &model.processes[0];
+        model.failure_chance = random_in(0, 0.3);
+        model.no_measurements = random_in(0, 1) < 0.3;
+        process->cpu_quota_ns = random_in(0, 1) < 0.5 ? (uint64_t)random_in(5e6, 5e7) : 0;
         for (int event = 0; event < 5; event++) {
-            model_run(&world, 1);
+            model_run(1);
             double what = random_in(0, 3);
             if (what < 1)
-                process->stopped_until = world.elapsed_ns + (uint64_t)random_in(0, 9e8);
+                process->stopped_until = model.elapsed_ns + (uint64_t)random_in(0, 9e8);
             else if (what < 2)
-                world.clock_offset += (uint64_t)(int64_t)random_in(-1e13, 1e13);
+                model.clock_offset += (uint64_t)(int64_t)random_in(-1e13, 1e13);
             else
-                for (size_t at = 0; at < sizeof slice->budget; at++)
-                    ((uint8_t *)&slice->budget)[at] = (uint8_t)random_in(0, 256);
+                for (size_t at = 0; at < sizeof(struct gs_budget); at++)
+                    ((uint8_t *)slice->usage->gpus[0].throttle)[at] = (uint8_t)random_in(0, 256);
         }
-        world.call_failures = 0;
-        model_run(&world, 25);
+        model.failure_chance = 0;
+        model_run(25);
         CHECK_WITHIN(process->longest_pause_ns, 0, 1300 * GS_MS);
-        CHECK_WITHIN(model_share(slice, 10, 30), process->thread_runs_for_ns ? 0.5 : cap - 5,
-                     cap + 3);
+        CHECK_WITHIN(model_share(slice, 10, 30), process->cpu_quota_ns ? 0.5 : cap - 5, cap + 3);
     }
 }
 
-TEST(a_new_cap_takes_hold_and_no_cap_sets_it_free)
+TEST(a_changed_cap_applies_and_removing_it_stops_throttling)
 {
-    model_start(&world);
+    model_reset();
     struct model_slice *slice = hogs(30, 100, 1);
-    model_run(&world, 3);
-    slice->cap = 0.7;
-    model_run(&world, 2);
-    slice->cap = 1;
-    model_run(&world, 1);
+    model_run(3);
+    model_set_cap(slice, 70);
+    model_run(2);
+    model_set_cap(slice, NO_CAP);
+    model_run(1);
     CHECK_WITHIN(model_share(slice, 3, 5), 68, 71);
     CHECK_WITHIN(model_share(slice, 5, 6), 94, 100);
 }
