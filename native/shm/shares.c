@@ -2,29 +2,36 @@
 
 #define STATE_MASK ((1U << GS_SHARE_HOLDER_SHIFT) - 1)
 
-/* The driver reuses handles, so orphaned memory gets a number that no pair of handles can be. */
+/*
+ * The driver reuses handles, so memory that its owner has freed gets a new identity. The client
+ * half of that is 0, which no real client handle is.
+ */
 #define ORPHAN_IDENTITY(generation) ((generation)&0xffffffffULL)
 
 #define SEEN_BITS 16
 _Static_assert((1 << SEEN_BITS) > GS_MAX_SHARES, "the set of identities never fills");
 
-/* A set of identities that is emptied by moving on to the next round. */
+/*
+ * A hash set of identities, with linear probing. Only the buckets of the current epoch are in use,
+ * so incrementing the epoch empties the set.
+ */
 struct gs_seen {
-    uint64_t round;
+    uint64_t epoch;
     struct {
-        uint64_t round;
+        uint64_t epoch;
         uint64_t identity;
-    } places[1 << SEEN_BITS];
+    } buckets[1 << SEEN_BITS];
 };
 
-static bool first_sight(struct gs_seen *seen, uint64_t identity)
+/* Returns false if the identity was in the set already. */
+static bool insert_seen(struct gs_seen *seen, uint64_t identity)
 {
-    uint64_t place = (identity * 0x9e3779b97f4a7c15ULL) >> (64 - SEEN_BITS);
-    for (; seen->places[place].round == seen->round; place = (place + 1) % (1 << SEEN_BITS))
-        if (seen->places[place].identity == identity)
+    uint64_t at = (identity * 0x9e3779b97f4a7c15ULL) >> (64 - SEEN_BITS);
+    for (; seen->buckets[at].epoch == seen->epoch; at = (at + 1) % (1 << SEEN_BITS))
+        if (seen->buckets[at].identity == identity)
             return false;
-    seen->places[place].round = seen->round;
-    seen->places[place].identity = identity;
+    seen->buckets[at].epoch = seen->epoch;
+    seen->buckets[at].identity = identity;
     return true;
 }
 
@@ -33,10 +40,11 @@ uint64_t gs_shares_orphaned_bytes(struct gs_region *region, int gpu)
     uint32_t count = gs_shares_count(region);
     if (count == 0)
         return 0;
+    /* With no memory for the set, every row counts. That can only overstate the use. */
     if (!region->seen)
         region->seen = gs_grow(NULL, 0, sizeof *region->seen);
     if (region->seen)
-        region->seen->round++;
+        region->seen->epoch++;
 
     uint64_t bytes = 0;
     for (uint32_t index = 0; index < count; index++) {
@@ -45,7 +53,7 @@ uint64_t gs_shares_orphaned_bytes(struct gs_region *region, int gpu)
             GS_LOAD(row->gpu) != gpu)
             continue;
         uint64_t size = GS_LOAD(row->bytes);
-        if (size && (!region->seen || first_sight(region->seen, GS_LOAD(row->identity))))
+        if (size && (!region->seen || insert_seen(region->seen, GS_LOAD(row->identity))))
             bytes = gs_sum(bytes, size);
     }
     return bytes;
@@ -53,8 +61,6 @@ uint64_t gs_shares_orphaned_bytes(struct gs_region *region, int gpu)
 
 void gs_shares_list_client(struct gs_region *region, uint32_t client, bool listed)
 {
-    if (!region->slot)
-        return;
     for (int i = 0; i < GS_SLOT_CLIENTS; i++)
         if (GS_CAS(region->slot->clients[i], listed ? 0 : client, listed ? client : 0))
             return;
@@ -98,8 +104,9 @@ void gs_shares_set_size(struct gs_region *region, struct gs_share *row, int gpu,
     GS_ADD(region->usage->generation, 1);
 }
 
-/* The owner is read first and written last: whoever sees it gone also sees the new identity. */
-static void copy_memory(struct gs_share *row, struct gs_share *like)
+/* `owner` is read first and written last, so a reader that finds it 0 also sees the new identity.
+ */
+static void copy_fields(struct gs_share *row, struct gs_share *like)
 {
     uint16_t owner = GS_LOAD(like->owner);
     GS_STORE(row->identity, GS_LOAD(like->identity));
@@ -119,11 +126,11 @@ struct gs_share *gs_shares_copy(struct gs_region *region, enum gs_share_state st
         if (!GS_CAS(row->state, GS_SHARE_FREE, GS_SHARE_FILLING | holder))
             continue;
         GS_STORE(row->name, name);
-        copy_memory(row, like);
+        copy_fields(row, like);
         GS_STORE(row->state, state == GS_SHARE_HELD ? state | holder : state);
-        /* If the owner let go meanwhile, it may have passed this row while it was still empty. */
+        /* If the owner has freed the memory meanwhile, its scan may have missed this row. */
         if (GS_LOAD(like->owner) == 0)
-            copy_memory(row, like);
+            copy_fields(row, like);
         GS_ADD(region->usage->generation, 1);
         return row;
     }
@@ -137,7 +144,7 @@ struct gs_share *gs_shares_add(struct gs_region *region, enum gs_share_state sta
     struct gs_share *row = gs_shares_copy(region, state, name, &like);
     bool own = owner_slot == gs_region_own_index(region);
     if (row && !own && !lists_client(region, owner_slot, (uint32_t)(identity >> 32))) {
-        GS_STORE(row->owner, 0); /* the owner died, and was swept before the row was there */
+        GS_STORE(row->owner, 0); /* the owner died, and was swept before the row existed */
         GS_ADD(region->usage->generation, 1);
     }
     return row;
@@ -149,9 +156,11 @@ void gs_shares_remove(struct gs_share *row)
 }
 
 /*
- * Both functions below pass over the table twice, in case a row behind them was copied from one
- * that they had not reached. They advance the generation before the owner's own charge goes, so a
- * sum that missed both is not granted.
+ * Both functions below scan the table twice. During the first scan, another process may copy a row
+ * that the scan has not reached into a row that it has already passed.
+ *
+ * They also advance the generation before the caller releases the owner's charge. A concurrent sum
+ * (ledger.c) could miss both the rows and that charge, and the new generation makes it start again.
  */
 void gs_shares_disown(struct gs_region *region, uint64_t identity, int gpu, uint64_t bytes)
 {
