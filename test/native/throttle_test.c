@@ -5,6 +5,10 @@
 #define HOG_MS 1e6
 #define NO_CAP 100
 
+/* The part of the GPU that context switches leave to busy processes, with or without a cap. */
+#define AFTER_SWITCHING 0.891
+
+/* A hog is a process that always has work. */
 static struct model_slice *hogs(double cap, uint32_t weight, int count)
 {
     struct model_slice *slice = model_slice(cap, weight);
@@ -154,13 +158,52 @@ TEST(many_processes_share_one_cap_and_spare_the_drivers_lock)
         for (int i = 0; i < model.process_count; i++)
             model.processes[i].short_kernels = short_kernels;
         model_run(24);
-
-        /* Switching between them takes a tenth, as it does without a cap. */
-        CHECK_WITHIN(model_share(slice, 5, 24) / 0.891, 38, 42);
-        /* A dozen processes are each sampled so seldom that their first second or two may go
-         * unseen. */
-        CHECK_WITHIN(model_share(slice, 0, 8) / 0.891, 34, model.process_count <= 8 ? 46 : 58);
+        CHECK_WITHIN(model_share(slice, 5, 24) / AFTER_SWITCHING, 38, 42);
         CHECK_WITHIN(lock_percent(), 0, 10);
+    }
+}
+
+/* Starts busy processes under a cap of 40. Returns their seconds of work beyond it after 8 s. */
+static double excess_at_start(int processes, bool short_kernels)
+{
+    model_reset();
+    struct model_slice *slice = hogs(40, 100, processes);
+    for (int i = 0; i < processes; i++)
+        model.processes[i].short_kernels = short_kernels;
+    model_run(8);
+    return (model_share(slice, 0, 8) / AFTER_SWITCHING - 40) / 100 * 8;
+}
+
+/*
+ * These are the figures under "Many processes starting at once" in docs/compute.md. Short kernels
+ * are never preempted, so the meter has only random samples of them, and fewer of each process the
+ * more processes there are.
+ */
+TEST(processes_that_start_together_pass_their_cap_by_no_more_than_is_documented)
+{
+    static const struct {
+        int fewest, most;
+        double long_kernels, short_kernels_mean, short_kernels_worst;
+    } limits[] = {
+        {2, 4, 0.25, 0.1, 0.5},
+        {5, 8, 0.25, 0.1, 0.8},
+        {9, 16, 0.3, 0.2, 1.7},
+        {17, 32, 0.4, 0.3, 2.3},
+    };
+    for (size_t row = 0; row < GS_COUNT(limits); row++) {
+        double sum = 0;
+        int runs = 0;
+        FOR_SEEDS (1)
+            for (int count = limits[row].fewest; count <= limits[row].most; count++)
+                CHECK_WITHIN(excess_at_start(count, false), -0.25, limits[row].long_kernels);
+        FOR_SEEDS (8) {
+            for (int count = limits[row].fewest; count <= limits[row].most; count++, runs++) {
+                double excess = excess_at_start(count, true);
+                CHECK_WITHIN(excess, -0.25, limits[row].short_kernels_worst);
+                sum += excess;
+            }
+        }
+        CHECK_WITHIN(sum / runs, -0.1, limits[row].short_kernels_mean);
     }
 }
 
@@ -217,7 +260,7 @@ TEST(processes_alone_on_the_gpu_keep_the_default_time_slice)
         model_reset();
         struct model_slice *slice = hogs(NO_CAP, 100, (int)random_in(2, 12));
         model_run(10);
-        CHECK_WITHIN(model_share(slice, 3, 10) / 0.891, 99, 101);
+        CHECK_WITHIN(model_share(slice, 3, 10) / AFTER_SWITCHING, 99, 101);
     }
 }
 
@@ -260,4 +303,27 @@ TEST(a_changed_cap_applies_and_removing_it_stops_throttling)
     model_run(1);
     CHECK_WITHIN(model_share(slice, 3, 5), 68, 71);
     CHECK_WITHIN(model_share(slice, 5, 6), 94, 100);
+}
+
+static bool holds_lock(uint64_t at)
+{
+    for (int i = 0; i < model.lock_count; i++)
+        if (model.locks[i].at == at)
+            return true;
+    return false;
+}
+
+/* A running container keeps its limiter over an upgrade, so these offsets must never change. */
+TEST(presence_locks_have_the_offsets_of_format_1)
+{
+    model_reset();
+    hogs(30, 10, 1);
+    model_run(5);
+    CHECK_EQUAL(model.lock_count, 6);
+    CHECK(holds_lock(0));                       /* the first throttled process */
+    CHECK(holds_lock(4096));                    /* the first metered process */
+    CHECK(holds_lock(0x11b4f602000001));        /* slice 1 is busy and throttled */
+    CHECK(holds_lock(0x11b4f611000000));        /* it requires a shift of 1 */
+    CHECK(holds_lock(0x11b4f635000000));        /* and allows one of 10 - 5 */
+    CHECK(holds_lock(0x4369ec0000020000 + 30)); /* its slot 0 is at least 30% busy */
 }
