@@ -6,7 +6,7 @@
 #include "limiter/throttle/policy/timeslice.h"
 #include "limiter/throttle/thread.h"
 
-/* After one of a group's channels is freed, the rest usually follow. They get this long to. */
+/* After one of a group's channels is freed, the throttle waits this long for the rest to go. */
 #define TEARDOWN_NS (100 * GS_MS)
 
 static int channel_index(const struct gs_group *group, uint32_t handle)
@@ -153,8 +153,7 @@ static bool depends_on(const struct gs_group *group, uint32_t client, uint32_t h
                                        channel_index(group, handle) >= 0);
 }
 
-/* Updates a group after the free of an object that it depends on. Returns whether it still exists.
- */
+/* Updates a group after an object that it depends on is freed. Returns whether it survives. */
 static bool survives_free(struct gs_group *group, uint32_t handle)
 {
     int index = channel_index(group, handle);

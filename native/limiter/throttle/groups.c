@@ -13,8 +13,7 @@ struct gs_group *gs_groups_next(int gpu, struct gs_group *previous)
         struct gs_group *group = &gs_groups.items[i];
         if (group->gpu != gpu)
             continue;
-        /* The unsigned difference is large once the time has passed, or if the clock is set back.
-         */
+        /* The difference wraps once the time has passed, and is large if the clock went back. */
         if (group->ready_at > GS_GROUP_READY && group->ready_at - gs_now() > GS_GROUP_SET_UP_NS)
             group->ready_at = GS_GROUP_READY;
         if (group->ready_at == GS_GROUP_READY || group->paused)

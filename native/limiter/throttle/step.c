@@ -71,7 +71,7 @@ static void publish(struct gs_policy *policy, int gpu)
 {
     struct gs_slot_gpu *own = &gs_slice.slot->gpus[gpu];
     GS_STORE(own->utilization_ppm, gs_to_ppm(policy->utilization));
-    put(own, GROSS_SHARE, policy->gross_share);
+    put(own, GROSS_SHARE, gs_meter_gross_share(&policy->meter));
     put(own, SHARE, gs_meter_share(&policy->meter));
     put(own, DEMAND, policy->demand);
     put(own, RESTORES_PER_S, policy->meter.restores_per_s);

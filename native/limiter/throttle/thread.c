@@ -28,8 +28,7 @@ static void *run(void *throttle)
     return NULL;
 }
 
-/* Before glibc 2.34, pthread_create is in libpthread, which NVIDIA's libraries have loaded by now.
- */
+/* Before glibc 2.34, pthread_create is in libpthread, which NVIDIA's libraries load. */
 static bool create_thread(struct gs_throttle *throttle)
 {
     __typeof__(pthread_create) *create = gs_loader_next("pthread_create");

@@ -46,9 +46,9 @@ struct gs_peer_stats {
     double others_min_busy;  /* the sum of their gs_policy.min_busy */
 
     /* Sums over the siblings on this GPU. */
-    double siblings_gross_share;
-    double siblings_share;
-    double siblings_demand;
+    double siblings_gross_share; /* gs_meter_gross_share */
+    double siblings_share;       /* gs_meter_share */
+    double siblings_demand;      /* gs_policy.demand */
 };
 
 /* All that the policy knows of the outside, at one moment. */
@@ -91,7 +91,6 @@ struct gs_policy {
     struct gs_meter meter;
     double utilization; /* as shown to users */
     double min_busy;    /* a low estimate of it, which other slices subtract from the GPU's */
-    double gross_share; /* gs_meter_gross_share at the last reading */
     double demand;      /* while throttled: the share that the process would take if it were not */
     uint64_t busy_ns;   /* GPU time used; the caller collects it and sets it to 0 */
     uint64_t throttled_ns; /* time paused while busy; collected in the same way */

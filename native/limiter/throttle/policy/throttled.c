@@ -51,8 +51,8 @@ static bool is_saturated_near_cap(const struct gs_policy *policy,
 {
     const struct gs_meter *meter = &policy->meter;
     return meter->samples >= MIN_SAMPLES && meter->lower_bound > meter->upper_bound / 2 &&
-           meter->upper_bound > policy->gross_share / 2 &&
-           policy->gross_share + in->peers.siblings_gross_share >= START_ABOVE * in->cap;
+           meter->upper_bound > gs_meter_gross_share(meter) / 2 &&
+           gs_meter_gross_share(meter) + in->peers.siblings_gross_share >= START_ABOVE * in->cap;
 }
 
 bool gs_throttled_should_start(const struct gs_policy *policy, const struct gs_throttle_input *in)
@@ -87,7 +87,7 @@ static uint64_t next_window(const struct gs_throttle_input *in, uint64_t after)
  */
 static double window_efficiency(const struct gs_policy *policy, const struct gs_throttle_input *in)
 {
-    double gross_share = policy->gross_share + in->peers.siblings_gross_share;
+    double gross_share = gs_meter_gross_share(&policy->meter) + in->peers.siblings_gross_share;
     bool exclusive = gross_share >= GS_UNCONTENDED_SHARE || !policy->meter.samples ||
                      (in->peers.others_throttled && !in->peers.others_unthrottled);
     /* Halfway to the high estimate, so that an error leaves the slice under its cap. */
@@ -253,7 +253,6 @@ static void meter_window(struct gs_policy *policy, const struct gs_throttle_inpu
         window->sampled = true;
     }
     gs_meter_update(&policy->meter, window);
-    policy->gross_share = gs_meter_gross_share(&policy->meter);
     state->idle_windows = first || window->counts.restores > 0 ? 0 : state->idle_windows + 1;
 }
 

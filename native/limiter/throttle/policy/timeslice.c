@@ -59,16 +59,18 @@ static void adjust_boost(struct gs_timeslice_boost *boost, double target_us,
 uint32_t gs_timeslice_us(struct gs_timeslice_boost *boost, const struct gs_quantum *quantum,
                          const struct gs_policy *policy, const struct gs_throttle_input *in)
 {
-    /* Work outside any slice cannot vote. It shows only in that this slice has a smaller share. */
     bool other_slices = in->peers.others_unthrottled || in->peers.others_throttled;
-    bool contended = policy->gross_share + in->peers.siblings_gross_share < GS_UNCONTENDED_SHARE;
+    double gross_share = gs_meter_gross_share(&policy->meter) + in->peers.siblings_gross_share;
     const uint32_t *votes = quantum->votes;
     uint64_t wanted = gs_min(votes[GS_VOTE_PREFERRED], GS_MAX_SHIFT - votes[GS_VOTE_LIMIT]);
     uint64_t shift = other_slices ? gs_max(votes[GS_VOTE_REQUIRED], wanted) : 0;
     uint64_t us = gs_min(((uint64_t)quantum->quantum_us << shift) / quantum->contexts, MAX_US);
 
-    /* Alone on the GPU, a slice's contexts would only lose by switching more often than usual. */
-    if (!other_slices && !contended) {
+    /*
+     * Alone on the GPU, a slice's contexts would only lose by switching more often than usual. Work
+     * that is in no slice publishes nothing, and shows only as a smaller share for this slice.
+     */
+    if (!other_slices && gross_share >= GS_UNCONTENDED_SHARE) {
         boost->fraction = 0;
         return (uint32_t)gs_max(us, quantum->contexts > 1 ? GS_DEFAULT_TIMESLICE_US : MIN_US);
     }

@@ -159,7 +159,6 @@ void gs_unthrottled_on_counters(struct gs_policy *policy, const struct gs_thrott
         .timeslice_ns = in->timeslice_ns,
     };
     gs_meter_update(&policy->meter, &interval);
-    policy->gross_share = gs_meter_gross_share(&policy->meter);
 
     /* A process that is hardly ever resident pays for all of that time, and saves the reading. */
     accumulate(policy, &in->peers, in->now);
