@@ -16,6 +16,8 @@ import {
 import { expectRefusal, expectTwoGib, ps, timingOf, traces } from "../support/slice-checks.js";
 
 const INSTALLED = "/usr/bin/gpuslice";
+/** Host-wide files that only 5e56f3d uses. They belong to no slice, and stay in /run until a reboot. */
+const EARLIER_CACHES = ["gpus", "published"];
 
 /** Without the figures that change by themselves. */
 const steady = (listing: object) =>
@@ -69,7 +71,7 @@ describeWith([...CONTAINERS, earlierBuild], "after an upgrade, a running contain
       [30, 50, expect.any(Number)],
     ]);
     await Promise.all([container.remove(), neighbour.remove()]);
-    expect(await traces(host)).toEqual([]);
+    expect((await traces(host)).filter((name) => !EARLIER_CACHES.includes(name))).toEqual([]);
   });
 });
 
