@@ -12,6 +12,7 @@ export const MS_DATA = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 const MS_REMOUNT = 32;
 const MS_BIND = 4096;
 const MS_REC = 16384;
+const MS_PRIVATE = 1 << 18;
 const MS_SLAVE = 1 << 19;
 const MNT_DETACH = 2;
 const UMOUNT_NOFOLLOW = 8;
@@ -60,6 +61,16 @@ function hasSelinux(): boolean {
 /** Recursive: mounts below the source are included. */
 export function bindMount(source: string, target: string): void {
   mount(source, target, null, MS_BIND | MS_REC, null);
+}
+
+/** Mounts below the source are left out. */
+export function bindMountAlone(source: string, target: string): void {
+  mount(source, target, null, MS_BIND, null);
+}
+
+/** This one mount neither sends nor receives mounts from now on. */
+export function makePrivate(target: string): void {
+  mount(null, target, null, MS_PRIVATE, null);
 }
 
 /** Sets the flags of this one mount, not of its file system. */

@@ -8,6 +8,7 @@ import type { Config } from "../policy/config.js";
 import { checkHasGpus, decide, needsSlice } from "../policy/decide.js";
 import type { Grant, Inventory } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
+import { dropOtherSlicesMounts } from "../store/propagation.js";
 import { isOwnedBy, newRecord, type Owner, type Slice } from "../store/records.js";
 import { releaseSlices } from "./release.js";
 import type { SliceSpec } from "./spec.js";
@@ -47,6 +48,7 @@ export function createSlice(config: Config, spec: SliceSpec, known?: Inventory):
   try {
     if (injection.into === "new-namespace") enterNewNamespace(config, slice);
     attachSlice(config.stateDir, slice, target);
+    if (injection.into === "new-namespace") dropOtherSlicesMounts(config.stateDir, slice.key);
   } catch (error) {
     releaseSlices(config, ({ key }) => key === slice.key); // crun runs no poststop after a failure
     throw error;

@@ -5,6 +5,7 @@ import { isSameFile } from "../linux/files.js";
 import * as mounts from "../linux/mounts.js";
 import { encodeLimits } from "./limits-file.js";
 import { hostPaths, slicePaths, type SlicePaths } from "./paths.js";
+import { mountParentsIfEmpty, unmountParentsIfEmpty } from "./propagation.js";
 import { type Slice, writeRecord } from "./records.js";
 import { USAGE } from "./region.js";
 import { createUsageFile } from "./usage-file.js";
@@ -12,6 +13,7 @@ import { createUsageFile } from "./usage-file.js";
 /** Leaves nothing behind if it fails. */
 export function createSliceFiles(stateDir: string, slice: Slice): void {
   try {
+    mountParentsIfEmpty(stateDir);
     writeSliceFiles(stateDir, slice);
   } catch (error) {
     removeSliceFiles(stateDir, slice.key);
@@ -66,4 +68,5 @@ export function removeSliceFiles(stateDir: string, key: string): void {
   mounts.unmountIfMounted(paths.private);
   rmSync(paths.private, { recursive: true, force: true });
   rmSync(paths.directory, { recursive: true, force: true });
+  unmountParentsIfEmpty(stateDir);
 }

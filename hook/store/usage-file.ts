@@ -5,7 +5,7 @@ import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { isByteWriteLocked } from "../linux/locks.js";
 import { WHOLE_PPM } from "../policy/schedule.js";
-import { slicePaths } from "./paths.js";
+import { viewedUsagePath } from "./propagation.js";
 import type { Slice } from "./records.js";
 import { FAULTS, GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, USAGE } from "./region.js";
 
@@ -56,7 +56,7 @@ export function createUsageFile(path: string, mode: number): void {
 
 /** Undefined if the file is gone, out of reach or no longer a usage file. */
 export function readUsage(stateDir: string, slice: Slice): Usage | undefined {
-  const path = slicePaths(stateDir, slice.key).viewedUsage;
+  const path = viewedUsagePath(stateDir, slice);
   // Without O_NONBLOCK, a lease taken inside the slice would hold up the open.
   return tolerate(["ENOENT", "EACCES", "EAGAIN"], () =>
     withFile(path, constants.O_RDONLY | constants.O_NONBLOCK, (fd) =>
