@@ -101,7 +101,7 @@ const char *gs_loader_own_path(void)
 void *gs_loader_next(const char *name)
 {
     (void)name;
-    return NULL; /* so no pacer thread starts */
+    return NULL; /* so no throttle thread starts */
 }
 
 static void call(uint32_t escape, void *argument, uint32_t size, bool wrapped)

@@ -11,6 +11,7 @@
 struct creation {
     NVOS05_PARAMETERS *head; /* only its first four fields, which all the layouts share */
     void *params;
+    uint32_t params_size;
     uint32_t *status;
 };
 
@@ -108,12 +109,11 @@ long gs_alloc_free(const struct gs_call *call, uint32_t client, uint32_t handle,
     return 0;
 }
 
-static long alloc_video_memory(const struct gs_call *call, const struct creation *creation,
-                               uint32_t params_size)
+static long alloc_video_memory(const struct gs_call *call, const struct creation *creation)
 {
     /* libcuda passes a size of 0, and the driver then takes the size from the class. */
     NV_MEMORY_ALLOCATION_PARAMS *params = creation->params;
-    if (params_size != 0 && params_size < GS_MEMORY_PARAMS_MIN_SIZE)
+    if (creation->params_size != 0 && creation->params_size < GS_MEMORY_PARAMS_MIN_SIZE)
         return gs_refuse_unknown_layout();
     if (!params)
         return gs_forward(call);
@@ -132,19 +132,18 @@ static long alloc_video_memory(const struct gs_call *call, const struct creation
 long gs_alloc_object(const struct gs_call *call, uint32_t escape, void *argument, uint32_t size)
 {
     struct creation creation = {.head = argument};
-    uint32_t params_size = 0;
     bool serialized = false;
     if (escape == NV_ESC_RM_ALLOC && size == sizeof(NVOS64_PARAMETERS)) {
         NVOS64_PARAMETERS *form = argument;
         creation.params = form->pAllocParms;
         creation.status = &form->status;
-        params_size = form->paramsSize;
+        creation.params_size = form->paramsSize;
         serialized = form->flags & NVOS64_FLAGS_FINN_SERIALIZED;
     } else if (escape == NV_ESC_RM_ALLOC && size == sizeof(NVOS21_PARAMETERS)) {
         NVOS21_PARAMETERS *form = argument;
         creation.params = form->pAllocParms;
         creation.status = &form->status;
-        params_size = form->paramsSize;
+        creation.params_size = form->paramsSize;
     } else if (escape == NV_ESC_RM_ALLOC_OBJECT && size == sizeof(NVOS05_PARAMETERS)) {
         creation.status = &((NVOS05_PARAMETERS *)argument)->status;
     } else {
@@ -155,7 +154,7 @@ long gs_alloc_object(const struct gs_call *call, uint32_t escape, void *argument
     if (serialized && (class_id == NV01_MEMORY_LOCAL_USER || class_id == NV01_DEVICE_0))
         return gs_refuse_unknown_layout();
     if (class_id == NV01_MEMORY_LOCAL_USER)
-        return alloc_video_memory(call, &creation, params_size);
+        return alloc_video_memory(call, &creation);
     return create(call, &creation);
 }
 

@@ -8,7 +8,6 @@
 
 #include "limiter/rm/lifetime.h"
 #include "limiter/rm/process.h"
-#include "shm/ledger.h"
 #include "shm/shares.h"
 
 /* An export record's name: 40 unique bits, then the object's 16-bit index in the descriptor. */

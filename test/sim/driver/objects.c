@@ -42,7 +42,7 @@ struct process_use *use_of(const struct object *object)
     return &object->process->on[object->gpu - gpus];
 }
 
-static unsigned *tally_of(const struct object *object)
+static unsigned *counter_of(const struct object *object)
 {
     switch (object->class_id) {
     case NV01_ROOT_CLIENT:
@@ -67,9 +67,9 @@ static struct object *enrol(struct object fields)
     object->key = key_of(object->client->handle, object->handle);
     if (!tsearch(object, &by_key, compare_keys))
         die("tsearch");
-    unsigned *tally = tally_of(object);
-    if (tally)
-        ++*tally;
+    unsigned *counter = counter_of(object);
+    if (counter)
+        ++*counter;
     return object;
 }
 
@@ -118,9 +118,9 @@ void free_object(struct object *object)
         unname_memory(object);
     if (object->group)
         leave_group(object);
-    unsigned *tally = tally_of(object);
-    if (tally)
-        --*tally;
+    unsigned *counter = counter_of(object);
+    if (counter)
+        --*counter;
     LIST_REMOVE(object, sibling);
     tdelete(object, &by_key, compare_keys);
     free(object);
