@@ -15,6 +15,6 @@ $(OUT)/libgpuslice.so: $(LIMITER_SOURCES) $(LIBRARY_HEADERS) limiter/exports.map
 ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
 all: $(OUT)/libgpuslice-32.so
 
-$(OUT)/libgpuslice-32.so: | $(OUT)
-	$(CC) -m32 -shared -nostdlib -s -Wl,-z,noexecstack -o $@ -x c /dev/null
+$(OUT)/libgpuslice-32.so: limiter/stub32.c | $(OUT)
+	$(CC) -m32 -O2 -shared -fPIC -nostdlib -s -Wl,-z,noexecstack -o $@ $<
 endif
