@@ -18,7 +18,11 @@ const execvp = libcFunction<[Buffer, (Buffer | null)[]]>("int execvp(void *, voi
 const getrlimit = libcFunction<[number, BigUint64Array]>("int getrlimit(int, void *)");
 const setrlimit = libcFunction<[number, BigUint64Array]>("int setrlimit(int, void *)");
 
+/** Set by a Node parent for its IPC channel. Node deletes them, taking them to be meant for itself. */
+const CONSUMED_VARIABLES = /^(NODE_CHANNEL_FD|NODE_CHANNEL_SERIALIZATION_MODE)=(.*)/s;
+
 let inherited: readonly number[] = [0, 1, 2];
+let blockingOutputs: readonly number[] = [1, 2];
 
 /**
  * Records which descriptors this process inherited, so that exec can pass them on: Node marks them
@@ -39,6 +43,10 @@ export function noteInheritedDescriptors(): void {
       [open, later].every((all) => all.filter((each) => each.target === target).length === 2),
   );
   inherited = open.filter((each) => ![...loops, ...pipes].includes(each)).map(({ fd }) => fd);
+  blockingOutputs = [1, 2].filter((fd) => {
+    const info = tolerate(["ENOENT"], () => readFileSync(`/proc/self/fdinfo/${fd}`, "utf8")) ?? "";
+    return (Number.parseInt(/^flags:\s*(\d+)/m.exec(info)?.[1] ?? "0", 8) & O_NONBLOCK) === 0;
+  });
 }
 
 /** Runs the last `count` arguments of this process, byte for byte. Returns only by throwing. */
@@ -48,12 +56,20 @@ export function execTrailingArguments(count: number): never {
 
   for (const fd of inherited) tolerate(["EBADF"], () => fcntl(fd, F_SETFD, 0));
   // Node makes a pipe non-blocking as soon as process.stdout or process.stderr is accessed.
-  for (const fd of [1, 2]) fcntl(fd, F_SETFL, fcntl(fd, F_GETFL, 0) & ~O_NONBLOCK);
+  for (const fd of blockingOutputs) fcntl(fd, F_SETFL, fcntl(fd, F_GETFL, 0) & ~O_NONBLOCK);
   signal(constants.signals.SIGPIPE, SIG_DFL);
   signal(constants.signals.SIGXFSZ, SIG_DFL);
   restoreFileLimit();
+  restoreVariables();
   execvp(argv[0] ?? Buffer.alloc(1), [...argv, null]);
   throw new Error("execvp returned");
+}
+
+function restoreVariables(): void {
+  for (const entry of readProcFile(process.pid, "environ")?.split("\0") ?? []) {
+    const [, name, value] = CONSUMED_VARIABLES.exec(entry) ?? [];
+    if (name) process.env[name] = value;
+  }
 }
 
 /** Node raises the soft limit to the hard one. The parent still has the value that it passed on. */
