@@ -36,8 +36,9 @@ function makeDirectory(owner: ProcessId, limits: Buffer, presence: string): stri
     try {
       removeAbandoned(place);
       directory = fs.mkdtempSync(`${place}/gpuslice-run-${owner.pid}-${owner.startTicks}-`);
-      fill(directory, limits, presence);
-      return directory;
+      const sliceDir = process.geteuid?.() === 0 ? shareWithOtherUsers(directory) : directory;
+      fill(sliceDir, limits, presence);
+      return sliceDir;
     } catch (error) {
       if (directory) fs.rmSync(directory, { recursive: true, force: true });
       cause = error;
@@ -48,12 +49,23 @@ function makeDirectory(owner: ProcessId, limits: Buffer, presence: string): stri
   throw new SliceError("HOST_FAULT", problem, remedy, { cause });
 }
 
+/**
+ * Root's command may change its user, and must still reach the files. They go in a directory whose
+ * name is known only to the processes that have it in LD_PRELOAD.
+ */
+function shareWithOtherUsers(directory: string): string {
+  const hidden = `${directory}/${crypto.randomUUID()}`;
+  withoutUmask(() => fs.mkdirSync(hidden, { mode: 0o755 }));
+  fs.chmodSync(directory, 0o711);
+  return hidden;
+}
+
 function fill(directory: string, limits: Buffer, presence: string): void {
   withoutUmask(() => {
     fs.writeFileSync(`${directory}/limits`, limits, { mode: 0o555 });
     // From a noexec mount the loader would only warn, and run the command unlimited.
     fs.accessSync(`${directory}/limits`, fs.constants.X_OK);
-    createUsageFile(`${directory}/usage`, 0o600);
+    createUsageFile(`${directory}/usage`, 0o666);
     if (fs.existsSync(presence)) fs.symlinkSync(presence, `${directory}/census`);
     else fs.writeFileSync(`${directory}/census`, "", { mode: 0o444 });
     writeLimiter(directory);
@@ -68,9 +80,16 @@ function removeAbandoned(place: string): void {
     const stats = fs.lstatSync(`${place}/${name}`, { throwIfNoEntry: false });
     return stats?.isDirectory() && stats.uid === process.geteuid?.();
   });
-  if (ended.length === 0) return;
-  const environments = allPids().map((pid) => readProcFile(pid, "environ") ?? "");
-  for (const name of ended.filter((each) => !environments.some((text) => text.includes(each)))) {
-    fs.rmSync(`${place}/${name}`, { recursive: true, force: true });
+  // A program that sets its process title overwrites its environment, but still maps the limiter.
+  const unused = notMentionedIn("maps", notMentionedIn("environ", ended));
+  for (const name of unused) fs.rmSync(`${place}/${name}`, { recursive: true, force: true });
+}
+
+function notMentionedIn(procFile: string, names: string[]): string[] {
+  let left = names;
+  for (const pid of names.length > 0 ? allPids() : []) {
+    const text = readProcFile(pid, procFile) ?? "";
+    left = left.filter((name) => !text.includes(name));
   }
+  return left;
 }
