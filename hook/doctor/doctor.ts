@@ -7,6 +7,7 @@ import { DEFAULT_CONFIG_PATH, loadConfig } from "../store/config-file.js";
 import { checkContainers } from "./containers.js";
 import { checkEngines } from "./engines.js";
 import { attempt, type Finding, findingOf, ok } from "./finding.js";
+import { checkMountPoints } from "./mount-points.js";
 import { proveLimits } from "./proof.js";
 import { checkSlurm } from "./slurm.js";
 import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
@@ -37,6 +38,7 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
   yield* [...configuration, ...checkKernel(), ...driver];
   yield* attempt("driver", () => (monitor ? checkModes(monitor) : []));
   yield* [...checkMps(), ...checkSelinux()];
+  yield* attempt("mount points", checkMountPoints);
   const host = thisHost(options.prefix, options.config);
   yield* checkEngines(host);
   yield* attempt("slurm", () => checkSlurm(host));

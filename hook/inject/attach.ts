@@ -6,22 +6,21 @@ import * as mounts from "../linux/mounts.js";
 import { namespaceOf } from "../linux/processes.js";
 import { hostPaths, slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
-import { formatBytes, KIB } from "../base/units.js";
 import { type HostFile, placeFile, withHostFiles } from "./host-files.js";
 import {
   NESTED_PRELOAD_NAME,
-  PRELOAD_FILES,
   preloadList,
   SLICE_DIR,
   SLICE_DIR_NAME,
   writeLimiter,
 } from "./layout.js";
 import { checkLoader, type Program } from "./loader.js";
-import { prepareEtc } from "./mount-points.js";
+import { prepareProfile, PROFILE_NAME } from "./login-profile.js";
+import { type EtcVolume, prepareEtc } from "./mount-points.js";
+import { mountPreloadFile, planPreloadFiles, type PreloadFile } from "./preload-files.js";
 import { type Entry, type Rootfs, withRootfs } from "./rootfs.js";
+import { coverWithTmpfs } from "./tmpfs.js";
 import { coverNvml, prepareNvml } from "./virtual-nvml.js";
-
-const MAX_PRELOAD_BYTES = 64 * KIB;
 
 export type MountTarget = Readonly<{
   /** A process in the namespace. It must not be the host's, nor propagate mounts to the host. */
@@ -30,6 +29,9 @@ export type MountTarget = Readonly<{
   rootfs?: string;
   /** Where NVML may be inside, besides the usual places. */
   libraryDirs: readonly string[];
+  etcVolume?: EtcVolume | undefined;
+  /** What a login shell needs in order to use the slice's GPUs. */
+  loginVariables?: Readonly<Record<string, string>> | undefined;
 }>;
 
 type Region = Readonly<Record<"limits" | "usage" | "presence", HostFile>>;
@@ -52,10 +54,10 @@ export function attachSlice(stateDir: string, slice: Slice, target: MountTarget)
       const region = { limits: take(limits), usage: take(usage), presence: take(presence) };
       withRootfs(target.pid, target.rootfs ?? "/", (rootfs) => {
         if (isSameFile(rootfs.resolve(`${SLICE_DIR}/limits`)?.stats, region.limits.stats)) return;
-        const lists = PRELOAD_FILES.map((name) => preloadList(readPreloadFile(rootfs, name)));
-        const etc = prepareEtc(rootfs, hostEtc, slice.selinuxLabel);
-        const { libraryDirs } = target;
-        mountAll(rootfs, etc, { region, lists, libraryDirs, label: slice.selinuxLabel });
+        const preloads = planPreloadFiles(rootfs);
+        const label = slice.selinuxLabel;
+        const etc = prepareEtc(rootfs, { hostEtc, label, volume: target.etcVolume });
+        mountAll(rootfs, etc, target, { region, preloads, label });
       });
     });
   } catch (cause) {
@@ -71,21 +73,9 @@ function sharesHostMounts(): SliceError {
   return new SliceError("BAD_DOCUMENT", problem, "give it one, and run it with runc or crun");
 }
 
-/** A file that is not world-readable is ignored: copying it would reveal its content. */
-export function readPreloadFile(rootfs: Rootfs, name: string): string {
-  const file = rootfs.resolve(`/etc/${name}`);
-  if (!file?.stats.isFile() || (file.stats.mode & 0o004) === 0) return "";
-  if (file.stats.size > MAX_PRELOAD_BYTES) {
-    const problem = `/etc/${name} in the image is larger than ${formatBytes(MAX_PRELOAD_BYTES)}`;
-    throw new SliceError("UNSUPPORTED_IMAGE", problem, "it should only list libraries");
-  }
-  return rootfs.read(file, 0, MAX_PRELOAD_BYTES).toString();
-}
-
 type Contents = Readonly<{
   region: Region;
-  lists: readonly string[];
-  libraryDirs: readonly string[];
+  preloads: readonly PreloadFile[];
   label: string | undefined;
 }>;
 
@@ -93,41 +83,33 @@ type Contents = Readonly<{
 function mountAll(
   rootfs: Rootfs,
   etc: Entry,
-  { region, lists, libraryDirs, label }: Contents,
+  { libraryDirs, loginVariables = {} }: MountTarget,
+  { region, preloads, label }: Contents,
 ): void {
   const flags = mounts.MS_NOSUID | mounts.MS_NODEV;
-  const directory = mountSliceDir(rootfs, etc, flags, label);
+  const findPoint = (): Entry => rootfs.reopen(etc, SLICE_DIR_NAME);
+  const directory = coverWithTmpfs(findPoint(), findPoint, { flags, options: "mode=755", label });
+  if (!directory) throw changedMeanwhile(SLICE_DIR);
   writeLimiter(directory.path);
   placeFile(rootfs, region.limits, directory, "limits", mounts.MS_DATA | mounts.MS_RDONLY);
   placeFile(rootfs, region.presence, directory, "census", mounts.MS_DATA | mounts.MS_RDONLY);
   placeFile(rootfs, region.usage, directory, "usage", mounts.MS_DATA);
-  PRELOAD_FILES.forEach((name, index) => rootfs.makeFile(directory, name, lists[index]));
   rootfs.makeFile(directory, NESTED_PRELOAD_NAME, preloadList(""));
   const lib = rootfs.reopen(directory, "lib");
   const nvmlCopies = prepareNvml(rootfs, lib, libraryDirs);
+  const profile = prepareProfile(rootfs, directory, loginVariables);
+  for (const preload of preloads) {
+    const path = `/etc/${preload.name}`;
+    const { stats } = mountPreloadFile(rootfs, preload, directory, etc);
+    if (!isSameFile(rootfs.resolve(path)?.stats, stats)) throw changedMeanwhile(path);
+  }
   mounts.setMountFlags(directory.path, flags | mounts.MS_RDONLY);
 
   coverNvml(rootfs, lib, nvmlCopies);
-  for (const name of PRELOAD_FILES) {
-    const list = rootfs.reopen(directory, name);
-    mounts.bindMount(list.path, rootfs.reopen(etc, name).path);
-    if (!isSameFile(rootfs.resolve(`/etc/${name}`)?.stats, list.stats)) {
-      throw changedMeanwhile(`/etc/${name}`);
-    }
-  }
+  if (profile) mounts.bindMount(rootfs.reopen(directory, PROFILE_NAME).path, profile.path);
   if (!isSameFile(rootfs.resolve(SLICE_DIR)?.stats, directory.stats)) {
     throw changedMeanwhile(SLICE_DIR);
   }
-}
-
-/** Paths below the result are safe to use, since it is checked to be the tmpfs just mounted. */
-function mountSliceDir(rootfs: Rootfs, etc: Entry, flags: number, label?: string): Entry {
-  const point = rootfs.reopen(etc, SLICE_DIR_NAME);
-  mounts.mountTmpfs(point.path, flags, "mode=755", label);
-  const directory = rootfs.reopen(etc, SLICE_DIR_NAME);
-  const isCovered = rootfs.mountIdOf(directory) !== rootfs.mountIdOf(point);
-  if (!isCovered || !rootfs.isOnNewMount(directory)) throw changedMeanwhile(SLICE_DIR);
-  return directory;
 }
 
 function changedMeanwhile(path: string): SliceError {

@@ -8,6 +8,9 @@ export const SLICE_DIR = `/etc/${SLICE_DIR_NAME}`;
 /** In /etc. The second is read by the glibc of Nix. */
 export const PRELOAD_FILES = ["ld.so.preload", "ld-nix.so.preload"] as const;
 
+/** All that a slice mounts on in /etc. */
+export const MOUNT_POINTS: readonly string[] = [SLICE_DIR_NAME, ...PRELOAD_FILES];
+
 /** In the slice's directory: the limiter alone, for a container that is started inside the slice. */
 export const NESTED_PRELOAD_NAME = "nested.preload";
 

@@ -1,22 +1,37 @@
 // Finds or makes the places in /etc on which the slice's directory and the preload files go.
-import { type Stats, symlinkSync } from "node:fs";
+import { accessSync, constants, type Stats, symlinkSync } from "node:fs";
 import { SliceError, tolerate } from "../base/errors.js";
+import { escapeControls } from "../base/text.js";
 import { isSameFile } from "../linux/files.js";
 import * as mounts from "../linux/mounts.js";
-import { PRELOAD_FILES, SLICE_DIR, SLICE_DIR_NAME } from "./layout.js";
+import { MOUNT_POINTS, PRELOAD_FILES, SLICE_DIR, SLICE_DIR_NAME } from "./layout.js";
 import type { Entry, Rootfs } from "./rootfs.js";
+import { coverWithTmpfs } from "./tmpfs.js";
 
 const MAX_MIRRORED = 4096;
 const UNWRITABLE = ["EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT", "EOVERFLOW"];
 
+/** A volume that the engine mounts at /etc. */
+export type EtcVolume = Readonly<{
+  source: string;
+  /** Whether a hook that runs after ours, as NVIDIA's CDI hook does, replaces /etc/ld.so.cache. */
+  getsLdconfig: boolean;
+}>;
+
+type Surroundings = Readonly<{
+  hostEtc: Stats;
+  label: string | undefined;
+  volume: EtcVolume | undefined;
+}>;
+
 /**
  * Gives an /etc that has all the mount points. An image's own /etc gains empty ones, as it does
- * for the engine's mounts. One that is read-only, a volume or the host's own is left as it is, and
- * covered by a mirror.
+ * for the engine's mounts. One that is read-only, a volume or the host's own is left as it is: it is
+ * used if an administrator has put them there, and otherwise covered by a mirror.
  */
-export function prepareEtc(rootfs: Rootfs, hostEtc: Stats, label: string | undefined): Entry {
+export function prepareEtc(rootfs: Rootfs, { hostEtc, label, volume }: Surroundings): Entry {
   const etc = findEtc(rootfs);
-  const existing = [SLICE_DIR_NAME, ...PRELOAD_FILES].map((name) => rootfs.child(etc, name));
+  const existing = MOUNT_POINTS.map((name) => rootfs.child(etc, name));
   if ([etc, ...existing].some((entry) => entry && rootfs.isOnSharedMount(entry))) {
     const problem = "the container's /etc is on a shared mount, so the slice would leak out of it";
     throw new SliceError("UNSUPPORTED_IMAGE", problem, "bind it with rprivate or rslave instead");
@@ -26,10 +41,29 @@ export function prepareEtc(rootfs: Rootfs, hostEtc: Stats, label: string | undef
   const odd = PRELOAD_FILES.find((_, index) => files[index]?.stats.isDirectory());
   if (odd) throw inTheWay(`/etc/${odd}`, "a directory");
 
-  // A mount on the host's own file would be lost as soon as the host replaced that file.
+  if (existing.every(Boolean)) return etc;
+
   const isOwn = rootfs.isInImage(etc) && !isSameFile(etc.stats, hostEtc);
-  const isReady = isOwn && tolerate(UNWRITABLE, () => addMountPoints(rootfs, etc));
-  return isReady || mirror(rootfs, etc, label);
+  if (isOwn && tolerate(UNWRITABLE, () => addMountPoints(rootfs, etc))) return etc;
+  if (volume?.getsLdconfig && isWritable(etc)) throw cannotMirror(volume);
+  return mirror(rootfs, etc, label);
+}
+
+function isWritable({ path }: Entry): boolean {
+  const check = (): true => {
+    accessSync(path, constants.W_OK);
+    return true;
+  };
+  return tolerate(UNWRITABLE, check) ?? false;
+}
+
+function cannotMirror({ source }: EtcVolume): SliceError {
+  return new SliceError(
+    "UNSUPPORTED_IMAGE",
+    `the volume ${escapeControls(source)} at /etc has no mount points for the limiter, ` +
+      "and a later hook could not run ldconfig in a read-only mirror of it",
+    "add them with `sudo gpuslice install mount-points --dir VOLUME`, or mount only parts of /etc",
+  );
 }
 
 function findEtc(rootfs: Rootfs): Entry {
@@ -58,17 +92,16 @@ function addMountPoints(rootfs: Rootfs, etc: Entry): Entry {
  * directories reach the original. The top level is read-only, so that no new file is silently lost.
  */
 function mirror(rootfs: Rootfs, original: Entry, label: string | undefined): Entry {
-  const ours: readonly string[] = [SLICE_DIR_NAME, ...PRELOAD_FILES];
-  const names = rootfs.list(original).filter((name) => !ours.includes(name));
+  const names = rootfs.list(original).filter((name) => !MOUNT_POINTS.includes(name));
   if (names.length > MAX_MIRRORED) {
     const problem = `/etc cannot be written to, and has more than ${MAX_MIRRORED} entries`;
     throw new SliceError("UNSUPPORTED_IMAGE", problem, "make the root file system writable");
   }
-  mounts.mountTmpfs(original.path, mounts.MS_DATA, "mode=755", label);
-  const etc = rootfs.resolve("/etc");
-  if (!etc || !rootfs.isOnNewMount(etc)) {
-    throw inTheWay("/etc", "changing");
-  }
+  const { mode, uid, gid } = original.stats;
+  const options = `mode=${(mode & 0o777).toString(8)},uid=${uid},gid=${gid}`;
+  const find = (): Entry | undefined => rootfs.resolve("/etc");
+  const etc = coverWithTmpfs(original, find, { flags: mounts.MS_DATA, options, label });
+  if (!etc) throw inTheWay("/etc", "changing");
   for (const name of names)
     rootfs.withTemporaryEntries(() => mirrorEntry(rootfs, original, etc, name));
   addMountPoints(rootfs, etc);

@@ -177,11 +177,6 @@ export class Rootfs {
     return / shared:\d+ .*?- /.test(this.#lineOf(entry) ?? "");
   }
 
-  /** Whether the entry is on a mount made since this object first looked at any. */
-  isOnNewMount(entry: Entry): boolean {
-    return this.#lineOf(entry) === undefined;
-  }
-
   /** False on a volume, where a new file would be a change to the host. */
   isInImage(entry: Entry): boolean {
     return this.mountIdOf(entry) === this.mountIdOf(this.root);

@@ -41,7 +41,7 @@ export function createSlice(config: Config, spec: SliceSpec, known?: Inventory):
   const target =
     injection.into === "container"
       ? injection
-      : { pid: process.pid, rootfs: "/", libraryDirs: libraryDirsOf(inventory) };
+      : { ...injection, pid: process.pid, rootfs: "/", libraryDirs: libraryDirsOf(inventory) };
   checkTarget(target, injection.program);
 
   const slice = reserve(config, owner, decideAmong);

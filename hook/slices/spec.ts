@@ -8,9 +8,9 @@ import type { Owner } from "../store/records.js";
 /** How the limiter gets into the slice's processes. */
 export type Injection =
   /** Mounted into a container that has not started its program yet. */
-  | (Required<MountTarget> & Readonly<{ into: "container"; program: Program }>)
+  | (MountTarget & Readonly<{ into: "container"; rootfs: string; program: Program }>)
   /** Mounted into a new mount namespace of this process, which then executes the program. */
-  | Readonly<{ into: "new-namespace"; program: Program }>
+  | (Pick<MountTarget, "loginVariables"> & Readonly<{ into: "new-namespace"; program: Program }>)
   /** Through LD_PRELOAD, for a user who cannot mount. Such a slice is not stored on the host. */
   | Readonly<{ into: "environment"; self: ProcessId }>
   /** Later, with `attachSlice`: Slurm starts a job's tasks one by one. */

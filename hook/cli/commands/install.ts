@@ -9,6 +9,7 @@ import { podman } from "../../install/podman.js";
 import { slurm } from "../../install/slurm.js";
 import { loadConfig } from "../../store/config-file.js";
 import { type Command, type GlobalOptions, PREFIX_OPTION } from "../command.js";
+import { addMountPointsCommand } from "../install-mount-points.js";
 
 const INSTALLERS = [docker, containerd, podman, slurm];
 
@@ -22,6 +23,7 @@ export function setupCommand(verb: Verb, describe: string): Command {
     describe,
     builder: (yargs) => {
       for (const installer of INSTALLERS) addEngine(yargs, verb, installer);
+      addMountPointsCommand(yargs, verb);
       return yargs.demandCommand(1, `name an engine: ${names}`);
     },
     handler: () => undefined,

@@ -1,9 +1,12 @@
 // The two documents that a runtime gives a hook: the container's state, and its bundle's config.
 import type { ValidateFunction } from "ajv";
+import { readlinkSync } from "node:fs";
+import { resolve } from "node:path";
 import validateBundle from "schema:oci-bundle";
 import validateState from "schema:oci-state";
-import { messageOf, SliceError } from "../../base/errors.js";
+import { messageOf, SliceError, tolerate } from "../../base/errors.js";
 import type { Program } from "../../inject/loader.js";
+import type { EtcVolume } from "../../inject/mount-points.js";
 import { readBounded } from "../../linux/files.js";
 import { type Pairs, parsePairs } from "../../policy/request/sources.js";
 import { escapeControls } from "../../base/text.js";
@@ -34,7 +37,16 @@ export type OciConfig = Readonly<{
 }>;
 
 export function readOciState(): OciState {
-  return readDocument(0, "the container's state on standard input", validateState) as OciState;
+  const state = readDocument(
+    0,
+    "the container's state on standard input",
+    validateState,
+  ) as OciState;
+  // crun reports its working directory as the bundle, and in crun 1.8 that becomes "/" once it has
+  // made devices for a user namespace. The container's first process is still in the real one.
+  if (state.bundle !== "/" || !state.pid) return state;
+  const bundle = tolerate(["ENOENT", "EACCES"], () => readlinkSync(`/proc/${state.pid}/cwd`));
+  return { ...state, bundle: bundle ?? state.bundle };
 }
 
 export function readOciConfig(bundle: string): OciConfig {
@@ -52,6 +64,14 @@ export function programOf(config: OciConfig): Program {
     searchPath: environmentOf(config).PATH ?? USUAL_PATH,
     directory: config.process?.cwd ?? "/",
   };
+}
+
+export function etcVolumeOf({ mounts, hooks }: OciConfig): EtcVolume | undefined {
+  const volume = mounts?.findLast(({ destination }) => resolve("/", destination) === "/etc");
+  if (!volume) return undefined;
+  const { createContainer, startContainer } = (hooks ?? {}) as Readonly<Record<string, unknown>>;
+  const getsLdconfig = /ldconfig|ldcache/.test(JSON.stringify([createContainer, startContainer]));
+  return { source: volume.source ?? "", getsLdconfig };
 }
 
 function readDocument(source: string | number, what: string, validate: ValidateFunction): unknown {

@@ -13,6 +13,7 @@ import { loadConfig } from "../../store/config-file.js";
 import { gpusOf } from "./devices.js";
 import {
   environmentOf,
+  etcVolumeOf,
   type OciConfig,
   type OciState,
   programOf,
@@ -75,7 +76,14 @@ function specOf(
     kind: "container",
     request,
     gpus: withRootfs(pid, rootfs, (inside) => gpusOf(oci, inside)),
-    injection: { into: "container", pid, rootfs, libraryDirs, program: programOf(oci) },
+    injection: {
+      into: "container",
+      pid,
+      rootfs,
+      libraryDirs,
+      program: programOf(oci),
+      etcVolume: etcVolumeOf(oci),
+    },
     owner: {
       ...identifyContainer(id, bundle, oci),
       id,

@@ -24,12 +24,15 @@ export function enterSlice(config: Config, { request, gpus, name, command }: Run
   const list = (gpus ?? process.env.CUDA_VISIBLE_DEVICES ?? "all").trim();
   const names = list === "" ? [] : list.split(",").map((each) => each.trim());
   const program = { command, searchPath: process.env.PATH ?? "", directory: process.cwd() };
+  const variables = variablesToShow(names);
   const isPrivileged = canMount();
   const slice = createSlice(config, {
     kind: "command",
     request,
     gpus: { names },
-    injection: isPrivileged ? { into: "new-namespace", program } : { into: "environment", self },
+    injection: isPrivileged
+      ? { into: "new-namespace", program, loginVariables: variables }
+      : { into: "environment", self },
     owner: {
       engine: "run",
       id: `run-${self.pid}`,
@@ -40,7 +43,8 @@ export function enterSlice(config: Config, { request, gpus, name, command }: Run
   });
   if (!slice)
     throw new SliceError("BAD_USAGE", "no limit was given", "add --memory, --compute or --weight");
-  showOnly(names);
+  delete process.env.CUDA_VISIBLE_DEVICES;
+  Object.assign(process.env, variables);
   return isPrivileged;
 }
 
@@ -52,12 +56,12 @@ function refuseNesting(): void {
 }
 
 /** Makes CUDA use the slice's GPUs, since the limiter refuses memory on any other. */
-function showOnly(names: readonly string[]): void {
-  if (names.includes("all")) {
-    delete process.env.CUDA_VISIBLE_DEVICES;
-    return;
-  }
-  process.env.CUDA_VISIBLE_DEVICES = names.join(",");
+function variablesToShow(names: readonly string[]): Record<string, string> {
+  if (names.includes("all")) return {};
   // By default, CUDA does not number GPUs as nvidia-smi does.
-  if (names.some((name) => /^\d+$/.test(name))) process.env.CUDA_DEVICE_ORDER = "PCI_BUS_ID";
+  const hasIndex = names.some((name) => /^\d+$/.test(name));
+  return {
+    CUDA_VISIBLE_DEVICES: names.join(","),
+    ...(hasIndex && { CUDA_DEVICE_ORDER: "PCI_BUS_ID" }),
+  };
 }

@@ -1,7 +1,7 @@
 // `srun --container`. Slurm runs the OCI runtime as the job's user, inside the task's slice, so no
 // hook could mount anything. The runtime itself is asked to pass the slice on.
 import { join, resolve } from "node:path";
-import { readPreloadFile } from "../../inject/attach.js";
+import { readPreloadFile } from "../../inject/preload-files.js";
 import {
   NESTED_PRELOAD_NAME,
   PRELOAD_FILES,
