@@ -16,7 +16,6 @@ import {
   until,
 } from "../support/index.js";
 import {
-  compile,
   expectRefusal,
   expectTwoGib,
   injectIntoHook,
