@@ -17,7 +17,7 @@ import type { Config } from "../policy/config.js";
 import { needsSlice } from "../policy/decide.js";
 import { isEmpty } from "../policy/request/request.js";
 import { parsePairs } from "../policy/request/sources.js";
-import { sliceOf } from "../slices/membership.js";
+import { mountedKeyOf, sliceOf } from "../slices/membership.js";
 import { listSlices } from "../store/listing.js";
 import { fail, type Finding, ok, skip, warn } from "./finding.js";
 
@@ -35,7 +35,7 @@ export function checkContainers(host: Host, config: Config): Finding[] {
   );
   const slices = listSlices(config.stateDir);
   const findings = running
-    .filter(({ pid }) => !sliceOf(pid, slices))
+    .filter(({ pid }) => !sliceOf(pid, slices) && mountedKeyOf(pid) === undefined)
     .flatMap((container) => checkUnsliced(container, config) ?? []);
   const summary = `${running.length} running, and none lacks a slice that it should have`;
   return findings.length > 0 ? findings : [ok(CHECK, summary)];

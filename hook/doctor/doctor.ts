@@ -9,6 +9,7 @@ import { checkEngines } from "./engines.js";
 import { attempt, type Finding, findingOf, ok } from "./finding.js";
 import { checkMountPoints } from "./mount-points.js";
 import { proveLimits } from "./proof.js";
+import { checkRecords } from "./records.js";
 import { checkSlurm } from "./slurm.js";
 import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
 
@@ -42,6 +43,7 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
   const host = thisHost(options.prefix, options.config);
   yield* checkEngines(host);
   yield* attempt("slurm", () => checkSlurm(host));
+  yield* attempt("records", () => checkRecords(config));
   yield* attempt("containers", () => checkContainers(host, config));
 
   const canProve = [...configuration, ...driver].every(({ status }) => status !== "fail");

@@ -1,6 +1,9 @@
 // Advisory file locks: flock(2), and queries of open file description locks (fcntl(2)).
+import { fstatSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
+import { isSameFile } from "./files.js";
 import { libcFunction } from "./libc.js";
+import { GONE_OR_HIDDEN } from "./processes.js";
 
 const LOCK_EX = 2;
 const LOCK_NB = 4;
@@ -14,6 +17,22 @@ const fcntl = libcFunction<[number, number, Buffer]>("int fcntl(int, int, void *
 /** The lock is released when the descriptor is closed, or the process dies. */
 export function tryLockFile(fd: number): boolean {
   return tolerate(["EAGAIN", "EINTR"], () => flock(fd, LOCK_EX | LOCK_NB)) !== undefined;
+}
+
+/** The PID that has locked this file. Undefined if none has, or it is outside this PID namespace. */
+export function lockHolderOf(fd: number): number | undefined {
+  const file = fstatSync(fd);
+  const hasOpen = (pid: number): boolean =>
+    (tolerate(GONE_OR_HIDDEN, () => readdirSync(`/proc/${pid}/fd`)) ?? []).some((name) =>
+      isSameFile(
+        file,
+        tolerate(GONE_OR_HIDDEN, () => statSync(`/proc/${pid}/fd/${name}`)),
+      ),
+    );
+  // The device in /proc/locks is not the one that stat gives on btrfs, so only the inode is matched.
+  const entry = new RegExp(`^\\d+: FLOCK +\\w+ +\\w+ +(\\d+) \\w+:\\w+:${file.ino} `, "gm");
+  const locks = tolerate(["ENOENT"], () => readFileSync("/proc/locks", "utf8")) ?? "";
+  return [...locks.matchAll(entry)].map(([, pid]) => Number(pid)).find(hasOpen);
 }
 
 export function isByteWriteLocked(fd: number, offset: number): boolean {

@@ -5,7 +5,7 @@ import { hasErrno, tolerate } from "../base/errors.js";
 /** PIDs are reused, but a PID and its start time identify one process within a boot. */
 export type ProcessId = Readonly<{ pid: number; startTicks: number }>;
 
-const GONE_OR_HIDDEN = ["ENOENT", "ESRCH", "EACCES", "EPERM", "EINVAL"];
+export const GONE_OR_HIDDEN = ["ENOENT", "ESRCH", "EACCES", "EPERM", "EINVAL"];
 
 export function readProcFile(pid: number, name: string): string | undefined {
   return tolerate(GONE_OR_HIDDEN, () => readFileSync(`/proc/${pid}/${name}`, "utf8"));
@@ -38,14 +38,17 @@ export function identify(pid: number): ProcessId | undefined {
 
 export function isRunning({ pid, startTicks }: ProcessId): boolean {
   const stat = readStat(pid);
-  if (stat) return !stat.hasEnded && stat.startTicks === startTicks;
-  // With hidepid, another user's process is missing from /proc, but kill(pid, 0) fails with EPERM.
+  return stat ? !stat.hasEnded && stat.startTicks === startTicks : isHidden(pid);
+}
+
+/** With hidepid, another user's process is missing from /proc, but kill(pid, 0) still finds it. */
+export function isHidden(pid: number): boolean {
   try {
     process.kill(pid, 0);
-    return false;
   } catch (error) {
-    return hasErrno(error, "EPERM");
+    if (!hasErrno(error, "EPERM")) return false;
   }
+  return readStat(pid) === undefined;
 }
 
 export function parentOf(pid: number): number | undefined {
@@ -72,12 +75,23 @@ export function isInCgroup(cgroup: string | undefined, ancestor: string): boolea
   return cgroup !== undefined && `${cgroup}/`.startsWith(`${ancestor}/`);
 }
 
-export type ProcessNames = Readonly<{ name: string; innerPid: number }>;
+/** The cgroup itself, then its parent, and so on, without the root. */
+export function enclosingCgroups(cgroup: string | undefined): string[] {
+  const parts = cgroup?.split("/") ?? [];
+  return parts.slice(1).map((_, dropped) => parts.slice(0, parts.length - dropped).join("/"));
+}
 
-/** The command's name, and the process's PID in its own PID namespace. */
+export type ProcessNames = Readonly<{
+  name: string;
+  /** In the process's own PID namespace. */
+  innerPid: number;
+  /** In each PID namespace, from that of /proc to its own. */
+  pids: readonly number[];
+}>;
+
 export function namesOf(pid: number): ProcessNames | undefined {
   const status = readProcFile(pid, "status");
   if (status === undefined) return undefined;
-  const innerPid = Number(/^NSpid:.*\b(\d+)$/m.exec(status)?.[1] ?? pid);
-  return { name: /^Name:\t(.*)$/m.exec(status)?.[1] ?? "", innerPid };
+  const pids = /^NSpid:\t(.*)$/m.exec(status)?.[1]?.split("\t").map(Number) ?? [pid];
+  return { name: /^Name:\t(.*)$/m.exec(status)?.[1] ?? "", innerPid: pids.at(-1) ?? pid, pids };
 }

@@ -1,8 +1,9 @@
 // A slice's record and usage together, as the listings show them. Needs no privilege.
-import * as proc from "../linux/processes.js";
+import { HolderFinder, hasPid } from "../store/holders.js";
 import type { Slice } from "../store/records.js";
-import type { GpuUsage, ProcessGpuUsage, ProcessUsage, Usage } from "../store/usage-file.js";
+import type { GpuUsage, ProcessGpuUsage, Usage } from "../store/usage-file.js";
 import { readUsage } from "../store/usage-file.js";
+import { ProcessFinder } from "./process-finder.js";
 
 export type ProcessStatus = ProcessGpuUsage &
   Readonly<{
@@ -54,6 +55,9 @@ const NO_USE: GpuUsage = {
 /** This walks /proc to find host PIDs. `readUsage` is cheaper, where they are not needed. */
 export function readStatus(stateDir: string, slices: readonly Slice[]): SliceStatus[] {
   const finder = new ProcessFinder();
+  const holders = new HolderFinder();
+  const hostPidOf = ({ holders: [first] }: Slice): number | null =>
+    (first && (hasPid(first, first.pid) ? first.pid : holders.pidOf(first))) ?? null;
   return slices.map((slice) => {
     const usage = readUsage(stateDir, slice);
     const processes = (usage?.processes ?? []).map((own) => ({
@@ -74,56 +78,10 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
     });
     const { id, name, engine, key, createdAt, pidNamespace = null, cgroup = null } = slice;
     return {
-      ...{ id, name, engine, key, createdAt, hostPid: slice.holders[0]?.pid ?? null },
+      ...{ id, name, engine, key, createdAt, hostPid: hostPidOf(slice) },
       ...{ pidNamespace, cgroup, isUsageReadable: usage !== undefined },
       fault: usage?.fault ?? null,
       gpus,
     };
   });
-}
-
-type Candidate = Readonly<{
-  hostPid: number;
-  name: string;
-  pidNamespace: number | undefined;
-  cgroup: string | undefined;
-}>;
-
-/** Maps the PIDs in usage files to the host's, reading each process at most once. */
-class ProcessFinder {
-  #byInnerPid: Map<number, { hostPid: number; name: string }[]> | undefined;
-  readonly #candidates = new Map<number, Candidate[]>();
-
-  find({ pid, pidNamespace }: ProcessUsage, slice: Slice): Candidate | undefined {
-    return this.#withInnerPid(pid).find((candidate) => {
-      if (slice.cgroup && !proc.isInCgroup(candidate.cgroup, slice.cgroup)) return false;
-      if (pidNamespace && candidate.pidNamespace) return candidate.pidNamespace === pidNamespace;
-      // Only root sees other users' namespaces. The cgroup is the next best thing.
-      return slice.cgroup !== undefined || (!slice.pidNamespace && candidate.hostPid === pid);
-    });
-  }
-
-  #withInnerPid(innerPid: number): Candidate[] {
-    this.#byInnerPid ??= indexProcesses();
-    const candidates =
-      this.#candidates.get(innerPid) ??
-      (this.#byInnerPid.get(innerPid) ?? []).map(({ hostPid, name }) => ({
-        hostPid,
-        name,
-        pidNamespace: proc.namespaceOf(hostPid, "pid"),
-        cgroup: proc.cgroupOf(hostPid),
-      }));
-    this.#candidates.set(innerPid, candidates);
-    return candidates;
-  }
-}
-
-function indexProcesses(): Map<number, { hostPid: number; name: string }[]> {
-  const index = new Map<number, { hostPid: number; name: string }[]>();
-  for (const hostPid of proc.allPids()) {
-    const names = proc.namesOf(hostPid);
-    if (!names) continue;
-    index.set(names.innerPid, [...(index.get(names.innerPid) ?? []), { hostPid, ...names }]);
-  }
-  return index;
 }

@@ -1,13 +1,18 @@
 // Every change to the stored slices runs in a transaction. It takes the state lock, removes the
 // slices whose owners are dead, and ends by bringing all limits files in line with the records.
 // So each transaction repairs whatever an earlier one left behind when it was killed.
+import { SliceError } from "../base/errors.js";
+import { quote } from "../base/text.js";
 import { openLog } from "../base/log.js";
 import type { Config } from "../policy/config.js";
-import { writeAllLimits } from "../store/limits-file.js";
-import { readListing } from "../store/listing.js";
-import { withStateLock } from "../store/lock.js";
-import { type Slice, writeRecord } from "../store/records.js";
-import { createSliceFiles, removeSliceFiles } from "../store/slice-files.js";
+import { planSchedule } from "../policy/schedule.js";
+import { encodeLimits, readLimits, writeAllLimits, writeLimits } from "../store/limits-file.js";
+import { readListing, type UnrecordedSlice } from "../store/listing.js";
+import { withStateLock, withStateLockIfFree } from "../store/lock.js";
+import { type Slice, type StoredGrant, writeRecord } from "../store/records.js";
+import { writeScanMarker } from "../store/scan-marker.js";
+import { createSliceFiles, keepSliceDirectory, removeSliceFiles } from "../store/slice-files.js";
+import { explainUnrecorded } from "./record-problems.js";
 
 export class Transaction {
   /** The live slices, oldest first. */
@@ -15,7 +20,32 @@ export class Transaction {
   /** For the log, which is written after the lock is released. */
   readonly events: [event: string, slice: Slice][] = [];
 
+  #unrecorded: readonly UnrecordedSlice[] = [];
+
   constructor(private readonly stateDir: string) {}
+
+  /** The caller holds the state lock. */
+  run<T>(change: (transaction: Transaction) => T): T {
+    const { live, dead, unrecorded, hasSearched } = readListing(this.stateDir);
+    for (const { key, slice } of dead) this.remove(key, slice);
+    for (const { key } of unrecorded) keepSliceDirectory(this.stateDir, key);
+    if (hasSearched) writeScanMarker(this.stateDir);
+    this.slices = live;
+    this.#unrecorded = unrecorded;
+    for (const slice of live) if (slice.pending) this.replace({ ...slice, pending: undefined });
+    try {
+      return change(this);
+    } finally {
+      writeAllLimits(this.stateDir, this.slices);
+    }
+  }
+
+  /** Call this before reserving anything: `slices` is all that is reserved only if it passes. */
+  checkAllRecorded(): void {
+    if (this.#unrecorded.length === 0) return;
+    const { problem, remedy } = explainUnrecorded(this.stateDir, this.#unrecorded);
+    throw new SliceError("HOST_FAULT", `cannot tell what is free, because ${problem}`, remedy);
+  }
 
   add(slice: Slice): Slice {
     createSliceFiles(this.stateDir, slice);
@@ -24,10 +54,31 @@ export class Transaction {
     return slice;
   }
 
+  /** For changes to anything but `gpus`. */
   replace(slice: Slice): Slice {
     writeRecord(this.stateDir, slice);
     this.slices = this.slices.map((each) => (each.key === slice.key ? slice : each));
     return slice;
+  }
+
+  /**
+   * The record and the limits file cannot be written in one step. So the record first announces the
+   * change, and the write to the limits file commits it, for running processes and listings alike.
+   */
+  changeLimits(slice: Slice, gpus: readonly StoredGrant[]): Slice {
+    const changed = { ...slice, gpus };
+    const before = readLimits(this.stateDir, slice.key);
+    if (!before) {
+      const problem = `the limits file of ${quote(slice.name)} has been removed from ${this.stateDir}`;
+      throw new SliceError("HOST_FAULT", problem, "restart it with the new limits");
+    }
+    const slices = this.slices.map((each) => (each.key === slice.key ? changed : each));
+    const timings = planSchedule(slices)[slices.indexOf(changed)] ?? [];
+    const limits = encodeLimits(changed, timings, before);
+    writeRecord(this.stateDir, { ...slice, pending: { gpus, limits: limits.toString("base64") } });
+    writeLimits(this.stateDir, slice.key, limits);
+    this.slices = slices;
+    return this.replace(changed);
   }
 
   /** `slice` is undefined for a directory that has no readable record. */
@@ -39,18 +90,22 @@ export class Transaction {
 }
 
 export function inTransaction<T>(config: Config, change: (transaction: Transaction) => T): T {
+  return withLogging(config, (transaction) =>
+    withStateLock(config.stateDir, () => transaction.run(change)),
+  );
+}
+
+/** A transaction with no change of its own. If the lock is taken, it is left to a later one. */
+export function removeDeadSlices(config: Config): void {
+  withLogging(config, (transaction) =>
+    withStateLockIfFree(config.stateDir, () => transaction.run(() => undefined)),
+  );
+}
+
+function withLogging<T>(config: Config, use: (transaction: Transaction) => T): T {
   const transaction = new Transaction(config.stateDir);
   try {
-    return withStateLock(config.stateDir, () => {
-      const { live, dead } = readListing(config.stateDir);
-      for (const { key, slice } of dead) transaction.remove(key, slice);
-      transaction.slices = live;
-      try {
-        return change(transaction);
-      } finally {
-        writeAllLimits(config.stateDir, transaction.slices);
-      }
-    });
+    return use(transaction);
   } finally {
     for (const [event, { key, engine, id, name, gpus }] of transaction.events) {
       openLog(config.logFile).info({ key, engine, id, name, gpus }, event);

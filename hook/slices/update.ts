@@ -5,6 +5,7 @@ import { checkAdmission } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
 import { changeGrants, type Liftable } from "../policy/grants.js";
 import type { Request } from "../policy/request/request.js";
+import type { Grant } from "../policy/types.js";
 import type { Owner, Slice } from "../store/records.js";
 import { inTransaction } from "./transaction.js";
 
@@ -26,16 +27,22 @@ export function updateSlice(
     }
     const wanted = changeGrants(slice.gpus, request, lifted, config);
     const others = transaction.slices.filter((other) => other !== slice);
+    if (wanted.some((grant, at) => isRaised(grant, slice.gpus[at]))) transaction.checkAllRecorded();
     checkAdmission({ wanted, held: slice.gpus, others, alternatives: [], policy: config });
     const gpus = wanted.map((grant) => {
       const { memoryBytes: now, highestMemoryBytes: before } = grant;
       const highestMemoryBytes = now === null || before === null ? null : Math.max(now, before);
       return { ...grant, highestMemoryBytes };
     });
-    const updated = transaction.replace({ ...slice, gpus });
+    const updated = transaction.changeLimits(slice, gpus);
     transaction.events.push(["updated", updated]);
     return updated;
   });
+}
+
+function isRaised(wanted: Grant, held: Grant | undefined): boolean {
+  const resources = ["memoryBytes", "computePercent"] as const;
+  return resources.some((key) => (wanted[key] ?? 0) > (held?.[key] ?? 0));
 }
 
 /** Does nothing if the slice has ended meanwhile. */

@@ -3,9 +3,12 @@ import { writeSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { FRAME_US, planSchedule, type Timing, WHOLE_PPM } from "../policy/schedule.js";
+import type { Reservation } from "../policy/types.js";
 import { slicePaths } from "./paths.js";
-import type { Slice } from "./records.js";
 import { GPU_LIMITS, LIMITS, REGION } from "./region.js";
+
+/** What the file takes from a slice's record. */
+type Slice = Reservation & Readonly<{ key: string; chargeManagedMemory: boolean }>;
 
 /** Fields that this version does not know keep what `before` has. */
 export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: Buffer): Buffer {
@@ -29,6 +32,23 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
     put(at + GPU_LIMITS.quantumUs, timing?.quantumUs ?? 1);
   });
   return bytes;
+}
+
+/** Undefined if the file is gone. */
+export function readLimits(stateDir: string, key: string): Buffer | undefined {
+  const { limits } = slicePaths(stateDir, key);
+  return tolerate(["ENOENT"], () => withFile(limits, "r", (fd) => readAt(fd, 0, LIMITS.size)));
+}
+
+export function isInForce(stateDir: string, key: string, limits: Buffer): boolean {
+  return readLimits(stateDir, key)?.equals(limits) ?? false;
+}
+
+/** One write, which a signal cannot divide. */
+export function writeLimits(stateDir: string, key: string, limits: Buffer): void {
+  withFile(slicePaths(stateDir, key).limits, "r+", (fd) =>
+    writeSync(fd, limits, 0, limits.length, 0),
+  );
 }
 
 /**

@@ -1,27 +1,52 @@
 // The state lock, which makes one process at a time the only writer of the state directory.
-import { chmodSync, closeSync, constants, mkdirSync, openSync, statSync } from "node:fs";
+import {
+  chmodSync,
+  closeSync,
+  constants,
+  existsSync,
+  mkdirSync,
+  openSync,
+  statSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
+import { quote } from "../base/text.js";
 import { sleep, withFile, withoutUmask } from "../linux/files.js";
-import { tryLockFile } from "../linux/locks.js";
+import { lockHolderOf, tryLockFile } from "../linux/locks.js";
 import { isHostRoot } from "../linux/privileges.js";
+import { namesOf } from "../linux/processes.js";
 import { hostPaths } from "./paths.js";
+import { removeScanMarker } from "./scan-marker.js";
 
-const LOCK_WAIT_MS = 60_000;
+/** A long queue that moves gets more time than one holder that does not. */
+const LONGEST_WAIT_MS = 60_000;
+const LONGEST_HOLD_MS = 20_000;
+const HOLDER_CHECK_MS = 1000;
 const LONGEST_SLEEP_MS = 50;
 
 /**
  * Runs `action` as the only writer of the state directory. The lock file is where no other user can
- * open it, and the kernel drops it when its holder dies.
+ * open it, and the kernel drops the lock when its holder dies.
  */
 export function withStateLock<T>(stateDir: string, action: () => T): T {
+  return withLockFile(stateDir, (fd) => {
+    acquire(fd, stateDir);
+    return action();
+  });
+}
+
+/** Does nothing if another process has the lock. */
+export function withStateLockIfFree(stateDir: string, action: () => void): void {
+  withLockFile(stateDir, (fd) => {
+    if (tryLockFile(fd)) action();
+  });
+}
+
+function withLockFile<T>(stateDir: string, use: (fd: number) => T): T {
   try {
     return withoutUmask(() => {
       prepare(stateDir);
-      return withFile(hostPaths(stateDir).lock, "r", (fd) => {
-        acquire(fd, stateDir);
-        return action();
-      });
+      return withFile(hostPaths(stateDir).lock, "r", use);
     });
   } catch (error) {
     throw explain(error, stateDir);
@@ -47,6 +72,7 @@ function prepare(stateDir: string): void {
   const paths = hostPaths(stateDir);
   mkdirSync(dirname(stateDir), { recursive: true, mode: 0o755 });
   ensureOwnDirectory(stateDir, 0o755);
+  if (!existsSync(paths.slices) || !existsSync(paths.lock)) removeScanMarker(stateDir);
   ensureOwnDirectory(paths.slices, 0o755);
   ensureOwnDirectory(paths.private, 0o700);
   const create = constants.O_RDONLY | constants.O_CREAT;
@@ -55,16 +81,32 @@ function prepare(stateDir: string): void {
 }
 
 function acquire(fd: number, stateDir: string): void {
-  let waitedMs = 0;
+  const nowMs = (): number => process.uptime() * 1000;
+  const startMs = nowMs();
+  let [checkedMs, heldSinceMs] = [startMs, startMs];
+  let holder: number | undefined;
   for (let sleepMs = 1; !tryLockFile(fd); sleepMs = Math.min(sleepMs * 2, LONGEST_SLEEP_MS)) {
-    if (waitedMs > LOCK_WAIT_MS) {
-      const { lock } = hostPaths(stateDir);
-      const problem = `another gpuslice has held ${lock} for ${LOCK_WAIT_MS / 1000} s`;
-      throw new SliceError("HOST_FAULT", problem, "find it with `lslocks`, and resume or end it");
-    }
     sleep(sleepMs);
-    waitedMs += sleepMs;
+    if (nowMs() - checkedMs < HOLDER_CHECK_MS) continue;
+    checkedMs = nowMs();
+    const before = holder;
+    holder = lockHolderOf(fd);
+    if (holder === undefined || holder !== before) heldSinceMs = checkedMs;
+    if (checkedMs - heldSinceMs >= LONGEST_HOLD_MS || checkedMs - startMs >= LONGEST_WAIT_MS) {
+      throw lockTimeout(stateDir, holder, checkedMs - startMs);
+    }
   }
+}
+
+function lockTimeout(stateDir: string, holder: number | undefined, waitedMs: number): SliceError {
+  const problem = `gave up after waiting ${Math.round(waitedMs / 1000)} s for ${hostPaths(stateDir).lock}`;
+  if (holder === undefined) {
+    const remedy = "find its holder with `lslocks` on the host, and resume or end it";
+    return new SliceError("HOST_FAULT", problem, remedy);
+  }
+  const who = `process ${holder} ${quote(namesOf(holder)?.name ?? "")}`;
+  const remedy = `if it is stopped, resume it with \`kill -CONT ${holder}\`; ending it is safe too`;
+  return new SliceError("HOST_FAULT", `${problem}, which ${who} holds`, remedy);
 }
 
 function explain(cause: unknown, stateDir: string): unknown {

@@ -2,7 +2,8 @@
  * The state directory:
  *
  *   census                  Empty. Slices learn of each other from the presence locks they hold on it.
- *   slices/KEY/record.json  Written last and removed first: without it the slice does not exist.
+ *   scanned                 A symbolic link that serves as a marker (scan-marker.ts).
+ *   slices/KEY/record.json  Written last and removed first.
  *   slices/KEY/limits       Rewritten in place, since running processes have it mapped.
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
  *   private/                Only root can enter it.
@@ -10,7 +11,9 @@
  *   private/KEY/usage       Writable by whoever can reach it, on a tmpfs of just its size.
  */
 
-export type HostPaths = Readonly<Record<"presence" | "slices" | "private" | "lock", string>>;
+export type HostPaths = Readonly<
+  Record<"presence" | "scanned" | "slices" | "private" | "lock", string>
+>;
 
 export type SlicePaths = Readonly<
   Record<"directory" | "record" | "limits" | "view" | "viewedUsage" | "private" | "usage", string>
@@ -19,6 +22,7 @@ export type SlicePaths = Readonly<
 export function hostPaths(stateDir: string): HostPaths {
   return {
     presence: `${stateDir}/census`,
+    scanned: `${stateDir}/scanned`,
     slices: `${stateDir}/slices`,
     private: `${stateDir}/private`,
     lock: `${stateDir}/private/lock`,

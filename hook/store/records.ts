@@ -1,10 +1,12 @@
 // The stored record of a slice (oci-config/slice.schema.json).
 import { readFileSync } from "node:fs";
 import validate from "schema:slice";
-import { tolerate } from "../base/errors.js";
+import { hasErrno } from "../base/errors.js";
 import { writeByRename } from "../linux/files.js";
 import * as proc from "../linux/processes.js";
 import type { Grant, Policy } from "../policy/types.js";
+import { asHolder, type Holder } from "./holders.js";
+import { isInForce } from "./limits-file.js";
 import { slicePaths } from "./paths.js";
 
 export const RECORD_VERSION = 1;
@@ -20,9 +22,9 @@ export type Owner = Readonly<{
   /** As people know it. Untrusted text. */
   name: string;
   /** The slice lasts as long as any of these processes runs. */
-  holders: readonly proc.ProcessId[];
-  /** It also lasts while a process is in this namespace: a command's children may outlive it. */
-  heldByMountNamespace?: number | undefined;
+  holders: readonly Holder[];
+  /** It also lasts while any process has its files mounted: a command's children may outlive it. */
+  isHeldByMounts?: boolean | undefined;
   /** These two are set only if they are the slice's own, and not the host's. */
   pidNamespace?: number | undefined;
   cgroup?: string | undefined;
@@ -47,9 +49,18 @@ export type Slice = Owner &
     createdAt: string;
     bootId: string;
     hostMountNamespace?: number | undefined;
+    /** Older records have this in place of isHeldByMounts. */
+    heldByMountNamespace?: number | undefined;
     chargeManagedMemory: boolean;
     gpus: readonly StoredGrant[];
+    /** A change that was begun. It counts from the moment the limits file has these bytes (base64). */
+    pending?: Readonly<{ gpus: readonly StoredGrant[]; limits: string }> | undefined;
   }>;
+
+export type UnusableRecord = Readonly<{
+  unusable: "missing" | "damaged" | "later-version";
+  bootId?: string | undefined;
+}>;
 
 export function newRecord(
   policy: Policy,
@@ -62,6 +73,7 @@ export function newRecord(
     key: newKey(others),
     state: "active",
     ...owner,
+    holders: owner.holders.map(asHolder),
     name: owner.name.slice(0, MAX_NAME_CHARS),
     createdAt: new Date().toISOString(),
     bootId: proc.bootId(),
@@ -84,18 +96,28 @@ export function writeRecord(stateDir: string, slice: Slice): void {
   writeByRename(record, `${JSON.stringify(slice)}\n`, 0o644);
 }
 
-/** Undefined if the record is missing or damaged. */
-export function readRecord(stateDir: string, key: string): Slice | undefined {
-  const { record } = slicePaths(stateDir, key);
-  const text = tolerate(["ENOENT", "ENOTDIR"], () => readFileSync(record, "utf8")) ?? "";
+/** `gpus` is what is in force, also if a change to it was interrupted. */
+export function readRecord(stateDir: string, key: string): Slice | UnusableRecord {
+  let parsed: unknown;
   try {
-    const parsed: unknown = JSON.parse(text);
-    if (!validate(parsed)) return undefined;
-    const slice = { state: "active", ...(parsed as object) } as Slice; // older records have no state
-    return slice.key === key ? slice : undefined;
-  } catch {
-    return undefined; // cut short by a power failure
+    parsed = JSON.parse(readFileSync(slicePaths(stateDir, key).record, "utf8"));
+  } catch (error) {
+    if (hasErrno(error, "ENOENT", "ENOTDIR")) return { unusable: "missing" };
+    if (error instanceof SyntaxError || hasErrno(error, "EISDIR")) return { unusable: "damaged" };
+    throw error;
   }
+  if (!validate(parsed)) return describeInvalid(parsed);
+  const slice = { state: "active", ...(parsed as object) } as Slice; // older records have no state
+  if (slice.key !== key) return { unusable: "damaged" };
+  const { pending } = slice;
+  const isApplied = pending && isInForce(stateDir, key, Buffer.from(pending.limits, "base64"));
+  return isApplied ? { ...slice, gpus: pending.gpus } : slice;
+}
+
+function describeInvalid(parsed: unknown): UnusableRecord {
+  const { version, bootId } = Object(parsed) as Record<string, unknown>;
+  if (typeof version !== "number" || version <= RECORD_VERSION) return { unusable: "damaged" };
+  return { unusable: "later-version", bootId: typeof bootId === "string" ? bootId : undefined };
 }
 
 export function isOwnedBy(slice: Slice, { engine, id, scope }: OwnerId): boolean {

@@ -60,10 +60,15 @@ function mountUsageDirectory(paths: SlicePaths, slice: Slice): void {
   mounts.bindMount(paths.private, paths.private);
 }
 
+/** An empty directory makes later listings go on looking for the slice's processes. */
+export function keepSliceDirectory(stateDir: string, key: string): void {
+  tolerate(["EEXIST"], () => mkdirSync(slicePaths(stateDir, key).directory, { mode: 0o755 }));
+}
+
 /** Works on whatever part of the slice exists, so it can be run again after a crash. */
 export function removeSliceFiles(stateDir: string, key: string): void {
   const paths = slicePaths(stateDir, key);
-  tolerate(["ENOENT", "ENOTDIR"], () => unlinkSync(paths.record));
+  tolerate(["ENOENT", "ENOTDIR", "EISDIR"], () => unlinkSync(paths.record));
   mounts.unmountIfMounted(paths.view);
   mounts.unmountIfMounted(paths.private);
   rmSync(paths.private, { recursive: true, force: true });

@@ -50,11 +50,18 @@ describeWith(CONTAINERS, "stale slices", () => {
       "an earlier process with the same PID",
       (text: string) => text.replace(/"startTicks":\d+/, '"startTicks":1'),
     ],
-    ["a write that a power failure cut short", (text: string) => text.slice(0, 40)],
   ])("from %s hold nothing", async (_, change) => {
     const host = await testHost();
     await Container.start(host, { request: WHOLE });
     await editRecord(host, change);
+    expect(await ps(host)).toEqual([]);
+    await (await startLimited(host)).remove();
+    expect(await traces(host)).toEqual([]);
+  });
+
+  test("from a write that a power failure cut short hold nothing", async () => {
+    const host = await testHost();
+    host.write(`${STATE}/slices/0123abcd/record.json`, '{"version":1,"key":"0123a');
     expect(await ps(host)).toEqual([]);
     await (await startLimited(host)).remove();
     expect(await traces(host)).toEqual([]);

@@ -3,8 +3,9 @@ import { escapeControls, toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
 import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
-import { listSlices } from "../../store/listing.js";
+import { readListing } from "../../store/listing.js";
 import { type Command, JSON_OPTION } from "../command.js";
+import { warnOfRecords } from "../record-warnings.js";
 import { formatTable } from "../table.js";
 
 const LISTED_PROCESSES = 4;
@@ -48,8 +49,10 @@ const command: Command<{ json: boolean }> = {
   builder: (yargs) => yargs.option("json", JSON_OPTION),
   handler: ({ config, json }) => {
     const { stateDir } = loadConfig(config);
-    const slices = readStatus(stateDir, listSlices(stateDir));
+    const listing = readListing(stateDir);
+    const slices = readStatus(stateDir, listing.live);
     console.log(json ? toJson(slices) : describe(slices));
+    warnOfRecords(stateDir, listing);
   },
 };
 export default command;

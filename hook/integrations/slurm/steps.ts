@@ -6,9 +6,10 @@ import { attachSlice } from "../../inject/attach.js";
 import { readIfExists } from "../../linux/files.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
-import { releaseSlices } from "../../slices/release.js";
+import { dropHolder } from "../../slices/release.js";
 import type { SliceSpec } from "../../slices/spec.js";
 import { updateOwner } from "../../slices/update.js";
+import { hasPid } from "../../store/holders.js";
 import { listSlices } from "../../store/listing.js";
 import { isOwnedBy, type OwnerId, type Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
@@ -110,10 +111,9 @@ export function endStep(config: Config, job: Job, state: StepState | undefined):
   const slice = listSlices(config.stateDir).find((each) => isOwnedBy(each, ownerId(job)));
   if (!slice) return [];
   const othersOf = ({ holders }: Slice): proc.ProcessId[] =>
-    holders.filter(({ pid }) => pid !== job.daemon);
+    holders.filter((holder) => !hasPid(holder, job.daemon));
   const usage = readUsage(config.stateDir, slice);
-  updateOwner(config, slice.key, (current) => ({ holders: othersOf(current) }));
-  releaseSlices(config); // if that was the last holder
+  dropHolder(config, slice.key, job.daemon);
 
   // The batch step ends last on its node, and its report covers the steps that it started.
   const isInScript = othersOf(slice).some(({ pid }) => isStepDaemon(pid, job.job, "batch"));
