@@ -10,11 +10,3 @@ all: $(OUT)/libgpuslice.so
 $(OUT)/libgpuslice.so: $(LIMITER_SOURCES) $(LIBRARY_HEADERS) limiter/exports.map | $(OUT)
 	$(LIBRARY) -Wl,-z,defs,-z,now,-z,noseparate-code,--version-script=limiter/exports.map \
 		-o $@ $(LIMITER_SOURCES)
-
-# 32-bit programs read the same preload file, and print an error if they find nothing to load.
-ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
-all: $(OUT)/libgpuslice-32.so
-
-$(OUT)/libgpuslice-32.so: limiter/stub32.c | $(OUT)
-	$(CC) -m32 -O2 -shared -fPIC -nostdlib -s -Wl,-z,noexecstack -o $@ $<
-endif

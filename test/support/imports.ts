@@ -28,6 +28,7 @@ const SHARED = ["native/shm", "native/nolibc"];
 const RM = ["native/limiter/rm", ...SHARED];
 const NATIVE_LAYERS: Layers = {
   "native/nvml": SHARED,
+  "native/stub32": [],
   "native/wrapper": SHARED,
   "native/slurm": SHARED,
   "native/limiter/interpose": ["native/limiter/throttle", "native/limiter/memory", ...RM],
