@@ -10,6 +10,19 @@ export function formatBytes(bytes: number): string {
   return bytes >= KIB ? `${Math.floor(bytes / KIB)} KiB` : `${bytes} B`;
 }
 
+/**
+ * A formatter that gives all of one message's sizes the same unit, so that they can be compared:
+ * GiB rounded down to two decimals, or MiB if that would hide a difference between them.
+ */
+export function sameUnitFor(sizes: readonly number[]): (bytes: number) => string {
+  const inGib = (bytes: number): string => `${Math.floor((bytes * 100) / GIB) / 100} GiB`;
+  const distinct = [...new Set([0, ...sizes])];
+  const isClear = new Set(distinct.map(inGib)).size === distinct.length;
+  return isClear && sizes.some((bytes) => bytes >= GIB)
+    ? inGib
+    : (bytes) => `${Math.floor(bytes / MIB)} MiB`;
+}
+
 /** Removes floating-point error, so that 0.07 * 100 prints as 7. */
 export function roundPercent(percent: number): number {
   return Math.round(percent * 1e4) / 1e4;

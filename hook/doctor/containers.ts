@@ -4,7 +4,6 @@ import { readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { tolerate } from "../base/errors.js";
 import { quote } from "../base/text.js";
-import { withRootfs } from "../inject/rootfs.js";
 import type { Host } from "../install/installer.js";
 import { matchingPaths } from "../install/patterns.js";
 import { gpusOf } from "../integrations/oci/devices.js";
@@ -14,7 +13,7 @@ import { requestOf } from "../integrations/oci/prestart.js";
 import { isHostRoot } from "../linux/privileges.js";
 import { isRunning } from "../linux/processes.js";
 import type { Config } from "../policy/config.js";
-import { needsSlice } from "../policy/decide.js";
+import { type GivenGpus, needsSlice } from "../policy/decide.js";
 import { isEmpty } from "../policy/request/request.js";
 import { parsePairs } from "../policy/request/sources.js";
 import { mountedKeyOf, sliceOf } from "../slices/membership.js";
@@ -46,13 +45,13 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
   if (annotations["io.kubernetes.cri.container-type"] === "sandbox") return undefined;
   const name = quote(identifyContainer(id, bundle, spec).name);
   const remedy = "set up and reload its engine, then recreate the container";
-  if (hasAsked(spec, config)) {
+  const gpus = (): GivenGpus | undefined => tolerate(["ENOENT"], () => gpusOf(spec, pid, "/"));
+  if (hasAsked(spec, config, () => gpus()?.areUnused === false)) {
     const problem = `${name} asks for a slice, but the request never reached gpuslice: it has no limits`;
     return fail(CHECK, problem, remedy);
   }
   if (!needsSlice({}, config)) return undefined;
-  const gpus = tolerate(["ENOENT"], () => withRootfs(pid, "/", (root) => gpusOf(spec, root)));
-  if (!gpus || !needsSlice({}, config, gpus)) return undefined;
+  if (!needsSlice({}, config, gpus() ?? { names: [], areUnused: true })) return undefined;
   return warn(
     CHECK,
     `${name} has a GPU, but not the slice that this host gives every GPU container`,
@@ -61,9 +60,9 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
 }
 
 /** A malformed request counts as a request. */
-function hasAsked(spec: OciConfig, config: Config): boolean {
+function hasAsked(spec: OciConfig, config: Config, hasGpu: () => boolean): boolean {
   try {
-    return !isEmpty(requestOf(spec, config.readEnvironment));
+    return !isEmpty(requestOf(spec, config.readEnvironment, hasGpu));
   } catch {
     return true;
   }

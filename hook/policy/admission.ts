@@ -1,7 +1,7 @@
 // Decides whether a slice fits beside the others.
 import { SliceError } from "../base/errors.js";
 import { escapeControls } from "../base/text.js";
-import { formatBytes, formatPercent, roundPercent } from "../base/units.js";
+import { formatPercent, roundPercent, sameUnitFor } from "../base/units.js";
 import { capacityBytes } from "./grants.js";
 import { describeGpu, type Gpu, type Grant, type Policy, type Reservation } from "./types.js";
 
@@ -9,8 +9,8 @@ export const MAX_SLICES = 4096;
 const LISTED_HOLDERS = 10;
 
 const RESOURCES = [
-  { key: "memoryBytes", noun: "memory", format: formatBytes },
-  { key: "computePercent", noun: "compute", format: formatPercent },
+  { key: "memoryBytes", noun: "memory" },
+  { key: "computePercent", noun: "compute" },
 ] as const;
 
 type Resource = (typeof RESOURCES)[number];
@@ -71,45 +71,53 @@ export function checkAdmission(admission: Admission): void {
   }
 }
 
-function noRoom(grant: Grant, resource: Resource, admission: Admission): SliceError {
-  const { key, noun, format } = resource;
-  const { free, offered } = roomOn(grant, admission.others, admission.policy);
+function noRoom(grant: Grant, { key, noun }: Resource, admission: Admission): SliceError {
+  const { others, policy } = admission;
+  const { free, offered } = roomOn(grant, others, policy);
+  const holders = others
+    .map(({ name, gpus }) => ({
+      name,
+      amount: gpus.find(({ uuid }) => uuid === grant.uuid)?.[key] ?? 0,
+    }))
+    .filter(({ amount }) => amount > 0)
+    .sort((a, b) => b.amount - a.amount);
+  const size = sameUnitFor([grant.memoryBytes ?? 0, free.memoryBytes, offered.memoryBytes]);
+  const format = key === "memoryBytes" ? size : formatPercent;
   const problem =
     `cannot reserve ${format(grant[key] ?? 0)} of ${noun} on ${describeGpu(grant)}: ` +
     `${format(free[key])} of ${format(offered[key])} is free` +
-    listHolders(grant, resource, admission.others);
-  return new SliceError(
-    "OVER_CAPACITY",
-    problem,
-    `request less or stop one of those slices${listAlternatives(grant, admission)}`,
-  );
+    listHolders(
+      holders.map(({ name, amount }) => `${escapeControls(name)} holds ${format(amount)}`),
+    );
+  const remedy = `request less or stop one of those slices${listAlternatives(grant, admission, size)}`;
+  return new SliceError("OVER_CAPACITY", problem, remedy);
 }
 
-function listHolders(gpu: Gpu, { key, format }: Resource, slices: readonly Reservation[]): string {
-  const holders = slices
-    .map(({ name, gpus }) => ({
-      name,
-      amount: gpus.find(({ uuid }) => uuid === gpu.uuid)?.[key] ?? 0,
-    }))
-    .filter(({ amount }) => amount > 0)
-    .sort((a, b) => b.amount - a.amount)
-    .map(({ name, amount }) => `${escapeControls(name)} holds ${format(amount)}`);
-  const unlisted = holders.splice(LISTED_HOLDERS).length;
-  if (unlisted > 0) holders.push(`${unlisted} more in \`gpuslice ps\``);
-  return holders.length > 0 ? ` (${holders.join(", ")})` : "";
+/** In parentheses, and cut if there are many. */
+export function listHolders(holders: readonly string[]): string {
+  const unlisted = holders.length - LISTED_HOLDERS;
+  const listed = [
+    ...holders.slice(0, LISTED_HOLDERS),
+    ...(unlisted > 0 ? [`${unlisted} more in \`gpuslice ps\``] : []),
+  ];
+  return listed.length > 0 ? ` (${listed.join(", ")})` : "";
 }
 
-function listAlternatives(grant: Grant, admission: Admission): string {
-  const { wanted, held, others, alternatives, policy } = admission;
-  if (held) return ""; // a running slice cannot move
-  const withRoom = alternatives
-    .filter((gpu) => !wanted.some(({ uuid }) => uuid === gpu.uuid))
-    .filter((gpu) => fits({ ...grant, ...gpu }, others, policy))
+function listAlternatives(
+  grant: Grant,
+  admission: Admission,
+  size: (bytes: number) => string,
+): string {
+  const { wanted, others, alternatives, policy } = admission;
+  const rest = alternatives.filter(({ uuid }) => uuid !== grant.uuid);
+  const withRoom = rest
+    .filter((gpu) =>
+      fits(wanted.find(({ uuid }) => uuid === gpu.uuid) ?? { ...grant, ...gpu }, others, policy),
+    )
     .map((gpu) => {
       const { memoryBytes, computePercent } = roomOn(gpu, others, policy).free;
-      return `GPU ${gpu.index} (${formatBytes(memoryBytes)} and ${computePercent}% free)`;
+      return `GPU ${gpu.index} (${size(memoryBytes)} and ${computePercent}% free)`;
     });
-  return withRoom.length > 0
-    ? `, or use a GPU that has room: ${withRoom.join(", ")}`
-    : " (no other GPU has room)";
+  if (withRoom.length === 0) return rest.length > 0 ? " (no other GPU has room)" : "";
+  return `, or use ${wanted.length > 1 ? "only GPUs that have" : "a GPU that has"} room: ${withRoom.join(", ")}`;
 }

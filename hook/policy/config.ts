@@ -56,10 +56,10 @@ export function parseConfig(path: string, bytes: Buffer): Config {
     ),
     overcommit: { ...DEFAULT_CONFIG.overcommit, ...raw.overcommit },
   };
-  const over = SETTINGS.find((key) => exceeds(config.default[key], config.maximum[key]));
-  if (over) {
-    const problem = `default.${over} is above maximum.${over}`;
-    throw file.errorAt(["default", over], problem, "lower the one or raise the other");
+  for (const key of SETTINGS) {
+    atLineOf(file, ["default", key], () =>
+      checkMaximums(config.default, { [key]: config.maximum[key] }),
+    );
   }
   return config;
 }
@@ -74,6 +74,14 @@ function atLineOf<T>(file: ParsedConfigFile, key: KeyPath, parse: (source: strin
   } catch (error) {
     throw error instanceof SliceError ? file.errorAt(key, error.problem, error.remedy) : error;
   }
+}
+
+/** What can be said without a GPU. */
+export function checkMaximums(settings: Settings, maximum: Settings): void {
+  const over = SETTINGS.find((key) => exceeds(settings[key], maximum[key]));
+  if (!over) return;
+  const problem = `${settings[`${over}Source`]} is above maximum.${over}`;
+  throw new SliceError("OVER_CAPACITY", problem, "lower the one or raise the other");
 }
 
 /** A size and a percentage cannot be compared without a GPU; admission does that. */

@@ -4,7 +4,7 @@ import { checkAdmission } from "./admission.js";
 import { checkSupported, selectGpus } from "./gpus.js";
 import { planGrants } from "./grants.js";
 import { type Candidate, pickGpu } from "./placement.js";
-import { isEmpty, type Request } from "./request/request.js";
+import { isEmpty, type Request, sourcesOf } from "./request/request.js";
 import type { Gpu, Grant, Inventory, Policy, Reservation } from "./types.js";
 
 export type GivenGpus = Readonly<{
@@ -12,6 +12,8 @@ export type GivenGpus = Readonly<{
   names: readonly string[];
   /** For a container with no GPU, or with all the host's devices and no driver to use them. */
   areUnused?: boolean;
+  /** Why a container has all the host's GPUs, whatever it asked its engine for: "is privileged". */
+  reason?: string;
 }>;
 
 /** Something that may need a slice: a container, a command under `gpuslice run`, or a Slurm job. */
@@ -45,6 +47,14 @@ function limitsEveryContainer({ default: defaults, maximum }: Policy): boolean {
 export function decide(workload: Workload, host: HostState): Grant[] {
   if (!needsSlice(workload.request, host.policy, workload.gpus)) return [];
   checkHasGpus(workload);
+  try {
+    return admit(workload, host);
+  } catch (error) {
+    throw explainExtraGpus(error, workload);
+  }
+}
+
+function admit(workload: Workload, host: HostState): Grant[] {
   const gpus = chooseGpus(workload, host);
   if (gpus.length === 0) return [];
 
@@ -66,12 +76,21 @@ function chooseGpus({ kind, request, gpus }: Workload, host: HostState): Gpu[] {
   return chosen;
 }
 
+function explainExtraGpus(cause: unknown, { gpus }: Workload): unknown {
+  if (!(cause instanceof SliceError) || "anyOf" in gpus || !gpus.reason || gpus.names.length < 2)
+    return cause;
+  const problem = `the container ${gpus.reason}, so it can open ${gpus.names.length} GPUs whatever --gpus says, and its slice covers them all: ${cause.problem}`;
+  return new SliceError(cause.code, problem, "give it only the GPUs that it needs", { cause });
+}
+
 /** The second step of `decide`. It comes before NVML is loaded, since the host may have no driver. */
-export function checkHasGpus({ kind, gpus }: Workload): void {
+export function checkHasGpus({ kind, request, gpus }: Workload): void {
   if ("anyOf" in gpus || gpus.names.length > 0) return;
   const remedy =
     kind === "container"
       ? "give it one (`--gpus device=0`, `--device nvidia.com/gpu=0`), or drop the request"
       : "name one with --gpus; `nvidia-smi -L` lists them";
-  throw new SliceError("NO_GPU", `the ${kind} asks for a slice of a GPU, but has no GPU`, remedy);
+  const sources = sourcesOf(request).join(", ") || "by the host's default";
+  const problem = `the ${kind} asks for a slice of a GPU (${sources}), but has no GPU`;
+  throw new SliceError("NO_GPU", problem, remedy);
 }

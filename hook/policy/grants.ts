@@ -2,7 +2,7 @@
 import { SliceError } from "../base/errors.js";
 import { agree, type Request, type Setting, type Settings, SETTINGS } from "./request/request.js";
 import { DEFAULT_WEIGHT, type Memory } from "./request/values.js";
-import { formatBytes, formatPercent, GIB, MIB } from "../base/units.js";
+import { formatPercent, GIB, MIB, sameUnitFor } from "../base/units.js";
 import { describeGpu, type Gpu, type Grant, MAX_SLICE_GPUS, type Policy } from "./types.js";
 
 /** The memory of a GPU that slices may reserve. A percentage in a request refers to this. */
@@ -40,8 +40,14 @@ export function changeGrants<Held extends Grant>(
     const maximum = maximumGrant(grant, policy);
     const base = {
       ...grant,
-      ...(lifted.includes("memory") && { memoryBytes: maximum.memoryBytes }),
-      ...(lifted.includes("compute") && { computePercent: maximum.computePercent }),
+      ...(lifted.includes("memory") && {
+        memoryBytes: maximum.memoryBytes,
+        memorySource: "--memory",
+      }),
+      ...(lifted.includes("compute") && {
+        computePercent: maximum.computePercent,
+        computeSource: "--compute",
+      }),
     };
     return apply(settingsFor(request, grant, position), base, policy);
   });
@@ -50,13 +56,25 @@ export function changeGrants<Held extends Grant>(
 /** What a slice gets on this GPU when neither it nor the default says anything. */
 function maximumGrant(gpu: Gpu, policy: Policy): Grant {
   const { uuid, index, totalBytes, usableBytes } = gpu;
-  const { memory, compute, weight = DEFAULT_WEIGHT } = policy.maximum;
+  const {
+    memory,
+    compute,
+    weight = DEFAULT_WEIGHT,
+    memorySource,
+    computeSource,
+    weightSource,
+  } = policy.maximum;
   const capacity = capacityBytes(gpu, policy);
   return {
     ...{ uuid, index, totalBytes, usableBytes },
     memoryBytes: memory ? Math.min(toBytes(memory, capacity), capacity) : null,
     computePercent: compute && compute.percent < 100 ? compute.percent : null,
     weight: Math.min(weight, DEFAULT_WEIGHT),
+    ...{
+      memorySource,
+      computeSource,
+      weightSource: weight < DEFAULT_WEIGHT ? weightSource : undefined,
+    },
   };
 }
 
@@ -66,17 +84,26 @@ function apply<Held extends Grant>(settings: Settings, base: Held, policy: Polic
   let grant = base;
   if (memory) {
     const memoryBytes = memoryOn(base, memory, policy);
-    checkMaximum("memory", memoryBytes, maximum.memoryBytes, formatBytes);
-    grant = { ...grant, memoryBytes };
+    checkMaximum(
+      "memory",
+      memoryBytes,
+      maximum.memoryBytes,
+      sameUnitFor([memoryBytes, maximum.memoryBytes ?? 0]),
+    );
+    grant = { ...grant, memoryBytes, memorySource: settings.memorySource };
   }
   if (compute) {
     checkMaximum("compute", compute.percent, maximum.computePercent, formatPercent);
     // A cap of 100% limits nothing, so it is stored as no cap and reserves no GPU time.
-    grant = { ...grant, computePercent: compute.percent < 100 ? compute.percent : null };
+    grant = {
+      ...grant,
+      computePercent: compute.percent < 100 ? compute.percent : null,
+      computeSource: settings.computeSource,
+    };
   }
   if (weight !== undefined) {
     checkMaximum("weight", weight, policy.maximum.weight ?? null, String);
-    grant = { ...grant, weight };
+    grant = { ...grant, weight, weightSource: settings.weightSource };
   }
   return grant;
 }
@@ -102,8 +129,9 @@ function memoryOn(gpu: Gpu, memory: Memory, policy: Policy): number {
   const isWithinNominal = wanted <= Math.ceil(gpu.totalBytes / GIB) * GIB;
   const bytes = isWithinNominal ? Math.min(wanted, gpu.usableBytes) : wanted;
   if (bytes > capacity) {
-    const has = `${describeGpu(gpu)} has ${formatBytes(capacity)} for slices`;
-    const problem = `cannot reserve ${formatBytes(wanted)}: ${has}`;
+    const size = sameUnitFor([wanted, capacity]);
+    const has = `${describeGpu(gpu)} has ${size(capacity)} for slices`;
+    const problem = `cannot reserve ${size(wanted)}: ${has}`;
     throw new SliceError("OVER_CAPACITY", problem, "request less, or 100% for all of it");
   }
   if (bytes < MIB) {

@@ -4,7 +4,7 @@ import { fits, roomOn } from "./admission.js";
 import { capacityBytes, planGrants } from "./grants.js";
 import type { Gpu, Policy, Reservation } from "./types.js";
 import type { Request } from "./request/request.js";
-import { formatBytes, formatPercent } from "../base/units.js";
+import { formatPercent, sameUnitFor } from "../base/units.js";
 
 export type Candidate = Gpu &
   Readonly<{
@@ -49,9 +49,10 @@ export function pickGpu(
   if (best) return best.gpu;
   if (options.length === 0 && refusal instanceof Error) throw refusal;
 
+  const size = sameUnitFor(gpus.map((gpu) => availableBytes(gpu, slices, policy)));
   const rooms = gpus.map((gpu) => {
     const compute = formatPercent(roomOn(gpu, slices, policy).free.computePercent);
-    return `GPU ${gpu.index} has ${formatBytes(availableBytes(gpu, slices, policy))} and ${compute} free`;
+    return `GPU ${gpu.index} has ${size(availableBytes(gpu, slices, policy))} and ${compute} free`;
   });
   const problem = `no GPU has room (${rooms.join(", ") || "none can have slices"})`;
   throw new SliceError("OVER_CAPACITY", problem, "request less, or wait for a slice to end");

@@ -1,5 +1,5 @@
 // The plain data that the policy functions take and return.
-import type { Settings } from "./request/request.js";
+import type { Settings, Sources } from "./request/request.js";
 import type { Memory } from "./request/values.js";
 
 export const MAX_SLICE_GPUS = 16;
@@ -27,6 +27,7 @@ export type Inventory = Readonly<{
 
 /** What a slice may use of one GPU. Null means no limit. */
 export type Grant = Gpu &
+  Sources &
   Readonly<{ memoryBytes: number | null; computePercent: number | null; weight: number }>;
 
 /** What admission needs to know of a slice. `gpus` is in the order seen inside the slice. */

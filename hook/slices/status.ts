@@ -22,6 +22,10 @@ export type GpuStatus = GpuUsage &
     limitBytes: number | null;
     computePercent: number | null;
     weight: number;
+    /** The annotation, variable, option or configuration key behind each of the three. */
+    memorySource: string | null;
+    computeSource: string | null;
+    weightSource: string | null;
     processes: readonly ProcessStatus[];
   }>;
 
@@ -66,8 +70,10 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
     }));
     const gpus = slice.gpus.map((grant, position): GpuStatus => {
       const { uuid, index, memoryBytes: limitBytes, computePercent, weight } = grant;
+      const { memorySource = null, computeSource = null, weightSource = null } = grant;
       return {
         ...{ uuid, index, limitBytes, computePercent, weight },
+        ...{ memorySource, computeSource, weightSource },
         ...(usage?.gpus[position] ?? NO_USE),
         processes: processes.flatMap(({ own: { pid, gpus: used }, found }) => {
           const use = used[position];

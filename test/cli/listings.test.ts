@@ -39,7 +39,7 @@ describeWith(CONTAINERS, "the listings, without root", () => {
   });
 
   test("gpus --pick prints no UUID when nothing fits", async () => {
-    const refusal = { code: 1, stdout: "", stderr: expect.stringContaining("has 81079 MiB") };
+    const refusal = { code: 1, stdout: "", stderr: expect.stringContaining("has 79.17 GiB") };
     expect(await run("gpus", "--pick", "--memory", "200g")).toMatchObject(refusal);
     expect((await run("gpus", "--memory", "8g")).code).toBe(2);
   });

@@ -36,7 +36,7 @@ describeWith(CONTAINERS, "update", () => {
     const { id } = await client.must("alloc 6g");
     const { code, stderr } = await update("--memory", "2g");
     expect(code).toBe(0);
-    expect(stderr).toMatch(/holds 6662 MiB, .* new allocations fail until it is under 2 GiB/);
+    expect(stderr).toMatch(/holds 6\.5 GiB, .* new allocations fail until it is under 2 GiB/);
     expect(await client.must("meminfo")).toMatchObject({ free: 0 });
     expect((await client.ask("alloc 2m")).status).toBe(OUT_OF_MEMORY);
     await client.must(`free ${id}`, "alloc 1g");

@@ -55,7 +55,7 @@ for (const runtime of ["runc", "crun"]) {
       await refuses({ request: {}, env: { GPUSLICE_COMPUTE: "0" } }, /out of range/);
       await refuses({ gpus: [] }, /has no GPU; give it one/);
       await refuses({ request: { "memory.1": "2g" } }, /names GPU 1/);
-      await refuses({ request: { memory: "90g" } }, /has 81079 MiB for slices/);
+      await refuses({ request: { memory: "90g" } }, /has 79\.17 GiB for slices/);
 
       const { id } = await Container.start(host, { runtime, request: { memory: "78g" } });
       await refuses({}, new RegExp(`${id} holds 78 GiB.*has room: GPU 1 `));

@@ -77,7 +77,7 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
     const refusals = results.flatMap((result) =>
       result.status === "rejected" ? [String(result.reason)] : [],
     );
-    expect(refusals).toEqual(Array(60).fill(expect.stringContaining("0 MiB of 80 GiB is free")));
+    expect(refusals).toEqual(Array(60).fill(expect.stringContaining("0 GiB of 80 GiB is free")));
     expect(await ps(host)).toHaveLength(40);
     await Promise.all(containers.map((container) => container.remove()));
     expect(await traces(host)).toEqual([]);

@@ -7,7 +7,7 @@ const QUARTER = shardBytes(2);
 const LOOK = "gpu-client context meminfo";
 const OVERREACH = "gpu-client context 'alloc 10g' 'alloc 30g'";
 const PEAK_LINE =
-  /gpuslice: job \d+ peaked at 10758 MiB of its 20269 MiB of GPU memory on \w+; 1 allocation of 30 GiB was refused\n$/;
+  /gpuslice: job \d+ peaked at 10\.5 GiB of its 19\.79 GiB of GPU memory on \w+; 1 allocation of 30 GiB was refused\n$/;
 
 for (const { suite, release } of RELEASES) {
   describeWith(needs(suite), `Slurm ${release}`, () => {
@@ -172,7 +172,7 @@ for (const { suite, release } of RELEASES) {
         expect(output).toMatch(/^[^]*\ndone\ngpuslice: [^\n]*\n$/);
         expect(output.match(/gpuslice:/g)).toHaveLength(1);
         expect((await cluster().run(`srun --gres=shard:2 ${OVERREACH}`)).stderr).toMatch(
-          /^gpuslice: job \d+ peaked at 10758 MiB/m,
+          /^gpuslice: job \d+ peaked at 10\.5 GiB/m,
         );
       });
 

@@ -1,9 +1,11 @@
-// `gpuslice check`: shows how annotations and variables are parsed, without creating a slice.
+// `gpuslice check`: shows what a request means and would get, without creating a slice.
 import { SliceError } from "../../base/errors.js";
 import { quote, toJson } from "../../base/text.js";
+import { withoutSources } from "../../policy/request/request.js";
 import { type Pairs, parsePairs, readRequest } from "../../policy/request/sources.js";
 import { loadConfig } from "../../store/config-file.js";
 import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
+import { describeDecision } from "../describe-decision.js";
 import { describeRequest } from "../describe-request.js";
 
 function pairsOf(option: string, entries: readonly string[]): Pairs {
@@ -16,7 +18,8 @@ const pairs = { ...STRING_OPTION, array: true, default: [] as string[] } as cons
 
 const command: Command<{ annotation: string[]; env: string[]; json: boolean }> = {
   command: "check",
-  describe: "Show how a request is read; needs no GPU and no root",
+  describe:
+    "Show how a request is read, and what this host would give it; needs no GPU and no root",
   builder: (yargs) =>
     yargs
       .option("annotation", { ...pairs, describe: "KEY=VALUE, as given to the engine" })
@@ -24,14 +27,20 @@ const command: Command<{ annotation: string[]; env: string[]; json: boolean }> =
       .option("json", JSON_OPTION)
       .example("$0 check --annotation gpuslice.memory=8g", ""),
   handler: (argv) => {
-    const { readEnvironment } = loadConfig(argv.config);
+    const config = loadConfig(argv.config);
+    const { readEnvironment } = config;
     const environment = pairsOf("--env", argv.env);
     const annotations = pairsOf("--annotation", argv.annotation);
     const request = readRequest(annotations, readEnvironment ? environment : {});
     if (!readEnvironment && argv.env.length > 0) {
       console.error("gpuslice: this host ignores the environment (readEnvironment is false)");
     }
-    console.log(argv.json ? toJson(request) : describeRequest(request));
+    console.log(argv.json ? toJson(withoutSources(request)) : describeRequest(request));
+    const { lines, warnings } = describeDecision(request, config);
+    const print = argv.json ? console.error : console.log;
+    if (lines.length > 0)
+      print(["", "On this host:", ...lines.map((line) => `  ${line}`)].join("\n"));
+    for (const warning of warnings) console.error(`gpuslice: ${warning}`);
   },
 };
 export default command;

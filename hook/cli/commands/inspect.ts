@@ -1,6 +1,6 @@
 // `gpuslice inspect`: prints one slice's owner, limits, usage and processes.
 import { toJson } from "../../base/text.js";
-import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
+import { formatBytes, formatPercent, formatSeconds, sameUnitFor } from "../../base/units.js";
 import { findSlice } from "../../slices/find.js";
 import {
   type GpuStatus,
@@ -33,14 +33,19 @@ function describeOwner(slice: SliceStatus): string {
 
 function describeUse(gpu: GpuStatus, isMeasured: boolean): string {
   const { limitBytes, computePercent, refusals, processes } = gpu;
+  const size = sameUnitFor([limitBytes ?? 0, gpu.usedBytes, gpu.peakBytes, gpu.lastRefusedBytes]);
+  const from = (source: string | null): string => (source === null ? "" : ` (from ${source})`);
   const limits = [
-    ["memory limit", limitBytes === null ? "none" : formatBytes(limitBytes)],
-    ["compute cap", computePercent === null ? "none" : formatPercent(computePercent)],
-    ["weight", String(gpu.weight)],
+    ["memory limit", (limitBytes === null ? "none" : size(limitBytes)) + from(gpu.memorySource)],
+    [
+      "compute cap",
+      (computePercent === null ? "none" : formatPercent(computePercent)) + from(gpu.computeSource),
+    ],
+    ["weight", `${gpu.weight}${from(gpu.weightSource)}`],
   ];
   const use = [
-    ["memory used", `${formatBytes(gpu.usedBytes)} (peak ${formatBytes(gpu.peakBytes)})`],
-    ["refused", refusals ? `${refusals} (last: ${formatBytes(gpu.lastRefusedBytes)})` : "0"],
+    ["memory used", `${size(gpu.usedBytes)} (peak ${size(gpu.peakBytes)})`],
+    ["refused", refusals ? `${refusals} (last: ${size(gpu.lastRefusedBytes)})` : "0"],
     ["utilization", formatPercent(gpu.utilizationPercent)],
     ["time busy", formatSeconds(gpu.busySeconds)],
     ["time throttled", formatSeconds(gpu.throttledSeconds)],

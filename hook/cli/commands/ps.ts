@@ -7,6 +7,7 @@ import { readListing } from "../../store/listing.js";
 import { type Command, JSON_OPTION } from "../command.js";
 import { warnOfRecords } from "../record-warnings.js";
 import { formatTable } from "../table.js";
+import { warnOfSmallLimit } from "../warnings.js";
 
 const LISTED_PROCESSES = 4;
 const HEADINGS = [
@@ -38,9 +39,18 @@ function notesOf({ name, fault, isUsageReadable }: SliceStatus): string[] {
   return fault === null ? [] : [`${escapeControls(name)}: a call was refused because ${fault}`];
 }
 
+function warningsOf({ name, gpus }: SliceStatus): string[] {
+  const warnings = warnOfSmallLimit(gpus.map(({ limitBytes }) => limitBytes));
+  return warnings.map((warning) => `${escapeControls(name)}: ${warning}`);
+}
+
 function describe(slices: readonly SliceStatus[]): string {
   const rows = slices.flatMap((slice) => slice.gpus.map((gpu) => rowOf(slice, gpu)));
-  return [formatTable([HEADINGS, ...rows]), ...slices.flatMap(notesOf)].join("\n");
+  return [
+    formatTable([HEADINGS, ...rows]),
+    ...slices.flatMap(notesOf),
+    ...slices.flatMap(warningsOf),
+  ].join("\n");
 }
 
 const command: Command<{ json: boolean }> = {

@@ -1,7 +1,7 @@
 // `gpuslice update`: changes a running slice's limits, and reports what changed.
 import { SliceError } from "../../base/errors.js";
 import { escapeControls, toJson } from "../../base/text.js";
-import { formatBytes, formatPercent } from "../../base/units.js";
+import { formatPercent, sameUnitFor } from "../../base/units.js";
 import {
   isEmpty,
   requestFromOptions,
@@ -16,21 +16,23 @@ import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import { readUsage } from "../../store/usage-file.js";
 import { type Command, SLICE_ARGUMENT, STRING_OPTION } from "../command.js";
+import { warnOfSmallLimit } from "../warnings.js";
 
 const NO_LIMIT = "max";
 /** libcuda reads the GPU's total memory only once in each process (driver 580). */
 const STALE_TOTAL =
   "gpuslice: running CUDA programs get the new limit now, but show the old total until they restart";
 
-const SHOWN: Readonly<Record<Setting, (grant: Grant) => string>> = {
-  memory: ({ memoryBytes }) => (memoryBytes === null ? "unlimited" : formatBytes(memoryBytes)),
-  compute: ({ computePercent: cap }) => (cap === null ? "uncapped" : formatPercent(cap)),
-  weight: ({ weight }) => String(weight),
-};
-
 function describeChange(before: Grant, after: Grant): string {
-  const changes = SETTINGS.filter((key) => SHOWN[key](before) !== SHOWN[key](after)).map(
-    (key) => `${key} ${SHOWN[key](before)} -> ${SHOWN[key](after)}`,
+  const size = sameUnitFor([before.memoryBytes ?? 0, after.memoryBytes ?? 0]);
+  const show = ({ memoryBytes, computePercent, weight }: Grant): Record<Setting, string> => ({
+    memory: memoryBytes === null ? "unlimited" : size(memoryBytes),
+    compute: computePercent === null ? "uncapped" : formatPercent(computePercent),
+    weight: String(weight),
+  });
+  const [from, to] = [show(before), show(after)];
+  const changes = SETTINGS.filter((key) => from[key] !== to[key]).map(
+    (key) => `${key} ${from[key]} -> ${to[key]}`,
   );
   return changes.join(", ") || "no change";
 }
@@ -74,9 +76,10 @@ const command: Command<Options> = {
       if (!argv.json) console.log(`${where}: ${change}`);
       const usedBytes = usage?.gpus[slot]?.usedBytes ?? 0;
       if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
+      const size = sameUnitFor([usedBytes, grant.memoryBytes]);
       console.error(
-        `gpuslice: ${where} holds ${formatBytes(usedBytes)}, more than its limit; it keeps that, ` +
-          `and new allocations fail until it is under ${formatBytes(grant.memoryBytes)}`,
+        `gpuslice: ${where} holds ${size(usedBytes)}, more than its limit; it keeps that, ` +
+          `and new allocations fail until it is under ${size(grant.memoryBytes)}`,
       );
     });
     const isTotalStale = after.gpus.some(
@@ -84,6 +87,9 @@ const command: Command<Options> = {
         memoryBytes !== before.gpus[slot]?.memoryBytes &&
         usage?.processes.some(({ gpus }) => gpus[slot]?.isCompute),
     );
+    for (const warning of warnOfSmallLimit(after.gpus.map(({ memoryBytes }) => memoryBytes))) {
+      console.error(`gpuslice: ${warning}`);
+    }
     if (isTotalStale) console.error(STALE_TOTAL);
   },
 };

@@ -1,7 +1,6 @@
 // The prestart stage: turns the OCI documents into a SliceSpec, and creates the slice.
 import { resolve } from "node:path";
 import { SliceError } from "../../base/errors.js";
-import { withRootfs } from "../../inject/rootfs.js";
 import { cgroupOf, identify, namespaceOf } from "../../linux/processes.js";
 import type { Config } from "../../policy/config.js";
 import { needsSlice } from "../../policy/decide.js";
@@ -31,18 +30,19 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   }
   const stored = readOciConfig(state.bundle);
   const oci = { ...stored, annotations: { ...stored.annotations, ...state.annotations } };
+  const hasGpu = (): boolean => !gpusOf(oci, pid, resolve(state.bundle, oci.root.path)).areUnused;
 
   let config: Config;
   try {
     config = loadConfig(configPath);
   } catch (error) {
     // A broken configuration stops only the containers that it could apply to.
-    const { request, gpus } = specOf(state, pid, oci, requestOf(oci, true));
+    const { request, gpus } = specOf(state, pid, oci, requestOf(oci, true, hasGpu));
     if (needsSlice(request, undefined, gpus)) throw error;
     return;
   }
 
-  const request = requestOf(oci, config.readEnvironment);
+  const request = requestOf(oci, config.readEnvironment, hasGpu);
   if (!needsSlice(request, config)) return;
   try {
     createSlice(config, specOf(state, pid, oci, request));
@@ -53,8 +53,12 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   }
 }
 
-export function requestOf(oci: OciConfig, readsEnvironment: boolean): Request {
-  return readRequest(oci.annotations ?? {}, readsEnvironment ? environmentOf(oci) : {});
+export function requestOf(
+  oci: OciConfig,
+  readsEnvironment: boolean,
+  hasGpu: () => boolean,
+): Request {
+  return readRequest(oci.annotations ?? {}, readsEnvironment ? environmentOf(oci) : {}, hasGpu);
 }
 
 function specOf(
@@ -75,7 +79,7 @@ function specOf(
   return {
     kind: "container",
     request,
-    gpus: withRootfs(pid, rootfs, (inside) => gpusOf(oci, inside)),
+    gpus: gpusOf(oci, pid, rootfs),
     injection: {
       into: "container",
       pid,

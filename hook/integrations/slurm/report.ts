@@ -1,7 +1,7 @@
 // The line that tells a job's owner why its program ran out of memory on a card that had plenty.
 import type { Slice } from "../../store/records.js";
 import type { Usage } from "../../store/usage-file.js";
-import { formatBytes } from "../../base/units.js";
+import { sameUnitFor } from "../../base/units.js";
 
 /** What has gone wrong in a slice so far. */
 export type FaultCounts = Readonly<{ refusals: number; fault: string | null }>;
@@ -26,12 +26,13 @@ function describePeaks({ name, scope, gpus }: Slice, usage: Usage): string[] {
     const use = usage.gpus[position];
     if (!use?.refusals || memoryBytes === null) return [];
     const where = gpus.length > 1 ? `GPU ${index} of ${scope ?? ""}` : (scope ?? "");
-    const size = formatBytes(use.lastRefusedBytes);
+    const format = sameUnitFor([use.lastRefusedBytes, use.peakBytes, memoryBytes]);
+    const size = format(use.lastRefusedBytes);
     const refused =
       use.refusals === 1
         ? `1 allocation of ${size} was refused`
         : `${use.refusals} allocations were refused, the last of ${size}`;
-    const peak = `${formatBytes(use.peakBytes)} of its ${formatBytes(memoryBytes)}`;
+    const peak = `${format(use.peakBytes)} of its ${format(memoryBytes)}`;
     return [`job ${name} peaked at ${peak} of GPU memory on ${where}; ${refused}`];
   });
 }

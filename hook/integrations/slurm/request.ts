@@ -9,8 +9,10 @@ import {
   parseCompute,
   parseMemory,
 } from "../../policy/request/values.js";
-import { formatBytes, formatPercent, MIB } from "../../base/units.js";
+import { formatPercent, MIB, sameUnitFor } from "../../base/units.js";
 import type { GpuShare } from "./gres.js";
+
+const SHARDS = "the job's shards";
 
 export type JobOptions = Readonly<{ memory?: string | undefined; compute?: string | undefined }>;
 
@@ -38,7 +40,8 @@ function settingsFor(share: GpuShare, asked: Settings, config: Config): Settings
   const bytes = asked.memory ? toBytes(asked.memory, capacity) : heldBytes;
   // On a whole GPU the usual rule holds, by which its nominal size means all of it.
   if (bytes > heldBytes && shards < outOf) {
-    throw tooMuch("memory", formatBytes(bytes), formatBytes(heldBytes), share);
+    const size = sameUnitFor([bytes, heldBytes]);
+    throw tooMuch("memory", size(bytes), size(heldBytes), share);
   }
   // A cap takes a window on the GPU, so one above the job's share would crowd its neighbours out.
   if (asked.compute && asked.compute.percent > heldPercent) {
@@ -51,6 +54,9 @@ function settingsFor(share: GpuShare, asked: Settings, config: Config): Settings
     memory: { bytes },
     compute: asked.compute ?? (isCapped ? { percent: heldPercent } : undefined),
     weight: Math.ceil((shards * wholeWeight) / outOf),
+    memorySource: asked.memory ? "--gpu-memory" : SHARDS,
+    computeSource: asked.compute ? "--gpu-compute" : SHARDS,
+    weightSource: SHARDS,
   };
 }
 

@@ -11,8 +11,12 @@ import {
   unwrap,
 } from "./values.js";
 
-export type Settings = Readonly<{ memory?: Memory; compute?: Percent; weight?: number }>;
-export type Setting = keyof Settings;
+export type Setting = "memory" | "compute" | "weight";
+
+/** The annotation, variable, option or configuration key that each value came from. */
+export type Sources = Readonly<Partial<Record<`${Setting}Source`, string>>>;
+
+export type Settings = Sources & Readonly<{ memory?: Memory; compute?: Percent; weight?: number }>;
 
 /** Settings for every GPU, and under `gpus` for single ones, by index or UUID. */
 export type Request = Settings & Readonly<{ gpus?: Readonly<Record<string, Settings>> }>;
@@ -36,10 +40,25 @@ export function isEmpty(request: Request): boolean {
   return Object.keys(request).length === 0;
 }
 
+/** The names of everything that the request was read from. */
+export function sourcesOf(request: Request): string[] {
+  const entries = [request, ...Object.values(request.gpus ?? {})].flatMap(Object.entries<unknown>);
+  return [
+    ...new Set(entries.filter(([key]) => key.endsWith("Source")).map(([, name]) => String(name))),
+  ];
+}
+
+/** The values alone, as `check --json` prints them. */
+export function withoutSources(request: Request): Request {
+  const keep = (key: string, value: unknown): unknown =>
+    key.endsWith("Source") ? undefined : value;
+  return JSON.parse(JSON.stringify(request, keep)) as Request;
+}
+
 export function parseSetting(setting: Setting, source: string, text: string): Settings {
-  if (setting === "memory") return { memory: parseMemory(source, text) };
-  if (setting === "compute") return { compute: parseCompute(source, text) };
-  return { weight: parseWeight(source, text) };
+  if (setting === "memory") return { memory: parseMemory(source, text), memorySource: source };
+  if (setting === "compute") return { compute: parseCompute(source, text), computeSource: source };
+  return { weight: parseWeight(source, text), weightSource: source };
 }
 
 /** Reads the options --memory, --compute and --weight of a command. */
@@ -70,7 +89,9 @@ export function buildRequest(layers: readonly (readonly Statement[])[]): Request
       common[setting] === undefined && (gpu === undefined || gpus[gpu]?.[setting] === undefined);
     for (const statement of layer.filter(isUnset).flatMap(splitByGpu).filter(isUnset)) {
       const { source, setting, gpu, text, parse } = statement;
-      const parsed = parse ? parse(source, text) : parseSetting(setting, source, text);
+      const parsed = parse
+        ? { ...parse(source, text), [`${setting}Source`]: source }
+        : parseSetting(setting, source, text);
       const before = gpu === undefined ? common : gpus[gpu];
       if (before?.[setting] !== undefined && !agree(before, parsed, setting)) {
         throw badValue(source, text, `contradicts another ${setting} setting`, "give only one");

@@ -9,13 +9,21 @@ export type Pairs = Readonly<Record<string, string>>;
 
 const MAX_KEY_CHARS = 80;
 
-export function readRequest(annotations: Pairs, environment: Pairs): Request {
+/**
+ * Other tools' variables are often set in an image, and then reach containers with no GPU too, such
+ * as the steps of its build. There they are ignored. `hasGpu` is called only if there are any.
+ */
+export function readRequest(
+  annotations: Pairs,
+  environment: Pairs,
+  hasGpu = (): boolean => true,
+): Request {
   const variables = Object.entries(environment);
+  const foreign = [variables.flatMap(fromHamiVariable), variables.flatMap(fromNvidiaVariable)];
   return buildRequest([
     Object.entries(annotations).flatMap(fromAnnotation),
     variables.flatMap(fromOwnVariable),
-    variables.flatMap(fromHamiVariable),
-    variables.flatMap(fromNvidiaVariable),
+    ...(foreign.flat().length > 0 && hasGpu() ? foreign : []),
   ]);
 }
 

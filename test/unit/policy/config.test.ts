@@ -28,8 +28,18 @@ test.each([
   expect(parse(content)).toEqual({
     ...DEFAULT_CONFIG,
     stateDir: "/run/slices",
-    default: { memory: { bytes: 8 * GIB }, weight: 50 },
-    maximum: { memory: { percent: 50 }, compute: { percent: 60 } },
+    default: {
+      memory: { bytes: 8 * GIB },
+      weight: 50,
+      memorySource: "default.memory",
+      weightSource: "default.weight",
+    },
+    maximum: {
+      memory: { percent: 50 },
+      compute: { percent: 60 },
+      memorySource: "maximum.memory",
+      computeSource: "maximum.compute",
+    },
     reservedMemory: { bytes: GIB },
     overcommit: { memory: 1.5, compute: 1 },
     readEnvironment: false,

@@ -74,7 +74,7 @@ describe("grants", () => {
   });
 
   test("more than the card is refused", () => {
-    expect(() => grant({ memory: "81g" })).toThrow(/81 GiB: GPU 0 .* has 81079 MiB for slices/);
+    expect(() => grant({ memory: "81g" })).toThrow(/81 GiB: GPU 0 .* has 79.17 GiB for slices/);
   });
 
   test("each setting works alone, and a cap of 100 is none", () => {
@@ -134,9 +134,9 @@ describe("admission", () => {
 
   test("a refusal says who holds what, and where there is room", () => {
     expect(() => admit(slice({ memory: "20g" }), others)).toThrow(
-      `cannot reserve 20 GiB of memory on GPU 0 (${gpu(0).uuid}): 9399 MiB of 81079 MiB is free ` +
+      `cannot reserve 20 GiB of memory on GPU 0 (${gpu(0).uuid}): 9.17 GiB of 79.17 GiB is free ` +
         "(train holds 40 GiB, web\\x1b[2J holds 30 GiB); request less or stop one of those slices, " +
-        "or use a GPU that has room: GPU 1 (40119 MiB and 100% free), GPU 3 (81079 MiB and 100% free)",
+        "or use a GPU that has room: GPU 1 (39.17 GiB and 100% free), GPU 3 (79.17 GiB and 100% free)",
     );
     expect(() => admit(slice({ compute: "31" }), others)).toThrow(/30% of 100% is free/);
   });

@@ -1,12 +1,21 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { SliceError } from "../../../hook/base/errors.js";
-import { requestFromOptions } from "../../../hook/policy/request/request.js";
-import { type Pairs, parsePairs, readRequest } from "../../../hook/policy/request/sources.js";
+import {
+  requestFromOptions as fromOptions,
+  withoutSources,
+} from "../../../hook/policy/request/request.js";
+import {
+  type Pairs,
+  parsePairs,
+  readRequest as read,
+} from "../../../hook/policy/request/sources.js";
 import { escapeControls } from "../../../hook/base/text.js";
 import { GIB, MIB } from "../../../hook/base/units.js";
 
 const UUID = "GPU-0a1b2c3d-4e5f-6071-8293-a4b5c6d7e8f9";
+const readRequest = (...sources: Parameters<typeof read>) => withoutSources(read(...sources));
+const requestFromOptions = (options) => withoutSources(fromOptions(options));
 const one = (key: string, text: string) => readRequest({ [`gpuslice.${key}`]: text }, {});
 const size = (bytes: number) => ({ memory: { bytes } });
 

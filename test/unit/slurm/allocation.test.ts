@@ -143,7 +143,10 @@ describe("the request", () => {
   });
 
   test("reads a percentage as one of the GPU", () => {
-    expect(grant(2, 8, { memory: "25%" })).toEqual(grant(2, 8));
+    expect(grant(2, 8, { memory: "25%" })).toEqual({
+      ...grant(2, 8),
+      memorySource: "--gpu-memory",
+    });
     expect(() => grant(2, 8, { memory: "26%" })).toThrow(/--gpu-memory asks for/);
   });
 });
