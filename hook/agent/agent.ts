@@ -1,21 +1,28 @@
-// The optional daemon. It runs the memory guard on a timer, and serves Prometheus metrics.
+// The optional daemon. It runs the memory guard on a timer, and serves Prometheus metrics. It never
+// blocks on the driver, and outlasts any failure of it.
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SliceError } from "../base/errors.js";
 import { openLog } from "../base/log.js";
 import { escapeControls, quote } from "../base/text.js";
 import { formatBytes } from "../base/units.js";
-import { GpuMonitor } from "../gpu/monitor.js";
+import type { DriverReport } from "../gpu/report.js";
+import { DriverSession } from "../gpu/session.js";
 import { isHostRoot } from "../linux/privileges.js";
 import type { Config } from "../policy/config.js";
 import { describeGpu } from "../policy/types.js";
 import { type Action, Guard, CHECK_INTERVAL_MS } from "./guard.js";
-import { CONTENT_TYPE, Metrics } from "./metrics.js";
+import { CONTENT_TYPE, DRIVER_PATIENCE_MS, Metrics } from "./metrics.js";
 
 export type Address = Readonly<{ host: string; port: number }>;
 
 const REPEAT_FAILURE_MS = 60_000;
+/** With no guard, the timer only notices and logs a driver that fails. */
+const UNGUARDED_INTERVAL_MS = 5000;
+
+type ReportFailure = (message: string) => void;
 
 /** Runs until SIGTERM or SIGINT. Slices keep working without it. */
 export async function runAgent(config: Config, address: Address | undefined): Promise<void> {
@@ -23,32 +30,72 @@ export async function runAgent(config: Config, address: Address | undefined): Pr
     const remedy = 'use sudo, or set "guard" to "off" in the configuration to serve only metrics';
     throw new SliceError("NOT_PERMITTED", "the guard needs root", remedy);
   }
-  const stopped = Promise.race(["SIGTERM", "SIGINT"].map((signal) => once(process, signal)));
-  const monitor = new GpuMonitor(config.nvmlLibrary);
-  const metrics = new Metrics(config, monitor);
+  const stop = new AbortController();
+  for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => stop.abort());
+  const driver = new DriverSession(config.nvmlLibrary);
+  stop.signal.addEventListener("abort", () => driver.close());
+  const metrics = new Metrics(config, driver);
   const server = address && (await serve(metrics, address));
-  const guardTimer = config.guard === "off" ? undefined : startGuard(config, monitor, metrics);
-  const where = server ? `at ${urlOf(server)}` : "off";
-  console.log(`agent started: guard ${config.guard}, metrics ${where}`);
-
-  await stopped;
-  clearInterval(guardTimer);
-  server?.close().closeAllConnections();
+  try {
+    await driver.read(DRIVER_PATIENCE_MS).catch(() => undefined); // watch() reports a failure
+    const where = server ? `at ${urlOf(server)}` : "off";
+    console.log(`agent started: guard ${config.guard}, metrics ${where}`);
+    await watch(config, driver, metrics, stop.signal);
+  } finally {
+    server?.close().closeAllConnections();
+    driver.close();
+  }
 }
 
-function startGuard(config: Config, monitor: GpuMonitor, metrics: Metrics): NodeJS.Timeout {
+/** Reads the driver on a timer, and gives each report to everything that acts on one. */
+async function watch(
+  config: Config,
+  driver: DriverSession,
+  metrics: Metrics,
+  stop: AbortSignal,
+): Promise<void> {
+  const reportFailure = failureReporter(config);
+  const fail: ReportFailure = (message) => {
+    if (config.guard !== "off") metrics.countFailure();
+    reportFailure(message);
+  };
+  const guard = config.guard === "off" ? undefined : createGuard(config, metrics, fail);
+  const act = ({ readings, failures }: DriverReport): void => {
+    for (const failure of failures) fail(`cannot check ${failure}`);
+    guard?.check(readings);
+  };
+  const isStopping = (): boolean => stop.aborted;
+
+  while (!isStopping()) {
+    const nextMs = performance.now() + (guard ? CHECK_INTERVAL_MS : UNGUARDED_INTERVAL_MS);
+    try {
+      act(await driver.read());
+    } catch (error) {
+      if (!isStopping()) fail(`cannot check the GPUs: ${messageOf(error)}`);
+    }
+    const leftMs = Math.max(0, nextMs - performance.now());
+    await sleep(leftMs, undefined, { signal: stop }).catch(() => undefined);
+  }
+}
+
+/** Logs each distinct failure at most once in REPEAT_FAILURE_MS. */
+function failureReporter(config: Config): ReportFailure {
   const log = openLog(config.logFile);
-  let quietUntilMs = 0;
-  const fail = (what: string, error: unknown): void => {
-    metrics.countFailure();
-    if (performance.now() < quietUntilMs) return;
-    quietUntilMs = performance.now() + REPEAT_FAILURE_MS;
-    const message = `the guard cannot check ${what}: ${escapeControls(messageOf(error))}`;
+  const recent = new Set<string>();
+  return (text) => {
+    const message = `the ${config.guard === "off" ? "agent" : "guard"} ${escapeControls(text)}`;
+    if (recent.has(message)) return;
+    recent.add(message);
+    setTimeout(() => recent.delete(message), REPEAT_FAILURE_MS).unref();
     log.error(message);
     console.error(message);
   };
-  const guard = new Guard(config, monitor, {
-    onFailure: (gpu, error) => fail(describeGpu(gpu), error),
+}
+
+function createGuard(config: Config, metrics: Metrics, fail: ReportFailure): Guard {
+  const log = openLog(config.logFile);
+  return new Guard(config, {
+    onFailure: (gpu, error) => fail(`cannot check ${describeGpu(gpu)}: ${messageOf(error)}`),
     onAction: (action) => {
       const { slice, gpu, ...figures } = action;
       const { key, engine, id, name } = slice;
@@ -58,13 +105,6 @@ function startGuard(config: Config, monitor: GpuMonitor, metrics: Metrics): Node
       console.error(message);
     },
   });
-  return setInterval(() => {
-    try {
-      guard.check();
-    } catch (error) {
-      fail("the slices", error);
-    }
-  }, CHECK_INTERVAL_MS);
 }
 
 function describeAction({ action, slice, gpu, limitBytes, heldBytes, offender }: Action): string {

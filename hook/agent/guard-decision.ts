@@ -1,7 +1,7 @@
 // The guard's pure calculations: how much memory a slice provably holds, and which of its processes
 // are responsible for an excess.
 import { MIB } from "../base/units.js";
-import type { MemoryByPid } from "../gpu/monitor.js";
+import type { MemoryByPid } from "../gpu/report.js";
 import { TOLERANCE_BYTES } from "../policy/memory-tolerance.js";
 
 /** Driver 580 uses about 8 MiB for each context that it attributes to no process. */

@@ -1,7 +1,7 @@
 // Enforces memory limits on programs that bypass the limiter, using the driver's per-process
 // counts. Each check first screens the slices with a cached map of PIDs to slices. A slice that
 // seems to be over its limit is checked again with fresh data before any process is killed.
-import type { GpuMonitor, MemoryByPid } from "../gpu/monitor.js";
+import type { GpuReading, MemoryByPid } from "../gpu/report.js";
 import { killProcess } from "../linux/kill.js";
 import { namesOf, type ProcessId } from "../linux/processes.js";
 import type { Config } from "../policy/config.js";
@@ -46,6 +46,7 @@ type GuardState = {
 /** One check's reading of a GPU: all its processes, and those of the slice with this key. */
 type Sample = Readonly<{
   gpu: HostGpu;
+  gpuUsedBytes: number;
   all: MemoryByPid;
   key: string;
   own: MemoryByPid;
@@ -54,40 +55,41 @@ type Sample = Readonly<{
 
 export class Guard {
   readonly #config: Config;
-  readonly #monitor: GpuMonitor;
   readonly #listener: GuardListener;
   readonly #processes: ProcessTable;
   #states = new Map<string, GuardState>();
   #checks = 0;
 
-  constructor(config: Config, monitor: GpuMonitor, listener: GuardListener) {
+  constructor(config: Config, listener: GuardListener) {
     this.#config = config;
-    this.#monitor = monitor;
     this.#listener = listener;
     this.#processes = new ProcessTable(config.stateDir);
   }
 
-  /** Call it every CHECK_INTERVAL_MS. A failure on one GPU does not affect the others. */
-  check(): void {
+  /** Give it new readings every CHECK_INTERVAL_MS. A failure on one GPU does not affect the others. */
+  check(readings: readonly GpuReading[]): void {
     if (this.#checks++ % CHECKS_PER_RELOAD === 0) this.#processes.reload();
-    const suspected = this.#takeSamples().filter((sample) => this.#seemsOver(sample));
+    const suspected = this.#takeSamples(readings).filter((sample) => this.#seemsOver(sample));
     if (suspected.length > 0) this.#processes.reload();
-    for (const sample of suspected) this.#tryOn(sample.gpu, () => this.#confirmAndAct(sample));
+    for (const sample of suspected) {
+      try {
+        this.#confirmAndAct(sample);
+      } catch (error) {
+        this.#listener.onFailure(sample.gpu, error);
+      }
+    }
   }
 
-  #takeSamples(): Sample[] {
-    const readings = this.#monitor.sliceable.flatMap(
-      (gpu) => this.#tryOn(gpu, () => ({ gpu, all: this.#monitor.memoryByPid(gpu) })) ?? [],
-    );
-    this.#processes.update(new Set(readings.flatMap(({ all }) => [...all.keys()])));
+  #takeSamples(readings: readonly GpuReading[]): Sample[] {
+    this.#processes.update(new Set(readings.flatMap(({ memoryByPid }) => [...memoryByPid.keys()])));
 
     const states = new Map<string, GuardState>();
-    const samples = readings.flatMap(({ gpu, all }) =>
+    const samples = readings.flatMap(({ gpu, usedBytes: gpuUsedBytes, memoryByPid: all }) =>
       [...this.#bySlice(all)].map(([key, own]): Sample => {
         const state = this.#states.get(key + gpu.uuid) ?? newGuardState();
         states.set(key + gpu.uuid, state);
         for (const pid of state.handledPids) if (!own.has(pid)) state.handledPids.delete(pid);
-        return { gpu, all, key, own, state };
+        return { gpu, gpuUsedBytes, all, key, own, state };
       }),
     );
     this.#states = states;
@@ -121,7 +123,7 @@ export class Guard {
   }
 
   #confirmAndAct(sample: Sample): void {
-    const { gpu, all, key, state } = sample;
+    const { gpu, gpuUsedBytes, all, key, state } = sample;
     const slice = this.#processes.slice(key);
     if (!slice) return;
     const members = [...sample.own.keys()]
@@ -133,7 +135,7 @@ export class Guard {
     const heldBytes = provenUsageBytes({
       own,
       all,
-      gpuUsedBytes: this.#monitor.memory(gpu).usedBytes,
+      gpuUsedBytes,
       importedBytes: usage?.importedBytes ?? 0,
     });
     const limitBytes = this.#limitOf(sample);
@@ -167,15 +169,6 @@ export class Guard {
         action,
         offender: { pid, name, heldBytes: bytes, chargedBytes },
       });
-    }
-  }
-
-  #tryOn<T>(gpu: HostGpu, step: () => T): T | undefined {
-    try {
-      return step();
-    } catch (error) {
-      this.#listener.onFailure(gpu, error);
-      return undefined;
     }
   }
 }

@@ -3,15 +3,20 @@
 import { Counter, Gauge, Registry } from "prom-client";
 import { version } from "../../package.json";
 import { escapeControls } from "../base/text.js";
-import type { GpuMonitor } from "../gpu/monitor.js";
+import { DriverStalled } from "../gpu/nvml.js";
+import type { DriverReport } from "../gpu/report.js";
+import type { DriverSession } from "../gpu/session.js";
 import type { Config } from "../policy/config.js";
-import { type GpuOverview, readOverview } from "../slices/overview.js";
+import { type GpuOverview, overviewOf } from "../slices/overview.js";
 import { listSlices } from "../store/listing.js";
 import type { Slice, StoredGrant } from "../store/records.js";
 import { type GpuUsage, readUsage } from "../store/usage-file.js";
 import type { Action } from "./guard.js";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
+
+/** A scrape waits this long for the driver, and then goes on without the GPUs' figures. */
+export const DRIVER_PATIENCE_MS = 3000;
 
 type Labels = Readonly<Record<string, string>>;
 
@@ -37,6 +42,7 @@ const GPU_FAMILIES: readonly Family<GpuOverview>[] = [
   ["memory_usable_bytes", "Memory that the driver can give out", (gpu) => gpu.usableBytes],
   ["memory_capacity_bytes", "Memory that slices may reserve", (gpu) => gpu.capacityBytes],
   ["memory_reserved_bytes", "Sum of the slices' memory limits", (gpu) => gpu.reservedBytes],
+  ["memory_available_bytes", "Memory that a new slice can have", (gpu) => gpu.availableBytes],
   ["memory_used_bytes", "Memory in use, as the driver reports it", (gpu) => gpu.usedBytes],
   ["memory_outside_bytes", "Memory of processes in no slice", (gpu) => gpu.outsideBytes],
   ["compute_reserved_ratio", "Sum of the slices' caps", (gpu) => ratio(gpu.reservedPercent)],
@@ -62,14 +68,15 @@ const SLICE_FAMILIES: readonly Family<SliceOnGpu>[] = [
 
 export class Metrics {
   readonly #config: Config;
-  readonly #monitor: GpuMonitor;
+  readonly #driver: DriverSession;
   /** Counts by "KEY UUID ACTION", where KEY is a slice's key, or empty for the GPU's total. */
   readonly #actions = new Map<string, number>();
   #failures = 0;
+  #latestReport: DriverReport | undefined;
 
-  constructor(config: Config, monitor: GpuMonitor) {
+  constructor(config: Config, driver: DriverSession) {
     this.#config = config;
-    this.#monitor = monitor;
+    this.#driver = driver;
   }
 
   countAction({ action, slice, gpu }: Action): void {
@@ -84,17 +91,26 @@ export class Metrics {
   }
 
   async scrape(): Promise<string> {
+    const { report, isStalled } = await this.#askDriver();
     const slices = listSlices(this.#config.stateDir);
-    const { gpus, failures } = readOverview(this.#config, this.#monitor, slices);
+    const gpus = report ? overviewOf(this.#config, report, slices).gpus : [];
     const gpuSeries = gpus.map((gpu) => ({ ...gpu, labels: labelsOf(gpu) }));
     const sliceSeries = slices.flatMap((slice) => this.#seriesOf(slice));
 
     const registry = new Registry();
-    const { driverVersion: driver } = this.#monitor.inventory;
+    const { readings = [], failures = [], inventory } = this.#latestReport ?? {};
+    const unreadable = readings.length + failures.length - gpus.length;
+    const driver = inventory?.driverVersion ?? "";
     const info = { labels: { version, driver, guard: this.#config.guard } };
     add(registry, "", [["agent_info", "Versions, and the guard's policy", () => 1]], [info]);
     const health: Family<unknown>[] = [
-      ["unreadable_gpus", "GPUs for which the driver returns errors", () => failures.length],
+      [
+        "driver_up",
+        "1 if the driver answers, and at least one GPU works",
+        () => +(gpus.length > 0),
+      ],
+      ["driver_stalled", "1 if a call to the driver does not return", () => +isStalled],
+      ["unreadable_gpus", "GPUs for which the driver gives no figures", () => unreadable],
       ["guard_failures_total", "Checks that the guard could not finish", () => this.#failures],
     ];
     add(registry, "", health, [{ labels: {} }]);
@@ -104,6 +120,15 @@ export class Metrics {
     this.#addActions(registry, "gpu_", gpuSeries);
     this.#addActions(registry, "slice_", sliceSeries);
     return registry.metrics();
+  }
+
+  async #askDriver(): Promise<{ report?: DriverReport; isStalled: boolean }> {
+    try {
+      this.#latestReport = await this.#driver.read(DRIVER_PATIENCE_MS);
+      return { report: this.#latestReport, isStalled: false };
+    } catch (error) {
+      return { isStalled: error instanceof DriverStalled };
+    }
   }
 
   #seriesOf(slice: Slice): SliceOnGpu[] {

@@ -1,7 +1,7 @@
 // Shows a scrollable, refreshing page on the terminal's alternate screen, and restores the normal
 // screen afterwards.
 import { emitKeypressEvents, type Key } from "node:readline";
-import { setInterval } from "node:timers/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { paint } from "./colour.js";
 
 const ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"; // alternate screen, no cursor, no wrapping
@@ -9,7 +9,7 @@ const LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const [HOME, CLEAR_LINE] = ["\x1b[H", "\x1b[2K"];
 
 export type Page<T> = Readonly<{
-  read: () => T;
+  read: () => Promise<T>;
   /** The first line stays in place while the others scroll. */
   draw: (data: T, columns: number) => string[];
   everyMs: number;
@@ -18,7 +18,7 @@ export type Page<T> = Readonly<{
 /** Ends on q, Ctrl-C or a signal. */
 export async function showLive<T>(page: Page<T>): Promise<void> {
   const { stdin, stdout } = process;
-  let data = page.read();
+  let data = await page.read();
   let offset = 0;
   const height = (): number => Math.max(1, (stdout.rows || 24) - 2);
 
@@ -53,8 +53,9 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
   setFullScreen(true);
   try {
     draw();
-    for await (const read of setInterval(page.everyMs, page.read, { signal: stop.signal })) {
-      data = read();
+    for (;;) {
+      await sleep(page.everyMs, undefined, { signal: stop.signal });
+      data = await unlessAborted(page.read(), stop.signal);
       draw();
     }
   } catch (error) {
@@ -64,6 +65,14 @@ export async function showLive<T>(page: Page<T>): Promise<void> {
     setFullScreen(false);
     stdin.destroy();
   }
+}
+
+function unlessAborted<T>(result: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(new Error("aborted"));
+    signal.addEventListener("abort", abort);
+    void result.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
 }
 
 function scrolling(page: number): Readonly<Record<string, number>> {

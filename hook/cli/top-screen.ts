@@ -66,7 +66,7 @@ function rowsOf(gpu: GpuOverview, slices: readonly SliceStatus[]): Row[] {
     colour: "bold",
     memory: memoryMeter(usedBytes, usableBytes, usableBytes),
     compute: computeMeter(utilizationPercent, null),
-    note: `${Math.floor(gpu.freeBytes / GIB)} GiB free`,
+    note: `${Math.floor(gpu.availableBytes / GIB)} GiB free`,
   };
   const sliceRows = slices.flatMap((slice) =>
     slice.gpus.filter(({ uuid }) => uuid === gpu.uuid).map((use) => rowOf(slice, use, gpu)),

@@ -39,16 +39,16 @@ export function checkDriver({ inventory }: GpuMonitor): Finding[] {
 }
 
 export function checkModes(monitor: GpuMonitor): Finding[] {
-  const mig = monitor.inventory.gpus
+  const { inventory, readings } = monitor.report();
+  const mig = inventory.gpus
     .filter(({ isMig }) => isMig)
     .map((gpu) => {
       const remedy = `use its MIG devices as they are, or run \`nvidia-smi -i ${gpu.index} -mig 0\``;
       return warn("MIG", `${describeGpu(gpu)} is in MIG mode, and cannot have slices`, remedy);
     });
-  const unshared = monitor.sliceable
-    .map((gpu) => ({ gpu, mode: monitor.computeMode(gpu) }))
-    .filter(({ mode }) => mode !== "default")
-    .map(({ gpu, mode }) => {
+  const unshared = readings
+    .filter(({ gpu, computeMode }) => !gpu.isMig && computeMode !== "default")
+    .map(({ gpu, computeMode: mode }) => {
       const problem = `${describeGpu(gpu)} is in ${mode} mode, so slices cannot share it`;
       return warn("compute mode", problem, `run \`nvidia-smi -i ${gpu.index} -c DEFAULT\``);
     });

@@ -1,35 +1,27 @@
-// Keeps NVML open and reads each GPU's current figures. Nothing inside a slice can falsify them.
-import type { HostGpu, Inventory } from "../policy/types.js";
-import { type CardMemory, deviceHandle, inventoryOf, readMemory } from "./inventory.js";
-import { Nvml, NVML_NOT_SUPPORTED, NVML_SUCCESS } from "./nvml.js";
+// Gives a GPU's current figures to a command that asks now and then, as the doctor does.
+import { SliceError } from "../base/errors.js";
+import { describeGpu, type HostGpu, type Inventory } from "../policy/types.js";
+import { readDriver } from "./inventory.js";
+import { type DriverReport, type GpuReading, type MemoryByPid, takesNewProcess } from "./report.js";
 
-const NVML_INSUFFICIENT_SIZE = 7;
-const NOT_AVAILABLE = 2n ** 64n - 1n;
-
-// Version 1 of these calls has all that is needed, in a structure that no release changes.
-const PROCESS_INFO = { bytes: 16, pid: 0, usedBytes: 8 };
-const PROCESS_LISTS = ["Compute", "Graphics"].map(
-  (kind) => `int nvmlDeviceGet${kind}RunningProcesses(size_t, void *, void *)`,
-);
-
-const COMPUTE_MODES = ["default", "exclusive", "prohibited", "exclusive"] as const;
-export type ComputeMode = (typeof COMPUTE_MODES)[number];
-
-/** Bytes by PID. It omits managed memory, and memory that only a descriptor holds. */
-export type MemoryByPid = ReadonlyMap<number, number>;
+/** Each report starts NVML anew, so questions that come together share one. */
+const REUSE_MS = 50;
 
 export class GpuMonitor {
   readonly inventory: Inventory;
-  readonly #nvml: Nvml;
-  readonly #handles: ReadonlyMap<number, bigint>;
-  #processList = Buffer.alloc(64 * PROCESS_INFO.bytes);
+  readonly #nvmlLibrary: string | undefined;
+  #latest: Readonly<{ report: DriverReport; atMs: number }> | undefined;
 
   constructor(nvmlLibrary: string | undefined) {
-    this.#nvml = new Nvml(nvmlLibrary);
-    this.inventory = inventoryOf(this.#nvml);
-    this.#handles = new Map(
-      this.inventory.gpus.map(({ index }) => [index, deviceHandle(this.#nvml, index)]),
-    );
+    this.#nvmlLibrary = nvmlLibrary;
+    this.inventory = this.report().inventory;
+  }
+
+  report(): DriverReport {
+    if (!this.#latest || performance.now() - this.#latest.atMs > REUSE_MS) {
+      this.#latest = { report: readDriver(this.#nvmlLibrary), atMs: performance.now() };
+    }
+    return this.#latest.report;
   }
 
   /** The GPUs that can have slices. */
@@ -37,59 +29,27 @@ export class GpuMonitor {
     return this.inventory.gpus.filter(({ isMig }) => !isMig);
   }
 
-  memory(gpu: HostGpu): CardMemory {
-    return readMemory(this.#nvml, this.#handle(gpu), gpu.isMig);
+  memory(gpu: HostGpu): Pick<GpuReading, "usedBytes" | "freeBytes"> {
+    return this.#readingOf(gpu);
   }
 
-  /** Null where the card does not say. */
   utilizationPercent(gpu: HostGpu): number | null {
-    const rates = Buffer.alloc(8);
-    const getRates = "int nvmlDeviceGetUtilizationRates(size_t, void *)";
-    const status = this.#nvml.status(getRates, this.#handle(gpu), rates);
-    return status === NVML_SUCCESS ? rates.readUInt32LE() : null;
-  }
-
-  computeMode(gpu: HostGpu): ComputeMode {
-    const mode = Buffer.alloc(4);
-    this.#nvml.status("int nvmlDeviceGetComputeMode(size_t, void *)", this.#handle(gpu), mode);
-    return COMPUTE_MODES[mode.readUInt32LE()] ?? "default";
+    return this.#readingOf(gpu).utilizationPercent;
   }
 
   takesNewProcess(gpu: HostGpu): boolean {
-    const mode = this.computeMode(gpu);
-    return mode === "default" || (mode === "exclusive" && this.memoryByPid(gpu).size === 0);
+    return takesNewProcess(this.#readingOf(gpu));
   }
 
   memoryByPid(gpu: HostGpu): MemoryByPid {
-    // A process that both computes and draws is on both lists, each time with all that it holds.
-    const bytesByPid = new Map<number, number>();
-    for (const list of PROCESS_LISTS) {
-      const end = this.#fillProcessList(list, gpu) * PROCESS_INFO.bytes;
-      for (let at = 0; at < end; at += PROCESS_INFO.bytes) {
-        const bytes = this.#processList.readBigUInt64LE(at + PROCESS_INFO.usedBytes);
-        const pid = this.#processList.readUInt32LE(at + PROCESS_INFO.pid);
-        bytesByPid.set(pid, bytes === NOT_AVAILABLE ? 0 : Number(bytes));
-      }
-    }
-    return bytesByPid;
+    return this.#readingOf(gpu).memoryByPid;
   }
 
-  #fillProcessList(prototype: string, gpu: HostGpu): number {
-    const count = Buffer.alloc(4);
-    const callArguments = (): unknown[] => {
-      count.writeUInt32LE(this.#processList.length / PROCESS_INFO.bytes);
-      return [this.#handle(gpu), count, this.#processList];
-    };
-    const status = this.#nvml.status(prototype, ...callArguments());
-    if (status === NVML_NOT_SUPPORTED) return 0;
-    if (status === NVML_INSUFFICIENT_SIZE) {
-      this.#processList = Buffer.alloc(2 * count.readUInt32LE() * PROCESS_INFO.bytes);
-    }
-    if (status !== NVML_SUCCESS) this.#nvml.call(prototype, ...callArguments());
-    return count.readUInt32LE();
-  }
-
-  #handle({ index }: HostGpu): bigint {
-    return this.#handles.get(index) ?? deviceHandle(this.#nvml, index);
+  #readingOf(gpu: HostGpu): GpuReading {
+    const { readings, failures } = this.report();
+    const reading = readings.find((each) => each.gpu.uuid === gpu.uuid);
+    if (reading) return reading;
+    const problem = [`${describeGpu(gpu)} does not work`, ...failures].join(", ");
+    throw new SliceError("HOST_FAULT", problem, "see `nvidia-smi` and `dmesg`");
   }
 }

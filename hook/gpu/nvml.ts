@@ -1,13 +1,13 @@
-// Loads NVML, the driver's management library, and calls its functions.
-import type { IKoffiLib, KoffiFunction } from "koffi";
-import { readFileSync } from "node:fs";
-import { messageOf, SliceError } from "../base/errors.js";
-import { koffi } from "../linux/koffi.js";
+// How gpuslice reaches NVML, the driver's management library: only through gpuslice-query
+// (native/query), so that a driver that stalls holds up a process that can be abandoned.
+import { SliceError } from "../base/errors.js";
 
-export const NVML_SUCCESS = 0;
-export const NVML_NOT_SUPPORTED = 3;
+export const QUERY_ASSET = "native/gpuslice-query";
 
-const SONAME = "libnvidia-ml.so.1";
+/** Long enough to initialise several GPUs without persistence mode, which takes seconds for each. */
+export const DRIVER_DEADLINE_MS = 25_000;
+
+export const SONAME = "libnvidia-ml.so.1";
 
 /** Where drivers are installed, including directories that are not on the loader's search path. */
 export const DRIVER_LIBRARY_DIRS: readonly string[] = [
@@ -28,79 +28,21 @@ export const DRIVER_LIBRARY_DIRS: readonly string[] = [
   "/opt/nvidia/lib64",
 ];
 
-/** An initialised NVML. Functions are named by their C prototypes, with handles as `size_t`. */
-export class Nvml {
-  readonly #library: IKoffiLib;
-  readonly #functions = new Map<string, KoffiFunction>();
+/** What to ask the driver. Each includes those before it. */
+export type Detail = "inventory" | "usage" | "topology";
 
-  /** `libraryPath` is `nvmlLibrary` of the configuration. */
-  constructor(libraryPath: string | undefined) {
-    this.#library = load(libraryPath);
-    this.call("int nvmlInit_v2()");
-  }
+/** `nvmlLibrary` is the configuration's. */
+export function queryArgv(detail: Detail, nvmlLibrary: string | undefined): string[] {
+  const usual = [SONAME, ...DRIVER_LIBRARY_DIRS.map((directory) => `${directory}/${SONAME}`)];
+  return ["gpuslice-query", detail, ...(nvmlLibrary ? [nvmlLibrary] : usual)];
+}
 
-  close(): void {
-    this.status("int nvmlShutdown()");
-  }
-
-  /** Calls a function and gives its nvmlReturn_t. */
-  status(prototype: string, ...args: unknown[]): number {
-    return Number(this.#function(prototype)(...args));
-  }
-
-  /** Calls a function that has to succeed. */
-  call(prototype: string, ...args: unknown[]): void {
-    const status = this.status(prototype, ...args);
-    if (status === NVML_SUCCESS) return;
-    const reason = String(this.#function("const char *nvmlErrorString(int)")(status));
-    throw new SliceError(
+export class DriverStalled extends SliceError {
+  constructor(waitedMs: number) {
+    super(
       "HOST_FAULT",
-      `the NVIDIA driver failed in ${/nvml\w+/.exec(prototype)?.[0]}: ${reason}`,
-      "check that nvidia-smi works on the host",
+      `the NVIDIA driver does not answer (waited ${Math.round(waitedMs / 1000)} s)`,
+      "look for Xid errors in `dmesg`; a GPU may need a reset, or the host a reboot",
     );
   }
-
-  /** Calls a function whose last two parameters are a text buffer and its size. */
-  text(prototype: string, ...args: unknown[]): string {
-    const buffer = Buffer.alloc(128);
-    this.call(prototype, ...args, buffer, buffer.length - 1);
-    return buffer.toString("utf8", 0, buffer.indexOf(0));
-  }
-
-  /** Calls a function whose last parameter points to an integer or a handle. */
-  integer(prototype: string, ...args: unknown[]): bigint {
-    const buffer = Buffer.alloc(8);
-    this.call(prototype, ...args, buffer);
-    return buffer.readBigUInt64LE();
-  }
-
-  #function(prototype: string): KoffiFunction {
-    const bound = this.#functions.get(prototype) ?? this.#library.func(prototype);
-    this.#functions.set(prototype, bound);
-    return bound;
-  }
-}
-
-function load(libraryPath: string | undefined): IKoffiLib {
-  const usual = [SONAME, ...DRIVER_LIBRARY_DIRS.map((directory) => `${directory}/${SONAME}`)];
-  let cause: unknown;
-  for (const candidate of libraryPath ? [libraryPath] : usual) {
-    try {
-      return koffi().load(candidate);
-    } catch (error) {
-      if (error instanceof SliceError) throw error;
-      cause ??= error;
-    }
-  }
-  throw new SliceError(
-    "NO_GPU",
-    `cannot load the NVIDIA driver's ${SONAME}: ${messageOf(cause)}`,
-    "install the driver, or give the library's path as nvmlLibrary in gpuslice's configuration",
-    { cause },
-  );
-}
-
-/** The file that the loader chose, once an Nvml exists. */
-export function loadedNvmlPath(): string | undefined {
-  return /\s(\/.*\/libnvidia-ml\.so[\d.]*)$/m.exec(readFileSync("/proc/self/maps", "utf8"))?.[1];
 }

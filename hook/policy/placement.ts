@@ -11,6 +11,8 @@ export type Candidate = Gpu &
     /** Memory in use that no limit covers: outside any slice, or in one with no memory limit. */
     unreservedBytes: number;
     utilizationPercent: number;
+    /** To each other GPU, by UUID. Smaller is closer. */
+    distances?: Readonly<Record<string, number>>;
   }>;
 
 type Option = Readonly<{ gpu: Candidate; leftBytes: number; hasLimit: boolean; hasRoom: boolean }>;
@@ -59,7 +61,11 @@ export function pickGpu(
 }
 
 /** Memory in use outside any limit is charged to `reservedMemory` first, and only then to the free memory. */
-function availableBytes(gpu: Candidate, slices: readonly Reservation[], policy: Policy): number {
+export function availableBytes(
+  gpu: Candidate,
+  slices: readonly Reservation[],
+  policy: Policy,
+): number {
   const heldBackBytes = gpu.usableBytes - capacityBytes(gpu, policy);
   const uncoveredBytes = Math.max(0, gpu.unreservedBytes - heldBackBytes);
   return Math.max(0, roomOn(gpu, slices, policy).free.memoryBytes - uncoveredBytes);

@@ -1,10 +1,12 @@
-// Each GPU with what is reserved and used on it, for `gpus`, `top` and the metrics. Needs no root.
-import { problemOf } from "../base/errors.js";
-import type { GpuMonitor } from "../gpu/monitor.js";
+// Each GPU with what is reserved and used on it, for placement, `gpus`, `top` and the metrics.
+// Needs no root.
+import { readDriver } from "../gpu/inventory.js";
+import { type DriverReport, type GpuReading, takesNewProcess } from "../gpu/report.js";
 import { namesOf } from "../linux/processes.js";
 import { roomOn } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
-import type { HostGpu } from "../policy/types.js";
+import { availableBytes, type Candidate } from "../policy/placement.js";
+import type { Inventory } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
 import { sliceOf } from "./membership.js";
 
@@ -21,6 +23,8 @@ export type GpuOverview = Readonly<{
   capacityBytes: number;
   reservedBytes: number;
   freeBytes: number;
+  /** What a new slice can really have: `freeBytes` less the memory in use outside any limit. */
+  availableBytes: number;
   capacityPercent: number;
   reservedPercent: number;
   freePercent: number;
@@ -39,51 +43,118 @@ export type Overview = Readonly<{
   failures: readonly string[];
 }>;
 
-export function readOverview(
+/** The driver's count for each process on a GPU, with the process's slice if it has one. */
+type Holder = Readonly<{ pid: number; usedBytes: number; slice: Slice | undefined }>;
+
+/**
+ * The inventory and the GPUs on which a new slice could be placed, from one NVML session. It waits
+ * for the driver, so call it before taking the state lock.
+ */
+export function readCandidates(
   config: Config,
-  monitor: GpuMonitor,
   slices: readonly Slice[],
-): Overview {
-  const failures = [...monitor.inventory.failures];
-  const gpus = monitor.inventory.gpus.flatMap((gpu) => {
-    try {
-      return overviewOf(gpu, config, monitor, slices);
-    } catch (error) {
-      failures.push(`GPU ${gpu.index}: ${problemOf(error)}`);
-      return [];
-    }
-  });
-  return { gpus, failures };
+  { withDistances = false } = {},
+): Readonly<{ inventory: Inventory; candidates: Candidate[] }> {
+  const report = readDriver(config.nvmlLibrary, withDistances ? "topology" : "usage");
+  return { inventory: report.inventory, candidates: candidatesOf(config, report, slices) };
 }
 
-function overviewOf(
-  gpu: HostGpu,
+/** The same from a report that the caller has, as the agent does. */
+export function candidatesOf(
   config: Config,
-  monitor: GpuMonitor,
+  report: DriverReport,
+  slices: readonly Slice[],
+): Candidate[] {
+  return openReadings(config, report).map((reading) => {
+    const own = slicesOn(reading, slices);
+    const hasLimits = own.some((slice) => limitOn(reading, slice) !== null);
+    // Finding a process's slice is the slow part, and changes nothing where no slice has a limit.
+    return candidateOf(reading, holdersOf(reading, hasLimits ? slices : []));
+  });
+}
+
+export function overviewOf(
+  config: Config,
+  report: DriverReport,
+  slices: readonly Slice[],
+): Overview {
+  const open = openReadings(config, report);
+  const gpus = report.readings.map((reading) =>
+    gpuOverviewOf(reading, open.includes(reading), config, slices),
+  );
+  return { gpus, failures: report.failures };
+}
+
+/** The GPUs that can take a new slice at all. */
+function openReadings(_config: Config, { readings }: DriverReport): GpuReading[] {
+  return readings.filter((reading) => !reading.gpu.isMig && takesNewProcess(reading));
+}
+
+function gpuOverviewOf(
+  reading: GpuReading,
+  isOpen: boolean,
+  config: Config,
   slices: readonly Slice[],
 ): GpuOverview {
-  const { index, uuid, name, isMig, usableBytes } = gpu;
+  const { index, uuid, name, isMig, usableBytes } = reading.gpu;
   const nothing = { memoryBytes: 0, computePercent: 0 };
   const { offered, reserved, free } = isMig
     ? { offered: nothing, reserved: nothing, free: nothing }
-    : roomOn(gpu, slices, config);
-  const outside = (isMig ? [] : [...monitor.memoryByPid(gpu)])
-    .filter(([pid]) => !sliceOf(pid, slices))
-    .map(([pid, usedBytes]) => ({ pid, name: namesOf(pid)?.name ?? null, usedBytes }))
+    : roomOn(reading.gpu, slices, config);
+  const holders = holdersOf(reading, slices);
+  const outside = holders
+    .filter(({ slice }) => !slice)
+    .map(({ pid, usedBytes }) => ({ pid, name: namesOf(pid)?.name ?? null, usedBytes }))
     .sort((a, b) => b.usedBytes - a.usedBytes);
   return {
     ...{ index, uuid, name, isMig },
-    sliceCount: slices.filter(({ gpus }) => gpus.some((grant) => grant.uuid === uuid)).length,
+    sliceCount: slicesOn(reading, slices).length,
     capacityBytes: offered.memoryBytes,
     reservedBytes: reserved.memoryBytes,
     freeBytes: free.memoryBytes,
+    availableBytes: isOpen ? availableBytes(candidateOf(reading, holders), slices, config) : 0,
     capacityPercent: offered.computePercent,
     reservedPercent: reserved.computePercent,
     freePercent: free.computePercent,
     usableBytes,
-    usedBytes: isMig ? 0 : monitor.memory(gpu).usedBytes,
-    utilizationPercent: monitor.utilizationPercent(gpu),
+    usedBytes: isMig ? 0 : reading.usedBytes,
+    utilizationPercent: reading.utilizationPercent,
     outside,
     outsideBytes: outside.reduce((total, { usedBytes }) => total + usedBytes, 0),
   };
+}
+
+function candidateOf(reading: GpuReading, holders: readonly Holder[]): Candidate {
+  const bytesBySlice = new Map<Slice | undefined, number>();
+  for (const { slice, usedBytes } of holders) {
+    bytesBySlice.set(slice, (bytesBySlice.get(slice) ?? 0) + usedBytes);
+  }
+  // A slice can hold more than its limit, after the limit was lowered or by bypassing the limiter.
+  let unreservedBytes = 0;
+  for (const [slice, bytes] of bytesBySlice) {
+    unreservedBytes += Math.max(0, bytes - (limitOn(reading, slice) ?? 0));
+  }
+  const { gpu, utilizationPercent, distances } = reading;
+  return {
+    ...gpu,
+    unreservedBytes,
+    utilizationPercent: utilizationPercent ?? 0,
+    ...(distances && { distances }),
+  };
+}
+
+function holdersOf({ memoryByPid }: GpuReading, slices: readonly Slice[]): Holder[] {
+  return [...memoryByPid].map(([pid, usedBytes]) => ({
+    pid,
+    usedBytes,
+    slice: slices.length > 0 ? sliceOf(pid, slices) : undefined,
+  }));
+}
+
+function slicesOn({ gpu }: GpuReading, slices: readonly Slice[]): Slice[] {
+  return slices.filter(({ gpus }) => gpus.some(({ uuid }) => uuid === gpu.uuid));
+}
+
+function limitOn({ gpu }: GpuReading, slice: Slice | undefined): number | null {
+  return slice?.gpus.find(({ uuid }) => uuid === gpu.uuid)?.memoryBytes ?? null;
 }

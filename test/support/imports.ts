@@ -30,6 +30,7 @@ const NATIVE_LAYERS: Layers = {
   "native/nvml": SHARED,
   "native/stub32": [],
   "native/wrapper": SHARED,
+  "native/query": [],
   "native/slurm": SHARED,
   "native/limiter/interpose": ["native/limiter/throttle", "native/limiter/memory", ...RM],
   "native/limiter/throttle": RM,

@@ -2,40 +2,31 @@
 import { SliceError } from "../../base/errors.js";
 import { toJson } from "../../base/text.js";
 import { formatBytes, formatPercent } from "../../base/units.js";
-import { GpuMonitor } from "../../gpu/monitor.js";
-import type { Config } from "../../policy/config.js";
+import { readDriver } from "../../gpu/inventory.js";
+import { checkAnyGpuWorks } from "../../gpu/report.js";
 import { decide } from "../../policy/decide.js";
-import type { Candidate } from "../../policy/placement.js";
 import { isEmpty, requestFromOptions } from "../../policy/request/request.js";
-import { type GpuOverview, readOverview } from "../../slices/overview.js";
+import { candidatesOf, type GpuOverview, overviewOf } from "../../slices/overview.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
-import type { Slice } from "../../store/records.js";
-import { readUsage } from "../../store/usage-file.js";
 import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { formatTable } from "../table.js";
 
 const HEADINGS = [
-  ...["GPU", "NAME", "SLICES", "CAPACITY", "RESERVED", "FREE"],
+  ...["GPU", "NAME", "SLICES", "CAPACITY", "RESERVED", "FREE", "AVAILABLE"],
   ...["USED", "OUTSIDE", "CAPS", "UTIL", "UUID"],
 ];
 
 function rowOf(gpu: GpuOverview): string[] {
-  const { capacityBytes, reservedBytes, freeBytes, usedBytes, outsideBytes } = gpu;
+  const { capacityBytes, reservedBytes, freeBytes, availableBytes, usedBytes, outsideBytes } = gpu;
   const figures = [
-    ...[capacityBytes, reservedBytes, freeBytes, usedBytes, outsideBytes].map(formatBytes),
+    ...[capacityBytes, reservedBytes, freeBytes, availableBytes].map(formatBytes),
+    ...[usedBytes, outsideBytes].map(formatBytes),
     formatPercent(gpu.reservedPercent),
     gpu.utilizationPercent === null ? "-" : formatPercent(gpu.utilizationPercent),
   ];
   const shown = gpu.isMig ? ["MIG", ...figures.map(() => "-")] : [`${gpu.sliceCount}`, ...figures];
   return [String(gpu.index), gpu.name, ...shown, gpu.uuid];
-}
-
-function unlimitedBytes(uuid: string, slices: readonly Slice[], { stateDir }: Config): number {
-  return slices.reduce((total, slice) => {
-    const slot = slice.gpus.findIndex((one) => one.uuid === uuid && one.memoryBytes === null);
-    return total + (slot < 0 ? 0 : (readUsage(stateDir, slice)?.gpus[slot]?.usedBytes ?? 0));
-  }, 0);
 }
 
 type Options = Record<"json" | "pick", boolean> & Record<"memory" | "compute", string | undefined>;
@@ -60,22 +51,18 @@ const command: Command<Options> = {
       throw new SliceError("BAD_USAGE", "--memory and --compute go with --pick", "add it");
     }
     const config = loadConfig(argv.config);
-    const monitor = new GpuMonitor(config.nvmlLibrary);
+    const report = readDriver(config.nvmlLibrary);
+    checkAnyGpuWorks(report);
     const slices = listSlices(config.stateDir);
-    const { gpus, failures } = readOverview(config, monitor, slices);
+    const { gpus, failures } = overviewOf(config, report, slices);
     for (const failure of failures) console.error(`gpuslice: ${failure}`);
     if (!argv.pick) {
       console.log(argv.json ? toJson(gpus) : formatTable([HEADINGS, ...gpus.map(rowOf)]));
       return;
     }
 
-    const candidates = monitor.sliceable.flatMap((gpu): Candidate[] => {
-      const seen = gpus.find(({ uuid }) => uuid === gpu.uuid);
-      if (!seen || !monitor.takesNewProcess(gpu)) return [];
-      const unreservedBytes = seen.outsideBytes + unlimitedBytes(gpu.uuid, slices, config);
-      return [{ ...gpu, unreservedBytes, utilizationPercent: seen.utilizationPercent ?? 0 }];
-    });
-    const host = { policy: config, inventory: monitor.inventory, slices };
+    const candidates = candidatesOf(config, report, slices);
+    const host = { policy: config, inventory: report.inventory, slices };
     const uuid = decide({ kind: "command", request, gpus: { anyOf: candidates } }, host)[0]?.uuid;
     console.log(argv.json ? toJson(gpus.find((gpu) => gpu.uuid === uuid)) : uuid);
   },

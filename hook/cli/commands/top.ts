@@ -1,8 +1,9 @@
 // `gpuslice top`: shows the GPUs and their slices, refreshing on a terminal and once otherwise.
 import { SliceError } from "../../base/errors.js";
 import { quote, toJson } from "../../base/text.js";
-import { GpuMonitor } from "../../gpu/monitor.js";
-import { readOverview } from "../../slices/overview.js";
+import { checkAnyGpuWorks } from "../../gpu/report.js";
+import { DriverSession } from "../../gpu/session.js";
+import { overviewOf } from "../../slices/overview.js";
 import { readStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
@@ -32,11 +33,14 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
   handler: async (argv) => {
     const everyMs = parseInterval(argv.interval);
     const config = loadConfig(argv.config);
-    const monitor = new GpuMonitor(config.nvmlLibrary);
-    const read = (): Snapshot => {
+    const driver = new DriverSession(config.nvmlLibrary);
+    const isLive = isTerminal() && !argv.once && !argv.json;
+    const read = async (): Promise<Snapshot> => {
+      const report = await driver.read();
+      if (!isLive) checkAnyGpuWorks(report); // the live screen shows the failures, and waits
       const slices = listSlices(config.stateDir);
       return {
-        ...readOverview(config, monitor, slices),
+        ...overviewOf(config, report, slices),
         slices: readStatus(config.stateDir, slices),
       };
     };
@@ -45,9 +49,13 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
     const draw = (snapshot: Snapshot, columns: number): string[] =>
       drawScreen(snapshot, { columns, isUnicode });
 
-    if (argv.json) console.log(toJson(read()));
-    else if (isTerminal() && !argv.once) await showLive({ read, draw, everyMs });
-    else console.log(draw(read(), process.stdout.columns || DEFAULT_COLUMNS).join("\n"));
+    try {
+      if (isLive) await showLive({ read, draw, everyMs });
+      else if (argv.json) console.log(toJson(await read()));
+      else console.log(draw(await read(), process.stdout.columns || DEFAULT_COLUMNS).join("\n"));
+    } finally {
+      driver.close();
+    }
   },
 };
 export default command;
