@@ -9,6 +9,11 @@ export const REGION = {
   managedIsFree: 1,
   kindCompute: 1,
   kindGraphics: 2,
+  failingPause: 1,
+  failingTimeslice: 2,
+  failingCounters: 4,
+  failingGpuBusy: 8,
+  failingPending: 16,
   shareHeld: 2,
   shareHolderShift: 8,
   staleNs: 3e9,
@@ -43,6 +48,7 @@ export const USAGE = {
   slotsUsed: 16,
   sharesUsed: 20,
   fault: 24,
+  faultNs: 40,
   gpus: 2048,
   slots: 4096,
   shares: 4096 + (1 << 20),
@@ -66,16 +72,7 @@ export const SLOT_GPU = {
   measuredNs: 24,
   utilizationPpm: 32,
   kinds: 36,
+  failing: 54,
 } as const;
 
 export const SHARE = { size: 32, state: 0, owner: 4, gpu: 6, identity: 8, bytes: 16 } as const;
-
-/** enum gs_fault, in words. */
-export const FAULTS: readonly (string | null)[] = [
-  null,
-  `more than ${REGION.maxSlots} of its processes used the GPU at once`,
-  `its processes shared more than ${REGION.maxShares} blocks of memory at once`,
-  "the driver was asked for memory in a form that this version of gpuslice does not know",
-  "a process allocated on a GPU that is not part of the slice",
-  "it has a compute cap, and the driver would not pause its work",
-];

@@ -5,9 +5,10 @@ import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { isByteWriteLocked } from "../linux/locks.js";
 import { WHOLE_PPM } from "../policy/schedule.js";
+import { describeFaults, type Faults } from "./faults.js";
 import { viewedUsagePath } from "./propagation.js";
 import type { Slice } from "./records.js";
-import { FAULTS, GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, USAGE } from "./region.js";
+import { GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, USAGE } from "./region.js";
 
 export type ProcessGpuUsage = Readonly<{
   usedBytes: number;
@@ -21,6 +22,8 @@ export type ProcessGpuUsage = Readonly<{
 export type ProcessUsage = Readonly<{
   pid: number;
   pidNamespace: number;
+  /** The bits of gs_slot_gpu.failing, on any of its GPUs. */
+  failing: number;
   gpus: readonly ProcessGpuUsage[];
 }>;
 
@@ -37,12 +40,11 @@ export type GpuUsage = Readonly<{
   throttledSeconds: number;
 }>;
 
-export type Usage = Readonly<{
-  /** The latest reason, other than a full slice, for which the limiter refused a call. */
-  fault: string | null;
-  gpus: readonly GpuUsage[];
-  processes: readonly ProcessUsage[];
-}>;
+export type Usage = Faults &
+  Readonly<{
+    gpus: readonly GpuUsage[];
+    processes: readonly ProcessUsage[];
+  }>;
 
 export function createUsageFile(path: string, mode: number): void {
   const header = Buffer.alloc(USAGE.slotsUsed);
@@ -95,7 +97,8 @@ function decode(fd: number, gpuCount: number): Usage | undefined {
     };
   });
   const code = head.readUInt32LE(USAGE.fault);
-  return { fault: code === 0 ? null : (FAULTS[code] ?? `fault ${code}`), gpus, processes };
+  const failing = processes.reduce((bits, each) => bits | each.failing, 0);
+  return { ...describeFaults(code, read64(head, USAGE.faultNs), failing), gpus, processes };
 }
 
 function readLiveSlots(fd: number, claimed: number, gpuCount: number): Map<number, ProcessUsage> {
@@ -106,12 +109,15 @@ function readLiveSlots(fd: number, claimed: number, gpuCount: number): Map<numbe
   for (let index = 0; index < count; index++) {
     const at = index * SLOT.size;
     if (table.readUInt32LE(at + SLOT.taken) === 0 || !isByteWriteLocked(fd, index)) continue;
+    const parts = Array.from(
+      { length: gpuCount },
+      (_, position) => at + SLOT.gpus + position * SLOT_GPU.size,
+    );
     live.set(index, {
       pid: table.readUInt32LE(at + SLOT.pid),
       pidNamespace: read64(table, at + SLOT.pidNs),
-      gpus: Array.from({ length: gpuCount }, (_, position) =>
-        decodeSlotGpu(table, at + SLOT.gpus + position * SLOT_GPU.size, nowNs),
-      ),
+      failing: parts.reduce((bits, part) => bits | table.readUInt16LE(part + SLOT_GPU.failing), 0),
+      gpus: parts.map((part) => decodeSlotGpu(table, part, nowNs)),
     });
   }
   return live;

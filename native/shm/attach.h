@@ -57,8 +57,17 @@ static inline uint32_t gs_region_own_index(const struct gs_region *region)
 /* Records why a call was refused, for `gpuslice ps` to show. */
 static inline void gs_region_fault(const struct gs_region *region, enum gs_fault fault)
 {
-    if (region->usage)
-        GS_STORE(region->usage->fault, fault);
+    if (!region->usage)
+        return;
+    GS_STORE(region->usage->fault_ns, gs_now());
+    GS_STORE(region->usage->fault, fault);
+}
+
+/* Records that a call which was refused for this reason would now succeed. */
+static inline void gs_region_end_fault(const struct gs_region *region, enum gs_fault fault)
+{
+    if (GS_LOAD(region->usage->fault) == fault)
+        GS_STORE(region->usage->fault_ns, GS_FAULT_IS_OVER);
 }
 
 /* Whether a slot's utilization is recent. Its timestamp may be slightly later than `now`. */

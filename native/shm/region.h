@@ -71,6 +71,8 @@ enum gs_fault {
     GS_FAULT_CANNOT_PAUSE,   /* the slice has a cap, and the driver will not pause its channels */
 };
 
+#define GS_FAULT_IS_OVER 1U /* a value of gs_usage.fault_ns: such a call has since succeeded */
+
 struct gs_gpu_usage {
     uint64_t peak_bytes;
     uint64_t refusals;
@@ -84,6 +86,13 @@ struct gs_gpu_usage {
 #define GS_KIND_COMPUTE 1U
 #define GS_KIND_GRAPHICS 2U
 
+/* gs_slot_gpu.failing: what the driver will not do for the process at present. */
+#define GS_FAILING_PAUSE 1U
+#define GS_FAILING_TIMESLICE 2U
+#define GS_FAILING_COUNTERS 4U
+#define GS_FAILING_GPU_BUSY 8U
+#define GS_FAILING_PENDING 16U
+
 struct gs_slot_gpu {
     uint64_t used_bytes;    /* everything charged to the process, managed memory included */
     uint64_t managed_bytes; /* the part of used_bytes that the driver does not report */
@@ -91,7 +100,8 @@ struct gs_slot_gpu {
     uint64_t measured_ns;   /* when utilization_ppm was written; it counts as 0 after GS_STALE_NS */
     uint32_t utilization_ppm;
     uint32_t kinds;
-    uint16_t throttle[8]; /* for the slice's other throttle threads; the host ignores it */
+    uint16_t throttle[7]; /* for the slice's other throttle threads; the host ignores it */
+    uint16_t failing;     /* GS_FAILING_* */
 };
 
 #define GS_STALE_NS 3000000000ULL
@@ -143,7 +153,8 @@ struct gs_usage {
     uint32_t fault;
     uint32_t reserved0;
     uint64_t generation; /* advances whenever the use may rise, or a charge moves (ledger.c) */
-    uint64_t reserved1[251];
+    uint64_t fault_ns;   /* when `fault` last happened; 0 if unknown, or GS_FAULT_IS_OVER */
+    uint64_t reserved1[250];
     struct gs_gpu_usage gpus[GS_MAX_GPUS];
     struct gs_slot slots[GS_MAX_SLOTS];
     struct gs_share shares[GS_MAX_SHARES];

@@ -22,6 +22,7 @@ static void clear_slot(struct gs_region *region, uint32_t index)
         GS_STORE(part->pending_bytes, 0);
         GS_STORE(part->measured_ns, 0);
         GS_STORE(part->kinds, 0);
+        GS_STORE(part->failing, 0);
     }
     GS_STORE(slot->taken, 0);
 }
@@ -69,6 +70,7 @@ bool gs_slots_acquire(struct gs_region *region)
         GS_STORE(slot->pid_ns, gs_own_pid_namespace());
         GS_STORE(slot->taken, 1);
         region->slot = slot;
+        gs_region_end_fault(region, GS_FAULT_NO_SLOT);
         return true;
     }
     if (fd >= 0)

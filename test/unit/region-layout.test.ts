@@ -1,5 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { expect, test } from "vitest";
+import { FAULTS } from "../../hook/store/faults.js";
 import * as region from "../../hook/store/region.js";
 import { describeWith, program, ROOT } from "../support/index.js";
 
@@ -19,7 +20,7 @@ describeWith([program("cc")], "the host's picture of the region", () => {
     const { version, ...constants } = region.REGION;
     const claims = [
       `GS_REGION_VERSION == ${version}`,
-      `GS_FAULT_CANNOT_PAUSE == ${region.FAULTS.findIndex((words) => words?.includes("pause"))}`,
+      `GS_FAULT_CANNOT_PAUSE == ${FAULTS.findIndex((words) => words?.includes("pause"))}`,
       ...Object.entries(constants).map(([key, n]) => `GS_${snakeCase(key).toUpperCase()} == ${n}`),
       ...Object.entries(STRUCTS).flatMap(([struct, { size, ...fields }]) => [
         `sizeof(struct ${struct}) == ${size}`,

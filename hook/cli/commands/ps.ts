@@ -36,7 +36,7 @@ function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
 
 function notesOf({ name, fault, isUsageReadable }: SliceStatus): string[] {
   if (!isUsageReadable) return [`${escapeControls(name)}: its usage file cannot be read`];
-  return fault === null ? [] : [`${escapeControls(name)}: a call was refused because ${fault}`];
+  return fault === null ? [] : [`${escapeControls(name)} has a fault: ${fault}`];
 }
 
 function warningsOf({ name, gpus }: SliceStatus): string[] {

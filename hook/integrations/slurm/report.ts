@@ -8,7 +8,7 @@ export type FaultCounts = Readonly<{ refusals: number; fault: string | null }>;
 
 export function faultCountsOf(usage: Usage | undefined): FaultCounts {
   const refusals = usage?.gpus.reduce((sum, gpu) => sum + gpu.refusals, 0) ?? 0;
-  return { refusals, fault: usage?.fault ?? null };
+  return { refusals, fault: usage?.lastRefusal ?? null };
 }
 
 /** Nothing, unless something has gone wrong since `before`. */

@@ -83,12 +83,13 @@ static struct gs_group *add_channel_of(struct gs_target engine)
  */
 static uint32_t admit(struct gs_group *group, bool has_thread)
 {
-    if (GS_LOAD(gs_slice.limits->gpus[group->gpu].cap_ppm) >= GS_WHOLE_PPM)
-        return NV_OK;
-    if (group->ready_at && !group->can_pause)
+    bool capped = GS_LOAD(gs_slice.limits->gpus[group->gpu].cap_ppm) < GS_WHOLE_PPM;
+    if (capped && group->ready_at && !group->can_pause)
         group->can_pause = gs_pause_set_group(group, false);
-    if (has_thread && (group->can_pause || !group->ready_at))
+    if (!capped || (has_thread && (group->can_pause || !group->ready_at))) {
+        gs_region_end_fault(&gs_slice, GS_FAULT_CANNOT_PAUSE);
         return NV_OK;
+    }
     gs_region_fault(&gs_slice, GS_FAULT_CANNOT_PAUSE);
     return NV_ERR_NOT_SUPPORTED;
 }

@@ -1,6 +1,6 @@
 #include "limiter/throttle/pause.h"
 
-#include "limiter/rm/process.h"
+#include "limiter/throttle/failing.h"
 
 #define MAX_PER_CALL NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES
 
@@ -31,11 +31,8 @@ bool gs_pause_set(int gpu, bool paused)
     GS_EACH_GROUP (group, gpu)
         if (paused || group->paused)
             ok &= gs_pause_set_group(group, paused);
-    if (ok)
-        return true;
-    /* It is no fault if the call failed because the program has closed the device. */
-    gs_groups_prune();
-    if (gs_groups_next(gpu, NULL))
-        gs_region_fault(&gs_slice, GS_FAULT_CANNOT_PAUSE);
-    return false;
+    /* A resume that works does not show that a pause would. */
+    if (paused || !ok)
+        gs_failing_report(gpu, GS_FAILING_PAUSE, ok);
+    return ok;
 }

@@ -9,7 +9,7 @@
 
 #include "limiter/throttle/groups.h"
 
-/* Pauses or resumes all the groups on a GPU. A failure is also recorded as the slice's fault. */
+/* Pauses or resumes all the groups on a GPU. A failure is also reported to the host. */
 bool gs_pause_set(int gpu, bool paused);
 
 /* The same for one group. It always calls the driver, and leaves a failure to the caller. */

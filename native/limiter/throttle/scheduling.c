@@ -1,5 +1,6 @@
 #include "limiter/throttle/scheduling.h"
 
+#include "limiter/throttle/failing.h"
 #include "limiter/throttle/groups.h"
 
 #include <string.h>
@@ -9,13 +10,18 @@
 
 void gs_scheduling_set_timeslice(int gpu, uint32_t timeslice_us)
 {
+    bool ok = true;
     GS_EACH_GROUP (group, gpu) {
         uint64_t value = timeslice_us;
         struct gs_target target = {group->fd, group->client, group->handle};
-        if (!group->bare_channel && group->timeslice_us != timeslice_us &&
-            gs_driver_control(target, NVA06C_CTRL_CMD_SET_TIMESLICE, &value, sizeof value) == NV_OK)
+        if (group->bare_channel || group->timeslice_us == timeslice_us)
+            continue;
+        if (gs_driver_control(target, NVA06C_CTRL_CMD_SET_TIMESLICE, &value, sizeof value) == NV_OK)
             group->timeslice_us = timeslice_us;
+        else
+            ok = false;
     }
+    gs_failing_report(gpu, GS_FAILING_TIMESLICE, ok);
 }
 
 static uint32_t preemptions(const NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS *counters)
@@ -30,7 +36,7 @@ bool gs_scheduling_read_counters(int gpu, struct gs_switch_counts *counts)
         NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS now = {.hChannel = group->handle};
         if (gs_driver_control(gs_group_subdevice(group), NV2080_CTRL_CMD_GR_GET_CTXSW_STATS, &now,
                               sizeof now) != NV_OK) {
-            gs_groups_prune(); /* the program may have closed the device */
+            gs_failing_report(gpu, GS_FAILING_COUNTERS, false);
             return false;
         }
         /* A profiler may have reset the counters. */
@@ -44,6 +50,7 @@ bool gs_scheduling_read_counters(int gpu, struct gs_switch_counts *counts)
         group->counters = now;
         group->counters_known = true;
     }
+    gs_failing_report(gpu, GS_FAILING_COUNTERS, true);
     return true;
 }
 
@@ -55,9 +62,12 @@ bool gs_scheduling_has_pending(int gpu, uint32_t *channels_checked)
             struct gs_target channel = {group->fd, group->client, group->channels[i]};
             uint32_t state = 0;
             ++*channels_checked;
-            if (gs_driver_control(channel, NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE, &state,
-                                  sizeof state) == NV_OK &&
-                !(state & GS_CHANNEL_HAS_WORK))
+            bool ok = gs_driver_control(channel, NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE, &state,
+                                        sizeof state) == NV_OK;
+            gs_failing_report(gpu, GS_FAILING_PENDING, ok);
+            if (!ok)
+                return true;
+            if (!(state & GS_CHANNEL_HAS_WORK))
                 continue;
             /* Move it to the front, since it is the most likely to have work next time. */
             group->channels[i] = group->channels[0];
@@ -131,6 +141,17 @@ static double mean_busy(uint64_t span_ns)
 void gs_scheduling_read_gpu_busy(int gpu, uint64_t span_ns, double *over_span, double *recent)
 {
     bool ok = read_samples(gs_group_subdevice(gs_groups_next(gpu, NULL)));
+    gs_failing_report(gpu, GS_FAILING_GPU_BUSY, ok);
     *over_span = ok ? mean_busy(span_ns) : 1;
     *recent = ok ? mean_busy(gs_min(span_ns, RECENT_NS)) : 1;
+}
+
+void gs_scheduling_retry_measuring(int gpu)
+{
+    uint32_t checked = 0;
+    double busy = 0;
+    if (gs_failing(gpu) & GS_FAILING_PENDING)
+        gs_scheduling_has_pending(gpu, &checked);
+    if (gs_failing(gpu) & GS_FAILING_GPU_BUSY && gs_groups_next(gpu, NULL))
+        gs_scheduling_read_gpu_busy(gpu, 0, &busy, &busy);
 }

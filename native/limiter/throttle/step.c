@@ -1,6 +1,6 @@
 #include "limiter/throttle/step.h"
 
-#include "limiter/rm/process.h"
+#include "limiter/throttle/failing.h"
 #include "limiter/throttle/pause.h"
 #include "limiter/throttle/policy/policy.h"
 #include "limiter/throttle/scheduling.h"
@@ -9,6 +9,7 @@
 #define MAX_SLEEP_NS (50 * GS_MS)
 
 #define REFRESH_NS (200 * GS_MS)
+#define RETRY_NS GS_SECOND
 #define MAX_FRAME_NS (8 * GS_SECOND)
 
 /* Every step publishes, so a sibling that is silent for this long was killed or stopped. */
@@ -140,6 +141,16 @@ static uint32_t choose_frame_shift(const struct gs_presence *presence)
     return shift;
 }
 
+/*
+ * The policy may never again need a call that has failed, and its mark would then stay for ever. So
+ * such calls are repeated, within the idle processes' share of the driver's lock.
+ */
+static bool retry_is_due(const struct gs_gpu_throttle *state)
+{
+    double rate_limit_ns = GS_READ_GPU_BUSY_NS / GS_LOCK_SHARE_IDLE * state->peers.host_metered;
+    return state->refreshed_at - state->retried_at >= gs_max(RETRY_NS, (uint64_t)rate_limit_ns);
+}
+
 /* Renews what is known about other processes, and what depends on it: the frame and time slice. */
 static void refresh(struct gs_presence *presence, struct gs_gpu_throttle *state, int gpu)
 {
@@ -152,7 +163,14 @@ static void refresh(struct gs_presence *presence, struct gs_gpu_throttle *state,
         state->registered_throttled ? GS_BUSY_THROTTLED : GS_BUSY_UNTHROTTLED;
     struct gs_quantum quantum = read_siblings(state, gpu);
     gs_presence_vote(presence, gpu, busy ? activity : GS_IDLE, quantum.votes);
-    if (busy || quantum.quantum_us != state->quantum_us) {
+    if (!state->registered_throttled)
+        gs_failing_report(gpu, GS_FAILING_PAUSE, true);
+    bool retry = gs_failing(gpu) && retry_is_due(state);
+    if (retry) {
+        state->retried_at = state->refreshed_at;
+        gs_scheduling_retry_measuring(gpu);
+    }
+    if (busy || retry || quantum.quantum_us != state->quantum_us) {
         struct gs_throttle_input in = read_input(state, gpu);
         gs_scheduling_set_timeslice(gpu,
                                     gs_timeslice_us(&state->boost, &quantum, &state->policy, &in));
@@ -206,6 +224,7 @@ static void deactivate(struct gs_presence *presence, struct gs_gpu_throttle *sta
     gs_throttle_finish(state, gpu);
     struct gs_gpu_throttle empty = {0};
     *state = empty;
+    gs_failing_report(gpu, UINT16_MAX, true);
     refresh(presence, &empty, gpu);
     publish(&empty.policy, gpu);
 }
@@ -221,6 +240,8 @@ static uint64_t step_gpu(struct gs_presence *presence, struct gs_gpu_throttle *s
     state->active = true;
     if (refresh_is_due(state, gpu))
         refresh(presence, state, gpu);
+    if (!gs_groups_next(gpu, NULL)) /* a call failed, because the program has closed the device */
+        return 0;
 
     struct gs_throttle_input in = read_input(state, gpu);
     enum gs_action action = gs_policy_next(&state->policy, &in);

@@ -16,6 +16,7 @@ struct gs_gpu_throttle {
 
     /* As of the last refresh of what is known about other processes. */
     uint64_t refreshed_at;
+    uint64_t retried_at; /* the calls that had failed */
     bool registered_throttled;
     uint32_t frame_shift; /* the frame is the shortest frame << frame_shift */
     uint32_t quantum_us;
