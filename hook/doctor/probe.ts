@@ -1,5 +1,6 @@
-// The test program that the doctor runs on a GPU, once outside a slice and once inside. It makes
+// The test program that the doctor runs on a GPU, outside a slice and inside. It makes
 // ordinary CUDA and NVML calls, as any program would, and reports the results.
+import { readSync } from "node:fs";
 import { MIB } from "../base/units.js";
 import { Cuda } from "../gpu/cuda.js";
 import { readInventory } from "../gpu/inventory.js";
@@ -41,6 +42,8 @@ export type ProbeTask = Readonly<{
   fillBytes: number;
   warmUpMs: number;
   loadMs: number;
+  /** The load goes on for this long after it was measured, for a competing probe's sake. */
+  coolDownMs: number;
 }>;
 
 export type MemoryReport = Readonly<{
@@ -54,7 +57,7 @@ export type MemoryReport = Readonly<{
 
 export type LoadReport = Readonly<{ kernelsPerSecond: number }>;
 
-/** Reports on memory, then keeps that memory while it runs the load. */
+/** Reports on memory, then keeps that memory while it runs the load, which starts when stdin ends. */
 export function runProbe(
   task: ProbeTask,
   report: (found: MemoryReport | LoadReport) => void,
@@ -80,6 +83,8 @@ export function runProbe(
   while (grantedBytes < task.fillBytes && cuda.allocate(BLOCK_BYTES)) grantedBytes += BLOCK_BYTES;
   report({ pid: process.pid, cudaTotalBytes, nvmlTotalBytes, freeBytes, grantedBytes });
 
+  readSync(0, Buffer.alloc(1));
   if (task.warmUpMs > 0) runFor(task.warmUpMs, ROUNDS);
   report({ kernelsPerSecond: runFor(task.loadMs, ROUNDS) });
+  if (task.coolDownMs > 0) runFor(task.coolDownMs, ROUNDS);
 }

@@ -7,9 +7,11 @@ import { BLOCK_BYTES, type MemoryReport } from "./probe.js";
 
 export const LIMIT_BYTES = 2 * GIB;
 export const CAP_PERCENT = 50;
+export const WEIGHTS = { light: 50, heavy: 150 } as const;
 
 /** Wide, since the measurement is short and a GPU's clock may vary with its load. */
 const CAP_MARGIN_POINTS = 12;
+const WEIGHT_MARGIN_POINTS = 8;
 
 const LIMIT_FAILED_REMEDY =
   "do not rely on this limit here: reinstall gpuslice, or move to a newer release or a tested " +
@@ -61,4 +63,15 @@ export function evaluateCap(sharePercent: number): Finding {
     return fail(check, detail, LIMIT_FAILED_REMEDY);
   if (sharePercent >= CAP_PERCENT - CAP_MARGIN_POINTS) return ok(check, detail);
   return warn(check, detail, "the cap holds, but costs too much; try again on a quiet host");
+}
+
+/** The arguments are the throughputs of two probes that competed, with the weights in WEIGHTS. */
+export function evaluateWeights(lightSpeed: number, heavySpeed: number): Finding {
+  const { light, heavy } = WEIGHTS;
+  const expected = (100 * heavy) / (light + heavy);
+  const share = (100 * heavySpeed) / (lightSpeed + heavySpeed);
+  const detail = `with a weight of ${heavy} against ${light} a load did ${share.toFixed(1)}% of the work, where ${expected}% is due`;
+  return Math.abs(share - expected) <= WEIGHT_MARGIN_POINTS
+    ? ok("weights", detail)
+    : fail("weights", detail, LIMIT_FAILED_REMEDY);
 }

@@ -43,6 +43,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     expect(of("memory limit").detail).toMatch(/GPU 2 .* got 1472 MiB .* counts 1990 MiB/);
     expect(of("memory shown")).toMatchObject({ status: "ok" });
     expect(of("compute cap")).toMatchObject({ status: "ok" });
+    expect(of("weights")).toMatchObject({ status: "ok" });
     const { usedBytes, processes } = await host.driver.truth(2);
     expect(processes.some(({ pauses }) => pauses > 0)).toBe(true);
     expect(usedBytes).toBe(0);
@@ -75,6 +76,14 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     const { code, of } = await doctor(host);
     expect(code).toBe(1);
     expect(of("proof").detail).toMatch(/failed in a slice: cuCtxCreate_v2 failed/);
+  });
+
+  test("fails on weights alone, when the driver refuses short time slices", async () => {
+    const { code, findings } = await doctor(await testHost({ gpus: 1, minTimesliceUs: 2048 }));
+    expect(code).toBe(1);
+    expect(findings.filter(({ status }) => status === "fail")).toMatchObject([
+      { check: "weights" },
+    ]);
   });
 
   test("proves memory alone on a busy card", async () => {

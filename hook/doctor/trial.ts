@@ -1,0 +1,102 @@
+// Runs the probe on a GPU, by itself or in slices made by `gpuslice run`, and collects its reports.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { SliceError } from "../base/errors.js";
+import { libraryDirsOf } from "../gpu/inventory.js";
+import type { GpuMonitor } from "../gpu/monitor.js";
+import { isHostRoot } from "../linux/privileges.js";
+import type { Config } from "../policy/config.js";
+import type { HostGpu } from "../policy/types.js";
+import { releaseSlices } from "../slices/release.js";
+import type { LoadReport, MemoryReport, ProbeTask } from "./probe.js";
+
+const PROBE_DEADLINE_MS = 120_000;
+
+const SLICE_REMEDY = "fix what it names; if that is a CUDA call, report it with this output";
+const DRIVER_REMEDY = "install the driver's libcuda and PTX compiler, and load nvidia-uvm";
+
+export type ProofContext = Readonly<{
+  config: Config;
+  configPath: string | undefined;
+  monitor: GpuMonitor;
+}>;
+
+/** `slice` has the options for `gpuslice run`. With none, the probe runs outside any slice. */
+export type Trial = Readonly<{
+  slice: readonly string[];
+  work: Omit<ProbeTask, "uuid" | "nvmlLibrary">;
+}>;
+
+export type ProbeResult = Readonly<{ memory: MemoryReport; driverBytes: number | undefined }> &
+  LoadReport;
+
+/** Runs a probe for each trial. Their loads start at the same moment, once all have a context. */
+export async function runTrials<const Trials extends readonly Trial[]>(
+  context: ProofContext,
+  gpu: HostGpu,
+  trials: Trials,
+): Promise<{ [Index in keyof Trials]: ProbeResult }> {
+  const probes = trials.map((trial) => startProbe(context, gpu, trial));
+  await Promise.all(probes.map(({ ready }) => ready));
+  const results = probes.map(({ finish }) => finish());
+  await Promise.allSettled(results);
+  if (isHostRoot()) releaseSlices(context.config); // clears away the slices that just ended
+  return (await Promise.all(results)) as { [Index in keyof Trials]: ProbeResult };
+}
+
+type Probe = Readonly<{ ready: Promise<unknown>; finish: () => Promise<ProbeResult> }>;
+
+function startProbe(
+  { config, configPath, monitor }: ProofContext,
+  gpu: HostGpu,
+  { slice, work }: Trial,
+): Probe {
+  const task: ProbeTask = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
+  const inSlice = [
+    ...(configPath === undefined ? [] : ["--config", configPath]),
+    ...["run", "--gpus", gpu.uuid, ...slice, "--", process.execPath],
+  ];
+  const args = [...(slice.length > 0 ? inSlice : []), "doctor-probe", JSON.stringify(task)];
+  const child = spawn(process.execPath, args, {
+    env: {
+      ...process.env,
+      CUDA_CACHE_DISABLE: "1",
+      LD_LIBRARY_PATH: [...libraryDirsOf(monitor.inventory), process.env.LD_LIBRARY_PATH]
+        .filter(Boolean)
+        .join(":"),
+    },
+    timeout: PROBE_DEADLINE_MS,
+  });
+  const ended = once(child, "close");
+  let stderr = "";
+  child.stderr.setEncoding("utf8").on("data", (text: string) => (stderr += text));
+
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  const nextReport = async <Report>(): Promise<Report | undefined> => {
+    const line = await lines.next();
+    if (line.done) return undefined;
+    return line.value.startsWith("{") ? (JSON.parse(line.value) as Report) : nextReport();
+  };
+  const ready = nextReport<MemoryReport>();
+
+  const finish = async (): Promise<ProbeResult> => {
+    const memory = await ready;
+    const driverBytes = memory && monitor.memoryByPid(gpu).get(memory.pid);
+    child.stdin.destroy();
+    const load = await nextReport<LoadReport>();
+    await ended;
+    if (memory && load) return { memory, driverBytes, ...load };
+
+    const reason = stderr
+      .trim()
+      .split("\n")
+      .at(-1)
+      ?.replace(/^gpuslice: /, "");
+    const ending = reason || `it ended with ${child.signalCode ?? child.exitCode}`;
+    throw slice.length > 0
+      ? new SliceError("HOST_FAULT", `the probe failed in a slice: ${ending}`, SLICE_REMEDY)
+      : new SliceError("HOST_FAULT", `CUDA fails even without a slice: ${ending}`, DRIVER_REMEDY);
+  };
+  return { ready, finish };
+}
