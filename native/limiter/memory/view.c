@@ -30,8 +30,8 @@ static struct bounds bounds_for(uint32_t client, uint32_t handle, bool with_free
 {
     GS_HOLD(gs_process_lock);
     int gpu = gpu_of(client, handle);
-    if (gpu < 0)
-        return (struct bounds){.total = GS_UNLIMITED, .free = 0};
+    if (gpu < 0) /* With its real total and nothing free, such a GPU would seem to be in use. */
+        return (struct bounds){.total = gs_process_attached() ? 0 : GS_UNLIMITED, .free = 0};
     uint64_t limit = gs_ledger_limit(&gs_slice, gpu);
     if (limit == GS_UNLIMITED || !with_free)
         return (struct bounds){limit, limit};
@@ -170,8 +170,10 @@ bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view
 {
     GS_HOLD(gs_process_lock);
     int gpu = gs_region_find_gpu(&gs_slice, uuid);
-    if (gpu < 0)
-        return false;
+    if (gpu < 0) {
+        *view = (struct gs_slice_view){.now_ns = gs_now()};
+        return true;
+    }
 
     release_stale_charges(0);
     view->limit_bytes = gs_ledger_limit(&gs_slice, gpu);

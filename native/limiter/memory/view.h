@@ -1,6 +1,7 @@
 /*
  * Rewrites the driver's answers to queries, so that a program sees its slice in place of the GPU:
  * the limit as total memory, the unused part as free memory, and only the slice's processes.
+ * A GPU that is visible but not the slice's has no memory, no load and no processes.
  */
 #ifndef GPUSLICE_VIEW_H
 #define GPUSLICE_VIEW_H
@@ -20,7 +21,7 @@ void gs_view_memory(int fd, NVOS54_PARAMETERS *request);
  */
 void gs_view_processes(int fd, NVOS54_PARAMETERS *request);
 
-/* Describes the slice on one GPU, for the virtual NVML. False if the GPU is not in the slice. */
+/* Describes the slice on one GPU, for the virtual NVML. Of any other GPU it has nothing. */
 bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view);
 
 #endif
