@@ -7,7 +7,7 @@ import { fail, type Finding, warn } from "./finding.js";
 const CHECK = "records";
 
 export function checkRecords({ stateDir }: Config): Finding[] {
-  const { unrecorded, unproven } = readListing(stateDir);
+  const { unrecorded, unproven } = readListing(stateDir, { searchForLost: true });
   const warnings = unproven
     .map((slice) => explainUnproven(stateDir, slice))
     .map(({ problem, remedy }) => warn(CHECK, problem, remedy));

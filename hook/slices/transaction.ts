@@ -26,7 +26,9 @@ export class Transaction {
 
   /** The caller holds the state lock. */
   run<T>(change: (transaction: Transaction) => T): T {
-    const { live, dead, unrecorded, hasSearched } = readListing(this.stateDir);
+    const { live, dead, unrecorded, hasSearched } = readListing(this.stateDir, {
+      searchForLost: true,
+    });
     for (const { key, slice } of dead) this.remove(key, slice);
     for (const { key } of unrecorded) keepSliceDirectory(this.stateDir, key);
     if (hasSearched) writeScanMarker(this.stateDir);

@@ -31,10 +31,13 @@ export type SliceListing = {
   hasSearched: boolean;
 };
 
-/** Needs no privilege and takes no lock. */
-export function readListing(stateDir: string): SliceListing {
+/**
+ * Needs no privilege and takes no lock. With `searchForLost`, if the state directory is new or was
+ * cleared, it also looks for running slices that have no directory there.
+ */
+export function readListing(stateDir: string, { searchForLost = false } = {}): SliceListing {
   try {
-    return buildListing(stateDir);
+    return buildListing(stateDir, searchForLost);
   } catch (cause) {
     const problem = `cannot list the slices in ${stateDir} (${messageOf(cause)})`;
     const remedy =
@@ -48,7 +51,7 @@ export function listSlices(stateDir: string): Slice[] {
   return readListing(stateDir).live;
 }
 
-function buildListing(stateDir: string): SliceListing {
+function buildListing(stateDir: string, searchForLost: boolean): SliceListing {
   const view = processView();
   const names = tolerate(["ENOENT"], () => readdirSync(hostPaths(stateDir).slices));
   const keys = new Set(names?.filter((name) => /^[0-9a-f]{8}$/.test(name)));
@@ -91,7 +94,7 @@ function buildListing(stateDir: string): SliceListing {
     if (hasEnded) listing.dead.push({ key, slice: undefined });
     else listing.unrecorded.push({ key, record, pid: check.mounted.byKey.get(key)?.pid });
   }
-  if (scanned !== hostNamespace) {
+  if (searchForLost && scanned !== hostNamespace) {
     const origins = originsOf(stateDir);
     for (const [key, { pid, origin }] of check.mounted.byKey) {
       const isLost = !keys.has(key) && origins.includes(origin);

@@ -63,17 +63,24 @@ export function viewedUsagePath(stateDir: string, { key, hostMountNamespace }: S
   return slicePaths(`/proc/${pid}/root${realStateDir}`, key).viewedUsage;
 }
 
-/** By mount namespace, so that a listing searches the processes once and not once a slice. */
-const knownProcesses = new Map<number, number | undefined>();
+const INDEX_LIFETIME_MS = 1000;
+
+/** A process of each mount namespace, so that a listing walks /proc once and not once a slice. */
+let index: { pids: Map<number | undefined, number>; madeMs: number } | undefined;
 
 /** A user other than root finds only a process of their own. */
 function processIn(namespace: number): number | undefined {
-  const isInside = (pid: number): boolean => namespaceOf(pid, "mnt") === namespace;
-  const known = knownProcesses.get(namespace);
-  if (!knownProcesses.has(namespace) || (known !== undefined && !isInside(known))) {
-    knownProcesses.set(namespace, allPids().find(isInside));
+  if (!index || process.uptime() * 1000 - index.madeMs > INDEX_LIFETIME_MS) {
+    // In reverse, so that the lowest PID wins: it is likely to be the longest-lived.
+    const pids = new Map(
+      allPids()
+        .reverse()
+        .map((pid) => [namespaceOf(pid, "mnt"), pid]),
+    );
+    index = { pids, madeMs: process.uptime() * 1000 };
   }
-  return knownProcesses.get(namespace);
+  const pid = index.pids.get(namespace);
+  return pid !== undefined && namespaceOf(pid, "mnt") === namespace ? pid : undefined;
 }
 
 function unmountParents(stateDir: string): void {

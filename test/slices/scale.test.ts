@@ -31,7 +31,9 @@ describeWith([...CONTAINERS, program("strace")], "with half of the slices ended"
         for (const [name, command] of Object.entries(commands)) {
           const trace = `${host.dir}/trace`;
           await host.must(["strace", "-y", "-s0", "-o", trace, "-e%file,read,pread64", ...command]);
-          const calls = readFileSync(trace, "utf8").split("\n").filter((line) => subject.test(line));
+          const calls = readFileSync(trace, "utf8")
+            .split("\n")
+            .filter((line) => subject.test(line));
           const bytes = calls.map((line) => Number(/^p?read.* = (\d+)$/.exec(line)?.[1] ?? 0));
           work[`${name}, calls`] = calls.length / count;
           work[`${name}, bytes`] = bytes.reduce((sum, each) => sum + each, 0) / count;

@@ -59,7 +59,7 @@ const command: Command<{ json: boolean }> = {
   builder: (yargs) => yargs.option("json", JSON_OPTION),
   handler: ({ config, json }) => {
     const { stateDir } = loadConfig(config);
-    const listing = readListing(stateDir);
+    const listing = readListing(stateDir, { searchForLost: true });
     const slices = readStatus(stateDir, listing.live);
     console.log(json ? toJson(slices) : describe(slices));
     warnOfRecords(stateDir, listing);

@@ -6,7 +6,7 @@ import { attachSlice } from "../../inject/attach.js";
 import { readIfExists } from "../../linux/files.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
-import { dropHolder } from "../../slices/release.js";
+import { dropHolder, releaseSlices } from "../../slices/release.js";
 import type { SliceSpec } from "../../slices/spec.js";
 import { updateOwner } from "../../slices/update.js";
 import { hasPid } from "../../store/holders.js";
@@ -14,6 +14,7 @@ import { listSlices } from "../../store/listing.js";
 import { isOwnedBy, type OwnerId, type Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
 import { readConf, type ReadText } from "./conf.js";
+import { findHostDaemon, inHostMounts, isStepDaemon } from "./daemons.js";
 import { allocationsOf, describeNode, type GpuShare, locateShares } from "./gres.js";
 import { checkOciConf } from "./oci-conf.js";
 import { type FaultCounts, faultCountsOf, reportSince } from "./report.js";
@@ -42,6 +43,7 @@ export type StepState = Readonly<{
   key: string;
   tally: FaultCounts;
   libraryDirs: readonly string[];
+  hostDaemon?: proc.ProcessId | undefined;
 }>;
 
 export type StepStart = Readonly<{ state?: StepState; visible?: string; notes: readonly string[] }>;
@@ -75,12 +77,14 @@ export function beginStep(config: Config, step: Step): StepStart {
     injection: { into: "nothing-yet" },
     owner: { ...ownerId(step), name: step.name, holders },
   };
-  const slice = createSlice(config, spec, inventory);
+  const hostDaemon = findHostDaemon(step.daemon, extern);
+  const slice = inHostMounts(hostDaemon, () => createSlice(config, spec, inventory));
   if (!slice) return { notes };
   const state = {
     key: slice.key,
-    tally: faultCountsOf(readUsage(config.stateDir, slice)),
+    tally: faultCountsOf(inHostMounts(hostDaemon, () => readUsage(config.stateDir, slice))),
     libraryDirs: libraryDirsOf(inventory),
+    hostDaemon,
   };
   return { state, visible: correctVisible(step, shares), notes };
 }
@@ -94,8 +98,13 @@ function correctVisible(step: Step, [share, ...others]: readonly GpuShare[]): st
   return step.visible === String(share.slurmIndex) ? share.gpu.uuid : undefined;
 }
 
-/** Limits one task. The job's cgroup is recorded here, because Slurm had not made it earlier. */
-export function attachTask(config: Config, { key, libraryDirs }: StepState, pid: number): void {
+/** Limits one task. */
+export function attachTask(config: Config, state: StepState, pid: number): void {
+  inHostMounts(state.hostDaemon, () => attachToSlice(config, state, pid));
+}
+
+/** The job's cgroup is recorded here, because Slurm had not made it earlier. */
+function attachToSlice(config: Config, { key, libraryDirs }: StepState, pid: number): void {
   const slice = listSlices(config.stateDir).find((each) => each.key === key);
   if (!slice) {
     throw new SliceError("NOT_FOUND", "the job's slice has ended", "start the step again");
@@ -108,8 +117,16 @@ export function attachTask(config: Config, { key, libraryDirs }: StepState, pid:
 
 /** Returns the lines that the step's output ends with. The extern step has no state. */
 export function endStep(config: Config, job: Job, state: StepState | undefined): string[] {
+  return inHostMounts(state?.hostDaemon, () => leaveSlice(config, job, state));
+}
+
+function leaveSlice(config: Config, job: Job, state: StepState | undefined): string[] {
   const slice = listSlices(config.stateDir).find((each) => isOwnedBy(each, ownerId(job)));
-  if (!slice) return [];
+  if (!slice) {
+    // Steps that run in their jobs' PID namespaces cannot tell that another job's slice is dead.
+    releaseSlices(config);
+    return [];
+  }
   const othersOf = ({ holders }: Slice): proc.ProcessId[] =>
     holders.filter((holder) => !hasPid(holder, job.daemon));
   const usage = readUsage(config.stateDir, slice);
@@ -122,11 +139,4 @@ export function endStep(config: Config, job: Job, state: StepState | undefined):
 
 function ownerId({ job, node }: Job): OwnerId {
   return { engine: "slurm", id: job, scope: node };
-}
-
-/** Any program can set this process title, so the process must also belong to root. */
-function isStepDaemon(pid: number, job: string, step: "batch" | "extern"): boolean {
-  const title = proc.readProcFile(pid, "cmdline") ?? "";
-  if (!title.startsWith(`slurmstepd: [${job}.${step}`)) return false;
-  return /^Uid:\t0\t/m.test(proc.readProcFile(pid, "status") ?? "");
 }
