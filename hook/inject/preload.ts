@@ -3,6 +3,7 @@
 import * as fs from "node:fs";
 import { messageOf, SliceError, tolerate } from "../base/errors.js";
 import { withoutUmask } from "../linux/files.js";
+import { processView } from "../linux/process-view.js";
 import { allPids, isRunning, type ProcessId, readProcFile } from "../linux/processes.js";
 import { planSchedule } from "../policy/schedule.js";
 import { encodeLimits } from "../store/limits-file.js";
@@ -11,7 +12,8 @@ import type { Slice } from "../store/records.js";
 import { createUsageFile } from "../store/usage-file.js";
 import { limiterEntry, writeLimiter } from "./layout.js";
 
-const NAME = /^gpuslice-run-(\d+)-(\d+)-/;
+/** The owner's PID, start time and PID namespace. Older names lack the last. */
+const NAME = /^gpuslice-run-(\d+)-(\d+)-(?:(\d+)-)?/;
 
 /** Limits the programs that this process starts from now on. `others` are the host's slices. */
 export function preloadSlice(
@@ -35,7 +37,9 @@ function makeDirectory(owner: ProcessId, limits: Buffer, presence: string): stri
     let directory: string | undefined;
     try {
       removeAbandoned(place);
-      directory = fs.mkdtempSync(`${place}/gpuslice-run-${owner.pid}-${owner.startTicks}-`);
+      directory = fs.mkdtempSync(
+        `${place}/gpuslice-run-${owner.pid}-${owner.startTicks}-${ownPidNamespace()}-`,
+      );
       const sliceDir = process.geteuid?.() === 0 ? shareWithOtherUsers(directory) : directory;
       fill(sliceDir, limits, presence);
       return sliceDir;
@@ -75,7 +79,8 @@ function fill(directory: string, limits: Buffer, presence: string): void {
 /** This process executes the command and never returns, so a later run removes its directory. */
 function removeAbandoned(place: string): void {
   const ended = (tolerate(["EACCES"], () => fs.readdirSync(place)) ?? []).filter((name) => {
-    const [, pid, startTicks] = NAME.exec(name) ?? [];
+    const [, pid, startTicks, namespace = ownPidNamespace()] = NAME.exec(name) ?? [];
+    if (namespace !== ownPidNamespace()) return false; // its processes may be out of sight
     if (!pid || isRunning({ pid: Number(pid), startTicks: Number(startTicks) })) return false;
     const stats = fs.lstatSync(`${place}/${name}`, { throwIfNoEntry: false });
     return stats?.isDirectory() && stats.uid === process.geteuid?.();
@@ -83,6 +88,10 @@ function removeAbandoned(place: string): void {
   // A program that sets its process title overwrites its environment, but still maps the limiter.
   const unused = notMentionedIn("maps", notMentionedIn("environ", ended));
   for (const name of unused) fs.rmSync(`${place}/${name}`, { recursive: true, force: true });
+}
+
+function ownPidNamespace(): string {
+  return String(processView().pidNamespace ?? 0);
 }
 
 function notMentionedIn(procFile: string, names: string[]): string[] {

@@ -16,6 +16,7 @@ import {
 import {
   AS_USER,
   expectRefusal,
+  expectTwoGib,
   gpusliceAsUser,
   ps,
   startLimited,
@@ -75,6 +76,18 @@ describeWith(CONTAINERS, "a command in other namespaces", () => {
     }
     await (await Container.start(host, { request: LARGE })).remove();
     expect(await traces(host)).toEqual([]);
+  });
+
+  test("keeps the files of a user's `run` in a shared directory", async () => {
+    const host = await testHost({ gpus: 1 });
+    await host.must(["mkdir", "-m", "1777", "/run/shared"]);
+    const run = [...(await gpusliceAsUser(host)), "run", "--quiet", "--memory=2g", "--"];
+    const options = { env: { TMPDIR: "/run/shared" } };
+    const client = await host.client(options, run);
+    await client.must("pid");
+    await host.must([...OWN_PIDS, ...run, "true"], options);
+    await client.must("exec");
+    await expectTwoGib(client);
   });
 
   test("is refused where /proc is another PID namespace's", async () => {
