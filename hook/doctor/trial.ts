@@ -5,13 +5,12 @@ import { createInterface } from "node:readline";
 import { SliceError } from "../base/errors.js";
 import { libraryDirsOf } from "../gpu/inventory.js";
 import type { GpuMonitor } from "../gpu/monitor.js";
+import { DRIVER_DEADLINE_MS, DriverStalled } from "../gpu/nvml.js";
 import { isHostRoot } from "../linux/privileges.js";
 import type { Config } from "../policy/config.js";
 import type { HostGpu } from "../policy/types.js";
 import { releaseSlices } from "../slices/release.js";
 import type { LoadReport, MemoryReport, ProbeTask } from "./probe.js";
-
-const PROBE_DEADLINE_MS = 120_000;
 
 const SLICE_REMEDY = "fix what it names; if that is a CUDA call, report it with this output";
 const DRIVER_REMEDY = "install the driver's libcuda and PTX compiler, and load nvidia-uvm";
@@ -66,16 +65,32 @@ function startProbe(
         .filter(Boolean)
         .join(":"),
     },
-    timeout: PROBE_DEADLINE_MS,
   });
   const ended = once(child, "close");
   let stderr = "";
   child.stderr.setEncoding("utf8").on("data", (text: string) => (stderr += text));
 
+  // A probe that is stuck in the driver may outlast SIGKILL, and must not keep the doctor waiting.
+  const abandon = (): void => {
+    child.kill("SIGKILL");
+    for (const stream of [child.stdin, child.stdout, child.stderr]) stream.destroy();
+    child.unref();
+  };
+  let stall: DriverStalled | undefined;
+  const unlessStalled = <T>(step: Promise<T>): Promise<T | undefined> =>
+    new Promise((resolve, reject) => {
+      const giveUp = (): void => {
+        stall = new DriverStalled(DRIVER_DEADLINE_MS);
+        resolve(undefined);
+      };
+      const timer = setTimeout(giveUp, stall ? 0 : DRIVER_DEADLINE_MS);
+      void step.then(resolve, reject).finally(() => clearTimeout(timer));
+    });
+
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   const nextReport = async <Report>(): Promise<Report | undefined> => {
-    const line = await lines.next();
-    if (line.done) return undefined;
+    const line = await unlessStalled(lines.next());
+    if (!line || line.done) return undefined;
     return line.value.startsWith("{") ? (JSON.parse(line.value) as Report) : nextReport();
   };
   const ready = nextReport<MemoryReport>();
@@ -85,7 +100,8 @@ function startProbe(
     const driverBytes = memory && monitor.memoryByPid(gpu).get(memory.pid);
     child.stdin.destroy();
     const load = await nextReport<LoadReport>();
-    await ended;
+    await unlessStalled(ended);
+    if (stall) throw stall;
     if (memory && load) return { memory, driverBytes, ...load };
 
     const reason = stderr
@@ -98,5 +114,5 @@ function startProbe(
       ? new SliceError("HOST_FAULT", `the probe failed in a slice: ${ending}`, SLICE_REMEDY)
       : new SliceError("HOST_FAULT", `CUDA fails even without a slice: ${ending}`, DRIVER_REMEDY);
   };
-  return { ready, finish };
+  return { ready, finish: () => finish().finally(abandon) };
 }

@@ -2,6 +2,7 @@
 import { SliceError } from "../base/errors.js";
 import { describeGpu, type HostGpu, type Inventory } from "../policy/types.js";
 import { readDriver } from "./inventory.js";
+import { DriverStalled } from "./nvml.js";
 import { type DriverReport, type GpuReading, type MemoryByPid, takesNewProcess } from "./report.js";
 
 /** Each report starts NVML anew, so questions that come together share one. */
@@ -11,6 +12,8 @@ export class GpuMonitor {
   readonly inventory: Inventory;
   readonly #nvmlLibrary: string | undefined;
   #latest: Readonly<{ report: DriverReport; atMs: number }> | undefined;
+  /** Kept, so that one command waits out the deadline only once. */
+  #stall: DriverStalled | undefined;
 
   constructor(nvmlLibrary: string | undefined) {
     this.#nvmlLibrary = nvmlLibrary;
@@ -18,8 +21,14 @@ export class GpuMonitor {
   }
 
   report(): DriverReport {
+    if (this.#stall) throw this.#stall;
     if (!this.#latest || performance.now() - this.#latest.atMs > REUSE_MS) {
-      this.#latest = { report: readDriver(this.#nvmlLibrary), atMs: performance.now() };
+      try {
+        this.#latest = { report: readDriver(this.#nvmlLibrary), atMs: performance.now() };
+      } catch (error) {
+        if (error instanceof DriverStalled) this.#stall = error;
+        throw error;
+      }
     }
     return this.#latest.report;
   }
@@ -35,6 +44,10 @@ export class GpuMonitor {
 
   utilizationPercent(gpu: HostGpu): number | null {
     return this.#readingOf(gpu).utilizationPercent;
+  }
+
+  computeMode(gpu: HostGpu): GpuReading["computeMode"] {
+    return this.#readingOf(gpu).computeMode;
   }
 
   takesNewProcess(gpu: HostGpu): boolean {
