@@ -27,6 +27,7 @@ function collectAssets(): Record<string, string> {
   return Object.fromEntries([
     ["koffi.node", strippedKoffi()],
     ...PROGRAMS.map((name): [string, string] => [name, join(WORK_DIR, name)]),
+    ["gpuslice-agent.service", join(ROOT, "packaging/gpuslice-agent.service")],
     ...assetsIn("build/native", "native"),
     ...assetsIn("native/slurm", "native/slurm"),
     ...assetsIn("oci-config", "oci-config"),

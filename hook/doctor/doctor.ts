@@ -41,7 +41,7 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
   yield* [...checkMps(), ...checkSelinux()];
   yield* attempt("mount points", checkMountPoints);
   const host = thisHost(options.prefix, options.config);
-  yield* checkEngines(host);
+  yield* await checkEngines(host).catch((error: unknown) => [findingOf("engines", error)]);
   yield* attempt("slurm", () => checkSlurm(host));
   yield* attempt("records", () => checkRecords(config));
   yield* attempt("containers", () => checkContainers(host, config));

@@ -1,37 +1,97 @@
 // Checks the container engines and NVIDIA's toolkit. An engine is set up if running its installer
-// again would change none of its files.
+// again would change none of its files, and its daemon says that it uses them.
 import { pendingChanges } from "../install/apply.js";
-import { containerd } from "../install/containerd.js";
-import { docker } from "../install/docker.js";
+import { CONTAINERD, readContainerdConfig } from "../install/containerd-config.js";
+import { containerd, generatedConfigs } from "../install/containerd.js";
+import { rootlessDaemons } from "../install/daemons.js";
+import { docker, DOCKERD } from "../install/docker.js";
+import { configOf, configsInUse, type DaemonKind, obstacleAt } from "../install/engine-config.js";
 import { changesOf, type Host, type Installer, type Plan } from "../install/installer.js";
 import { addToToolkit } from "../install/nvidia-toolkit.js";
 import { podman } from "../install/podman.js";
-import { readWrapperConfig, wrapperPath } from "../install/wrapper.js";
-import { attempt, fail, type Finding, ok, warn } from "./finding.js";
+import { readWrapperConfig, RUNTIME_NAME, wrapperPath } from "../install/wrapper.js";
+import { isHostRoot } from "../linux/privileges.js";
+import { attempt, fail, type Finding, findingOf, ok, skip, warn } from "./finding.js";
+import { checkRunningContainerd, checkRunningDocker } from "./running-engines.js";
 
 const TOOLKIT = "NVIDIA toolkit";
 
-export function checkEngines(host: Host): Finding[] {
-  const hasDocker = host.hasProgram("dockerd");
-  const present = [
-    hasDocker && docker,
-    // Docker brings a containerd of its own, which needs no set-up.
-    host.hasProgram("containerd") &&
-      (!hasDocker || readWrapperConfig(host, "containerd")) &&
-      containerd,
-    host.hasProgram("podman") && podman,
-  ].filter((installer) => !!installer);
-  if (!present[0]) return [ok("engines", "no container engine is installed")];
+type CheckRunning = (pid: number, host: Host, config: string) => Promise<Finding[]>;
+
+export async function checkEngines(host: Host): Promise<Finding[]> {
+  const has = ({ program }: DaemonKind): boolean =>
+    host.hasProgram(program) || host.daemons(program).length > 0;
+  const hasDocker = has(DOCKERD);
+  // Docker brings a containerd of its own, which needs no set-up unless Kubernetes uses it too.
+  const hasContainerd =
+    has(CONTAINERD) &&
+    (!hasDocker || !!readWrapperConfig(host, "containerd") || host.daemons("kubelet").length > 0);
+  const hasPodman = host.hasProgram("podman");
+  const present = [hasDocker && docker, hasContainerd && containerd, hasPodman && podman].filter(
+    (installer) => !!installer,
+  );
   const first = present.find(({ name }) => readWrapperConfig(host, name)) ?? present[0];
-  return [
-    ...present.flatMap((installer) =>
-      attempt(installer.name, () => [checkEngine(host, installer)]),
+
+  const findings = [
+    ...(hasDocker ? await checkDaemons(host, docker, DOCKERD, checkRunningDocker) : []),
+    ...rootlessDaemons(DOCKERD.program).map(rootlessDocker),
+    ...(hasContainerd
+      ? await checkDaemons(host, containerd, CONTAINERD, checkRunningContainerd)
+      : []),
+    ...attempt(containerd.name, () =>
+      generatedConfigs(host).flatMap((path) => checkGenerated(host, containerd, path) ?? []),
     ),
-    ...attempt(TOOLKIT, () => checkToolkit(host, first)),
+    ...(hasPodman ? attempt(podman.name, () => [checkFiles(host, podman)]) : []),
+    ...(first ? attempt(TOOLKIT, () => checkToolkit(host, first)) : []),
   ];
+  return findings.length > 0 ? findings : [ok("engines", "no container engine is installed")];
 }
 
-function checkEngine(host: Host, installer: Installer): Finding {
+async function checkDaemons(
+  host: Host,
+  installer: Installer,
+  kind: DaemonKind,
+  checkRunning: CheckRunning,
+): Promise<Finding[]> {
+  const { name } = installer;
+  const checkConfig = async (path: string): Promise<Finding[]> => {
+    if (generatedConfigs(host).includes(path)) return []; // checked whether or not it is in use
+    const files = checkGenerated(host, installer, path) ?? checkFiles(host, installer, path);
+    if (files.status !== "ok") return [files];
+    if (!isHostRoot()) {
+      return [skip(name, `${path} is set up, but only root can ask the daemon`, "use sudo")];
+    }
+    const pid = host.daemons(kind.program).find((each) => configOf(kind, each) === path)?.pid;
+    if (pid === undefined) return [ok(name, `${path} is set up, and the daemon is not running`)];
+    return checkRunning(pid, host, path);
+  };
+  try {
+    return (await Promise.all(configsInUse(host, kind).map(checkConfig))).flat();
+  } catch (error) {
+    return [findingOf(name, error)];
+  }
+}
+
+function rootlessDocker(pid: number): Finding {
+  const problem = `a rootless Docker (PID ${pid}) is running, which ignores requests for a slice`;
+  return warn(docker.name, problem, "start GPU containers with the system's Docker");
+}
+
+/** For a file that `install` refuses to edit, but that may have been set up by hand. */
+function checkGenerated(host: Host, { name }: Installer, path: string): Finding | undefined {
+  const obstacle = obstacleAt(host, path);
+  if (obstacle === undefined) return undefined;
+  const isSetUp =
+    name === containerd.name
+      ? readContainerdConfig(host, path).effective.some(
+          ({ file, defaultKey }) => file.string(defaultKey) === RUNTIME_NAME,
+        ) && !host.readText(path)?.includes("# added by gpuslice")
+      : isSetUpByHand(host, path);
+  if (isSetUp) return ok(name, `${path} is generated with gpuslice in it`);
+  return warn(name, `it is not set up, and ${obstacle.problem}`, obstacle.remedy);
+}
+
+function checkFiles(host: Host, installer: Installer, config?: string): Finding {
   const { name } = installer;
   const remedy = installRemedy(installer);
   const wrapper = readWrapperConfig(host, name);
@@ -40,7 +100,7 @@ function checkEngine(host: Host, installer: Installer): Finding {
   if (missing !== undefined) return fail(name, `${missing} is missing`, remedy);
 
   const toolkitFiles = engineFilesToChange(host, addToToolkit(host));
-  const [file] = engineFilesToChange(host, installer.install(host, {})).filter(
+  const [file] = engineFilesToChange(host, installer.install(host, { file: config })).filter(
     (path) => !toolkitFiles.includes(path),
   );
   if (file === undefined) return ok(name, "every container passes through gpuslice");

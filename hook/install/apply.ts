@@ -42,15 +42,21 @@ export function applyChange({ path, content, backup, old }: PendingChange): stri
   const mask = process.umask(0o022);
   try {
     const target = tolerate(["ENOENT"], () => fs.realpathSync(path)) ?? path;
+    if (old !== undefined && !fs.statSync(target).isFile()) {
+      throw new Error("it is not a regular file");
+    }
     const mode = Buffer.isBuffer(content) ? 0o755 : 0o644;
     // A file that exists keeps its mode and owner.
     const attributes = old === undefined ? { mode } : fs.statSync(target);
     const isBackedUp = backup && old !== undefined;
-    if (isBackedUp) replaceFile(path + BACKUP_SUFFIX, old, attributes);
+    // The first backup is the file as it was before gpuslice, so a later run leaves it alone.
+    if (isBackedUp && !fs.existsSync(path + BACKUP_SUFFIX)) {
+      replaceFile(path + BACKUP_SUFFIX, old, attributes);
+    }
     if (content === undefined) fs.rmSync(path);
     else replaceFile(target, content, attributes);
     const done = content === undefined ? "Removed" : "Wrote";
-    return `${done} ${path}${isBackedUp ? ` (the old one is ${path}${BACKUP_SUFFIX})` : ""}\n`;
+    return `${done} ${path}${isBackedUp ? ` (the original is ${path}${BACKUP_SUFFIX})` : ""}\n`;
   } catch (cause) {
     throw fileError("write", path, cause);
   } finally {

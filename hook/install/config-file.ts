@@ -1,15 +1,27 @@
 // Edits another program's JSON or TOML configuration in memory, keeping its comments and layout.
 import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../base/errors.js";
-import { escapeControls } from "../base/text.js";
+import { escapeControls, quote } from "../base/text.js";
+import { MIB } from "../base/units.js";
 import type { Host, Plan } from "./installer.js";
 
 export type KeyPath = readonly string[];
 export type Table = Readonly<Record<string, unknown>>;
 
+const MAX_BYTES = MIB;
+export const MAX_DEPTH = 64;
+export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
+
+/** A key that a table has twice, which JSON allows, and the line of its second use. */
+export type RepeatedKey = Readonly<{ key: readonly unknown[]; line: number }>;
+
+type Parsed =
+  | Readonly<{ table: Table; repeated?: readonly RepeatedKey[] }>
+  | Readonly<{ line?: number; problem: string }>;
+
 /** How to read one kind of file, and to change one value in its text and nothing else. */
 export type Syntax = Readonly<{
-  parse: (text: string) => { table: Table } | { line: number; problem: string };
+  parse: (text: string) => Parsed;
   set: (text: string, key: KeyPath, value: unknown) => string;
   remove: (text: string, key: KeyPath) => string;
 }>;
@@ -36,8 +48,10 @@ export function leaves(value: unknown, key: KeyPath = []): [KeyPath, unknown][] 
 
 export class ConfigFile {
   readonly path: string;
+  /** The text on disk, which is empty if there is no such file. */
+  readonly original: string;
   readonly #syntax: Syntax;
-  readonly #original: string | undefined;
+  readonly #repeated: readonly RepeatedKey[];
   #text: string;
   #table: Table;
 
@@ -45,17 +59,19 @@ export class ConfigFile {
   constructor(path: string, syntax: Syntax, text: string | undefined) {
     this.path = path;
     this.#syntax = syntax;
-    this.#original = text;
+    this.original = text ?? "";
     this.#text = text ?? "";
     const parsed = syntax.parse(this.#text);
     if ("problem" in parsed) {
-      throw invalidFile(`${path}, line ${parsed.line}: ${escapeControls(parsed.problem)}`);
+      const place = parsed.line === undefined ? path : `${path}, line ${parsed.line}`;
+      throw invalidFile(`${place}: ${escapeControls(parsed.problem)}`);
     }
+    this.#repeated = parsed.repeated ?? [];
     this.#table = parsed.table;
   }
 
   static read(host: Host, path: string, syntax: Syntax): ConfigFile {
-    return new ConfigFile(path, syntax, host.readText(path));
+    return new ConfigFile(path, syntax, host.readText(path, MAX_BYTES));
   }
 
   /** One of the files in oci-config/engines. */
@@ -65,6 +81,10 @@ export class ConfigFile {
 
   get text(): string {
     return this.#text;
+  }
+
+  get isChanged(): boolean {
+    return this.#text !== this.original;
   }
 
   get(key: KeyPath): unknown {
@@ -93,6 +113,11 @@ export class ConfigFile {
 
   /** A table is merged into what is there. Undefined removes the key. */
   set(key: KeyPath, value: unknown): void {
+    const twice = this.#repeated.find((each) => isUnder(key, each.key) || isUnder(each.key, key));
+    if (twice !== undefined) {
+      const problem = `${this.path}, line ${twice.line}: ${quote(twice.key.join("."))} is set twice`;
+      throw new SliceError("BAD_CONFIG", problem, "keep one and try again; nothing was changed");
+    }
     if (value === undefined && this.get(key) !== undefined) {
       this.#accept(this.#syntax.remove(this.#text, key), key, undefined);
     }
@@ -104,7 +129,7 @@ export class ConfigFile {
 
   /** The change to the file and the notes that go with it, or nothing if it is unchanged. */
   plan(...notes: string[]): Plan {
-    if (this.#text === (this.#original ?? "")) return [];
+    if (!this.isChanged) return [];
     return [{ path: this.path, content: this.#text, backup: true }, ...notes];
   }
 

@@ -1,164 +1,210 @@
-// Installs into containerd: adds a runtime handler that runs the wrapper to the CRI section of
-// config.toml, and has it pass gpuslice's annotations on.
-import { basename, dirname, resolve } from "node:path";
+// Installs into containerd: adds a runtime handler that runs the wrapper to the CRI section of its
+// configuration, and has it pass gpuslice's annotations on.
+import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { SliceError } from "../base/errors.js";
-import { ConfigFile, type KeyPath } from "./config-file.js";
+import { ConfigFile } from "./config-file.js";
+import {
+  CONTAINERD,
+  type ContainerdConfig,
+  dumpCopies,
+  handlerNames,
+  isCriDisabled,
+  type Layer,
+  layerOf,
+  programOfHandler,
+  readContainerdConfig,
+  RUNC_SHIM,
+} from "./containerd-config.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
+import * as engine from "./engine-config.js";
 import { type Host, type Installer, type InstallOptions, pathOption } from "./installer.js";
-import { uninstallWrapper } from "./nvidia-toolkit.js";
-import { matchingPaths } from "./patterns.js";
+import { isToolkitRuntime, uninstallWrapper } from "./nvidia-toolkit.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
 import { RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "containerd";
-const CONFIG_TOML = "/etc/containerd/config.toml";
-const RUNC_SHIM = "io.containerd.runc.v2";
 const PLAIN_RUNC = { runtime_type: RUNC_SHIM };
 const ANNOTATION_LISTS = ["pod_annotations", "container_annotations"];
 const RESTART = "Run `sudo systemctl restart containerd`; running containers are not disturbed.";
 
-type Handlers = Runtimes &
-  Readonly<{
-    version: number;
-    /** The key of the table of runtime handlers. */
-    key: KeyPath;
-    /** The annotation patterns that gpuslice needs in one of ANNOTATION_LISTS. */
-    patterns: (list: string) => string[];
-  }>;
-
 export const containerd: Installer = {
   name: ENGINE,
   describe: "containerd, with ctr and nerdctl",
-  options: { file: pathOption("containerd's config", CONFIG_TOML) },
+  options: { file: pathOption("containerd's config", "the one that containerd reads") },
   installOptions: WRAPPER_OPTIONS,
 
   install(host, options) {
-    const handlers = readHandlers(host, options);
-    const { file, key } = handlers;
-    const ours = [...key, RUNTIME_NAME];
-    refuseIfOverridden(host, handlers);
-    if (handlers.version > 1) file.set(["version"], handlers.version);
-    const wrapped = wrapDefault(host, handlers, options);
+    const obstacles = generatedConfigs(host).flatMap((path) => engine.obstacleAt(host, path) ?? []);
+    const config = chooseConfig(host, options, obstacles);
+    const { effective } = config;
+    const target = chooseLayer(config, options);
+    const { file, handlersKey, version } = target;
+    refuseMissingVersion(config, target);
+    if (version !== undefined) file.set(["version"], version);
+    const wrapped = wrapDefault(host, runtimesOf(target, effective), options);
 
     // Defining any handler removes the built-in runc handler, so that one is written out too.
-    if (file.names(key).length === 0) file.set([...key, "runc"], PLAIN_RUNC);
-    if (file.get(ours) === undefined) file.set(ours, file.get([...key, wrapped.baseRuntime]));
+    if (handlerNames(effective).length === 0) file.set([...handlersKey, "runc"], PLAIN_RUNC);
+    const ours = [...handlersKey, RUNTIME_NAME];
+    for (const layer of file.get(ours) === undefined ? effective : []) {
+      file.set(ours, layer.file.get([...layer.handlersKey, wrapped.baseRuntime]) ?? {});
+    }
     file.set(ours, { ...PLAIN_RUNC, options: { BinaryName: wrapperPath(host, ENGINE) } });
-    const viaToolkit = options.default === false ? [] : toolkitHandlers(handlers);
+    const viaToolkit = options.default === false ? [] : toolkitHandlers(effective);
     for (const name of [RUNTIME_NAME, ...viaToolkit]) {
-      editAnnotations(handlers, name, (listed, wanted) => [
+      const layer = effective.findLast((each) => handlerNames([each]).includes(name)) ?? target;
+      editAnnotations(host, layer, name, (listed, wanted) => [
         ...wanted.filter((pattern) => !listed.includes(pattern)),
         ...listed,
       ]);
     }
+    refuseIfIgnored(config, target, validate(host, config), options);
 
-    const clients = `ctr and nerdctl do not read that config: give them ${wrapperPath(host, ENGINE)} as --runc-binary and --runtime.`;
-    return [...wrapped.plan, ...file.plan(RESTART, clients)];
+    const changes = config.layers.flatMap((layer) => layer.file.plan());
+    const notes = [
+      RESTART,
+      `ctr and nerdctl do not read that config: give them ${wrapperPath(host, ENGINE)} as --runc-binary and --runtime.`,
+      ...(target === config.root
+        ? []
+        : [`If whatever wrote ${file.path} writes it again, run this command again.`]),
+      ...engine.notesOnOtherDaemons(host, CONTAINERD, config.root.file.path),
+      ...obstacles.map(({ message }) => `Another containerd is not covered: ${message}.`),
+    ];
+    return [...wrapped.plan, ...changes, ...(changes.length > 0 ? notes : [])];
   },
 
   uninstall(host, options) {
-    const handlers = readHandlers(host, options);
-    const { file, key } = handlers;
-    restoreDefault(host, handlers);
-    if (file.get([...key, RUNTIME_NAME]) !== undefined) {
-      file.set([...key, RUNTIME_NAME], undefined);
-      if (isDeepStrictEqual(file.get(key), { runc: PLAIN_RUNC }))
-        file.set([...key, "runc"], undefined);
-    }
-    for (const name of toolkitHandlers(handlers)) {
-      editAnnotations(handlers, name, (listed, wanted) =>
-        listed.filter((pattern) => !wanted.includes(pattern)),
-      );
-    }
-
-    return [...file.plan(RESTART), ...uninstallWrapper(host, ENGINE)];
+    const changes = engine.configsToUninstallFrom(host, CONTAINERD, options).flatMap((path) => {
+      const config = readContainerdConfig(host, path);
+      const { layers, effective } = config;
+      for (const layer of layers) {
+        uninstallFrom(host, layer, effective.includes(layer) ? effective : [layer]);
+      }
+      validate(host, config);
+      return layers.flatMap(({ file }) => file.plan());
+    });
+    const notes = changes.length > 0 ? [RESTART] : [];
+    return [...changes, ...notes, ...uninstallWrapper(host, ENGINE)];
   },
 };
 
-function readHandlers(host: Host, options: InstallOptions): Handlers {
-  const file = ConfigFile.read(host, options.file ?? CONFIG_TOML, TOML_SYNTAX);
-  const version = versionOf(file);
-  const fragment = ConfigFile.fragment(
-    host,
-    `containerd-v${version < 3 ? 2 : 3}.toml`,
-    TOML_SYNTAX,
-  );
-  const [plugin = ""] = fragment.names(["plugins"]);
-  const section = ["plugins", version === 1 ? "cri" : plugin, "containerd"];
-  const key = [...section, "runtimes"];
-  return {
-    engine: ENGINE,
-    file,
-    version,
-    key,
-    defaultKey: [...section, "default_runtime_name"],
-    patterns: (list) =>
-      fragment.strings(["plugins", plugin, "containerd", "runtimes", RUNTIME_NAME, list]) ?? [],
-    programOf: (name) =>
-      (file.string([...key, name, "runtime_type"]) ?? RUNC_SHIM).startsWith("io.containerd.runc.")
-        ? (file.string([...key, name, "options", "BinaryName"]) ?? "runc")
-        : undefined,
-  };
+/** The configurations on this host that k3s or a program like it generates. */
+export function generatedConfigs(host: Host): string[] {
+  return engine.GENERATED_CONTAINERD_CONFIGS.filter((path) => host.readText(path) !== undefined);
 }
 
-/**
- * Version 1, as in the file that Docker's packages ship, differs from 2 in the plugin's name.
- * Version 4 has the same CRI section as 3.
- */
-function versionOf(file: ConfigFile): number {
-  const version = file.names([]).length === 0 ? 2 : file.get(["version"]);
-  if (version === 1 || version === 2 || version === 3 || version === 4) return version;
-  if (version !== undefined) {
-    throw new SliceError(
-      "BAD_CONFIG",
-      `${file.path}: config version ${JSON.stringify(version)} is not known`,
-      "versions 1 to 4 are; for a later one, adapt oci-config/engines/containerd-v3.toml by hand",
+/** If `--file` is one that the daemon imports, the configuration is still the daemon's whole one. */
+function chooseConfig(
+  host: Host,
+  options: InstallOptions,
+  obstacles: readonly SliceError[],
+): ContainerdConfig {
+  const path = engine.configToInstallInto(host, CONTAINERD, options);
+  const isGuess = options.file === undefined && host.daemons(CONTAINERD.program).length === 0;
+  const obstacle = engine.obstacleAt(host, path) ?? (isGuess ? obstacles[0] : undefined);
+  if (obstacle) throw obstacle;
+
+  const roots = options.file === undefined ? [] : engine.configsInUse(host, CONTAINERD);
+  const importing = roots
+    .map((root) => readContainerdConfig(host, root))
+    .find(({ layers }) => layers.some(({ file }) => file.path === path));
+  return importing ?? readContainerdConfig(host, path);
+}
+
+/** The file that has the last word on the default runtime. */
+function chooseLayer({ root, effective }: ContainerdConfig, options: InstallOptions): Layer {
+  return (
+    effective.findLast(({ file, defaultKey }) => file.string(defaultKey) !== undefined) ??
+    effective.findLast((layer) => handlerNames([layer]).includes(RUNTIME_NAME)) ??
+    effective.find(({ file }) => options.file && file.path === resolve(options.file)) ??
+    effective[0] ??
+    root
+  );
+}
+
+function runtimesOf({ file, defaultKey }: Layer, visible: readonly Layer[]): Runtimes {
+  return { engine: ENGINE, file, defaultKey, programOf: (name) => programOfHandler(visible, name) };
+}
+
+function uninstallFrom(host: Host, layer: Layer, visible: readonly Layer[]): void {
+  const { file, handlersKey } = layer;
+  restoreDefault(host, runtimesOf(layer, visible));
+  if (file.get([...handlersKey, RUNTIME_NAME]) !== undefined) {
+    file.set([...handlersKey, RUNTIME_NAME], undefined);
+    if (isDeepStrictEqual(file.get(handlersKey), { runc: PLAIN_RUNC })) {
+      file.set([...handlersKey, "runc"], undefined);
+    }
+  }
+  for (const name of toolkitHandlers(visible)) {
+    editAnnotations(host, layer, name, (listed, wanted) =>
+      listed.filter((pattern) => !wanted.includes(pattern)),
     );
   }
-  if (!file.names(["plugins"]).some((name) => name.startsWith("io.containerd."))) return 1;
-  throw new SliceError(
-    "BAD_CONFIG",
-    `${file.path} has no version, but names its plugins as version 2 and later do`,
-    "add its `version` line and try again",
-  );
 }
 
 /** These reach the wrapper through NVIDIA's runtime, so they must pass requests on as well. */
-function toolkitHandlers({ file, key, programOf }: Handlers): string[] {
-  return file
-    .names(key)
-    .filter((name) => basename(programOf(name) ?? "").startsWith("nvidia-container-runtime"));
+function toolkitHandlers(layers: readonly Layer[]): string[] {
+  return handlerNames(layers).filter((name) =>
+    isToolkitRuntime(programOfHandler(layers, name) ?? ""),
+  );
 }
 
 function editAnnotations(
-  { file, key, patterns }: Handlers,
+  host: Host,
+  { file, handlersKey }: Layer,
   handler: string,
   edit: (listed: string[], wanted: string[]) => string[],
 ): void {
+  const fragment = layerOf(ConfigFile.fragment(host, "containerd-v3.toml", TOML_SYNTAX));
   for (const list of ANNOTATION_LISTS) {
-    const listed = file.strings([...key, handler, list]) ?? [];
-    const edited = edit(listed, patterns(list));
+    const wanted = fragment.file.strings([...fragment.handlersKey, RUNTIME_NAME, list]) ?? [];
+    const listed = file.strings([...handlersKey, handler, list]) ?? [];
+    const edited = edit(listed, wanted);
     if (edited.length === listed.length) continue;
-    file.set([...key, handler, list], edited.length > 0 ? edited : undefined);
+    file.set([...handlersKey, handler, list], edited.length > 0 ? edited : undefined);
   }
 }
 
-/**
- * containerd 1 replaces a plugin's whole section with an imported file's, and 2 merges the two
- * with the import winning. NVIDIA's toolkit writes such a file from its release 1.18 on.
- */
-function refuseIfOverridden(host: Host, { file, key }: Handlers): void {
-  const overriding = (file.strings(["imports"]) ?? [])
-    .flatMap((pattern) => matchingPaths(host, resolve(dirname(file.path), pattern)))
-    .filter((path) => path !== resolve(file.path))
-    .findLast(
-      (path) => ConfigFile.read(host, path, TOML_SYNTAX).get(key.slice(0, 2)) !== undefined,
-    );
-  if (overriding === undefined) return;
+/** containerd 1 reads a file with no version as version 1, and 2.1 skips its CRI section. */
+function refuseMissingVersion(config: ContainerdConfig, { file, version }: Layer): void {
+  if (version !== undefined) return;
+  if (file.names(["plugins"]).some((name) => name.startsWith("io.containerd."))) {
+    const problem = `${file.path} has no version, but names its plugins as version 2 and later do`;
+    throw new SliceError("BAD_CONFIG", problem, "add its `version` line and try again");
+  }
+  if (config.release === undefined || config.release.startsWith("1.") || isCriDisabled(config))
+    return;
   throw new SliceError(
     "BAD_CONFIG",
-    `${file.path} imports ${overriding}, which overrides its runtimes`,
-    `install into that one, with --file ${overriding}`,
+    `${file.path} has no version, so containerd ${config.release} would ignore the runtimes in it`,
+    "bring it to version 2 or later (see `containerd config migrate`) and try again; nothing was changed",
+  );
+}
+
+/** Returns containerd's view of the edited files. A complaint counts only if the edits cause it. */
+function validate(host: Host, config: ContainerdConfig): Layer | undefined {
+  const changed = config.layers.find(({ file }) => file.isChanged);
+  if (changed === undefined) return undefined;
+  const { merged, complaint } = dumpCopies(host, config, "text");
+  if (complaint !== undefined && dumpCopies(host, config, "original").complaint === undefined) {
+    throw engine.refusalByEngine(CONTAINERD.program, changed.file.path, complaint);
+  }
+  return merged;
+}
+
+function refuseIfIgnored(
+  config: ContainerdConfig,
+  target: Layer,
+  merged: Layer | undefined,
+  options: InstallOptions,
+): void {
+  if (merged === undefined || isCriDisabled(config)) return;
+  const isDefault = merged.file.string(merged.defaultKey) === RUNTIME_NAME;
+  if (options.default === false ? handlerNames([merged]).includes(RUNTIME_NAME) : isDefault) return;
+  throw new SliceError(
+    "BAD_CONFIG",
+    `by \`containerd config dump\`, containerd would ignore the runtimes in ${target.file.path}`,
+    "give that file and its imports one `version` that this containerd knows; nothing was changed",
   );
 }

@@ -10,6 +10,7 @@ import {
   installWrapper,
   readWrapperConfig,
   RUNTIME_NAME,
+  sandboxOf,
   type WrapperConfig,
   wrapperPath,
 } from "./wrapper.js";
@@ -38,11 +39,12 @@ export function wrapDefault(
   const before = wrapperConfigInUse(host, runtimes);
   const previous = previousDefault(host, runtimes);
   const name = previous ?? BUILT_IN;
-  const program = programOf(name);
+  const named = programOf(name);
+  const program = !makeDefault && sandboxOf(named ?? "") ? undefined : named;
   if (program === undefined && makeDefault) {
     throw new SliceError(
       "BAD_CONFIG",
-      `${file.path}: the default runtime ${quote(name)} is not runc-compatible, so it cannot be wrapped`,
+      `${file.path}: the default runtime ${quote(name)} is not defined or not runc-compatible, so it cannot be wrapped`,
       `use --no-default, and choose the runtime "${RUNTIME_NAME}" for GPU containers`,
     );
   }
@@ -60,9 +62,11 @@ export function wrapDefault(
 }
 
 export function restoreDefault(host: Host, runtimes: Runtimes): void {
-  const { file, defaultKey } = runtimes;
-  if (file.string(defaultKey) === RUNTIME_NAME)
-    file.set(defaultKey, previousDefault(host, runtimes));
+  const { file, defaultKey, programOf } = runtimes;
+  if (file.string(defaultKey) !== RUNTIME_NAME) return;
+  // An engine does not start if its default runtime has been removed from its config since.
+  const previous = previousDefault(host, runtimes);
+  file.set(defaultKey, previous && programOf(previous) ? previous : undefined);
 }
 
 function previousDefault(host: Host, runtimes: Runtimes): string | undefined {

@@ -1,15 +1,26 @@
 // Installs into Docker: registers the wrapper as a runtime in daemon.json.
 import { join } from "node:path";
+import { SliceError } from "../base/errors.js";
+import { parsePairs } from "../policy/request/sources.js";
 import { ConfigFile } from "./config-file.js";
+import { optionPath, optionValues } from "./daemons.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
-import { type Host, type Installer, type InstallOptions, pathOption } from "./installer.js";
+import * as engine from "./engine-config.js";
+import { type Daemon, type Host, type Installer, pathOption, type Plan } from "./installer.js";
 import { JSON_SYNTAX } from "./json-syntax.js";
 import { uninstallWrapper } from "./nvidia-toolkit.js";
 import { RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
 
 const ENGINE = "docker";
-const DAEMON_JSON = "/etc/docker/daemon.json";
 const ENTRY = ["runtimes", RUNTIME_NAME];
+
+export const DOCKERD: engine.DaemonKind = {
+  program: "dockerd",
+  unit: "docker.service",
+  configOptions: ["config-file"],
+  usualConfig: "/etc/docker/daemon.json",
+};
+export const DOCKER_BUILT_IN_RUNTIMES = ["runc", "io.containerd.runc.v2"];
 
 const RELOAD = "Run `sudo systemctl reload docker`; running containers are not disturbed.";
 const ONLY_BY_NAME = `Only containers started with \`--runtime ${RUNTIME_NAME}\` are limited.`;
@@ -17,16 +28,23 @@ const ONLY_NEW_CONTAINERS = "Existing containers keep their runtime: recreate th
 const AFTER_UNINSTALL =
   "Docker follows at its next restart. Until then the wrapper only refuses requests.";
 
+type DockerConfig = Runtimes & Readonly<{ readers: readonly Daemon[] }>;
+
 export const docker: Installer = {
   name: ENGINE,
   describe: "Docker and Compose",
-  options: { file: pathOption("Docker's config", DAEMON_JSON) },
+  options: { file: pathOption("Docker's config", "the one that dockerd reads") },
   installOptions: WRAPPER_OPTIONS,
 
   install(host, options) {
-    const runtimes = readRuntimes(host, options);
-    const { file } = runtimes;
-    const wrapped = wrapDefault(host, runtimes, options);
+    const path = engine.configToInstallInto(host, DOCKERD, options);
+    const config = readConfig(host, path);
+    const { file } = config;
+    const obstacle = engine.obstacleAt(host, path);
+    if (obstacle) throw obstacle;
+    if (options.default !== false) refuseDefaultRuntimeFlag(config);
+
+    const wrapped = wrapDefault(host, config, options);
     if (!file.names(["runtimes"]).includes(RUNTIME_NAME)) {
       const fragment = ConfigFile.fragment(host, "docker-daemon.json", JSON_SYNTAX);
       const runtimeArgs = file.strings(["runtimes", wrapped.baseRuntime, "runtimeArgs"]);
@@ -34,42 +52,88 @@ export const docker: Installer = {
       file.set(ENTRY, { runtimeArgs });
     }
     file.set(ENTRY, { path: wrapperPath(host, ENGINE) });
+    validate(host, config);
 
     const scope = options.default === false ? ONLY_BY_NAME : ONLY_NEW_CONTAINERS;
-    return [...wrapped.plan, ...file.plan(RELOAD, scope)];
+    const others = engine.notesOnOtherDaemons(host, DOCKERD, path);
+    return [...wrapped.plan, ...file.plan(RELOAD, scope, ...others)];
   },
 
   uninstall(host, options) {
-    const runtimes = readRuntimes(host, options);
-    const { file } = runtimes;
-    const notes: string[] = [];
-    restoreDefault(host, runtimes);
-
-    const users = file.get(ENTRY) === undefined ? 0 : countContainersOnRuntime(host, file);
-    if (users > 0) {
-      notes.push(
-        `The runtime "${RUNTIME_NAME}" stays registered, or Docker could not start the ${users} ` +
-          "container(s) made with it. Uninstall again when they are removed.",
-      );
-    } else if (file.get(ENTRY) !== undefined) {
-      file.set(file.names(["runtimes"]).length > 1 ? ENTRY : ["runtimes"], undefined);
-    }
-    return [...notes, ...file.plan(AFTER_UNINSTALL), ...uninstallWrapper(host, ENGINE)];
+    const paths = engine.configsToUninstallFrom(host, DOCKERD, options);
+    return [
+      ...paths.flatMap((path) => uninstallFrom(host, readConfig(host, path))),
+      ...uninstallWrapper(host, ENGINE),
+    ];
   },
 };
 
-function readRuntimes(host: Host, options: InstallOptions): Runtimes {
-  const file = ConfigFile.read(host, options.file ?? DAEMON_JSON, JSON_SYNTAX);
+function uninstallFrom(host: Host, config: DockerConfig): Plan {
+  const { file } = config;
+  restoreDefault(host, config);
+  const reason = file.get(ENTRY) === undefined ? undefined : reasonToStay(host, config);
+  if (reason === undefined && file.get(ENTRY) !== undefined) {
+    file.set(file.names(["runtimes"]).length > 1 ? ENTRY : ["runtimes"], undefined);
+  }
+  validate(host, config);
+  const notes = reason ? [`The runtime "${RUNTIME_NAME}" stays registered, or ${reason}.`] : [];
+  return [...notes, ...file.plan(AFTER_UNINSTALL)];
+}
+
+function reasonToStay(host: Host, config: DockerConfig): string | undefined {
+  const naming = config.readers.find((daemon) =>
+    optionValues(daemon, "default-runtime").includes(RUNTIME_NAME),
+  );
+  if (naming) {
+    return `Docker could not start. Take --default-runtime out of ${naming.source}, and uninstall again`;
+  }
+  const users = countContainersOnRuntime(host, config);
+  if (users === 0) return undefined;
+  return `Docker could not start the ${users} container(s) made with it. Uninstall again when they are removed`;
+}
+
+function readConfig(host: Host, path: string): DockerConfig {
+  const file = ConfigFile.read(host, path, JSON_SYNTAX);
+  const readers = engine.readersOf(host, DOCKERD, path);
+  const added = parsePairs(optionValues(readers[0], "add-runtime"));
   const programOf = (name: string): string | undefined =>
-    ["runc", "io.containerd.runc.v2"].includes(name)
+    DOCKER_BUILT_IN_RUNTIMES.includes(name)
       ? "runc"
-      : file.string(["runtimes", name, "path"]);
-  return { engine: ENGINE, file, defaultKey: ["default-runtime"], programOf };
+      : (file.string(["runtimes", name, "path"]) ?? added[name]);
+  return { engine: ENGINE, file, defaultKey: ["default-runtime"], programOf, readers };
+}
+
+/** Checked here as well as by `validate`, since dockerd before 23 has no --validate. */
+function refuseDefaultRuntimeFlag({ file, readers }: DockerConfig): void {
+  const daemon = readers.find((each) => optionValues(each, "default-runtime").length > 0);
+  if (daemon === undefined) return;
+  throw new SliceError(
+    "BAD_CONFIG",
+    `${daemon.source} has --default-runtime, and dockerd would not start with it in ${file.path} too`,
+    `move it into that file as "default-runtime" and restart Docker, or use --no-default; nothing was changed`,
+  );
+}
+
+/** A complaint counts only if dockerd accepts the file as it is now. */
+function validate(host: Host, { file, readers }: DockerConfig): void {
+  if (!file.isChanged) return;
+  for (const daemon of readers) {
+    const complaintAbout = (text: string): string | undefined =>
+      host.withTemporaryFiles([text], ([copy = ""]) => {
+        const answer = host.run(daemon, ["--validate", ...daemon.args, `--config-file=${copy}`]);
+        return answer.complaint?.replaceAll(copy, file.path);
+      });
+    const complaint = complaintAbout(file.text);
+    if (complaint !== undefined && complaintAbout(file.original || "{}") === undefined) {
+      throw engine.refusalByEngine(DOCKERD.program, file.path, complaint);
+    }
+  }
 }
 
 /** Docker stores the runtime's name in each container, even if it was only the default then. */
-function countContainersOnRuntime(host: Host, file: ConfigFile): number {
-  const containers = join(file.string(["data-root"]) ?? "/var/lib/docker", "containers");
+function countContainersOnRuntime(host: Host, { file, readers }: DockerConfig): number {
+  const dataRoot = optionPath(readers[0], "data-root", "graph", "g") ?? file.string(["data-root"]);
+  const containers = join(dataRoot ?? "/var/lib/docker", "containers");
   return host
     .list(containers)
     .filter((id) =>

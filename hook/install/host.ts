@@ -1,11 +1,15 @@
 // The installers' read-only view of this machine. Unit tests substitute a fake.
+import { spawnSync } from "node:child_process";
 import * as fs from "node:fs";
+import { tmpdir } from "node:os";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import { readAsset } from "../base/assets.js";
 import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
-import { readIfExists } from "../linux/files.js";
+import { formatBytes, MIB } from "../base/units.js";
+import { readBounded } from "../linux/files.js";
 import { invalidFile } from "./config-file.js";
-import type { Host } from "./installer.js";
+import { runningDaemons } from "./daemons.js";
+import type { Answer, Daemon, Host } from "./installer.js";
 
 export const DEFAULT_PREFIX = "/usr/local/libexec/gpuslice";
 
@@ -19,6 +23,8 @@ const SYSTEM_DIRECTORIES = [
   "/bin",
 ];
 const UNREACHABLE = ["ENOENT", "ENOTDIR", "EACCES"];
+const MAX_TEXT_BYTES = 16 * MIB;
+const ANSWER_DEADLINE_MS = 10_000;
 
 export function thisHost(prefix: string, config: string | undefined): Host {
   return {
@@ -32,7 +38,33 @@ export function thisHost(prefix: string, config: string | undefined): Host {
       isAbsolute(program)
         ? isProgram(program)
         : SYSTEM_DIRECTORIES.some((directory) => isProgram(join(directory, program))),
+    daemons: runningDaemons,
+    run,
+    withTemporaryFiles,
   };
+}
+
+function run({ program, directory, searchPath }: Daemon, args: readonly string[]): Answer {
+  const { status, stdout, stderr, error } = spawnSync(program, args, {
+    cwd: directory,
+    env: { PATH: searchPath ?? SYSTEM_DIRECTORIES.join(":") },
+    encoding: "utf8",
+    timeout: ANSWER_DEADLINE_MS,
+    killSignal: "SIGKILL",
+  });
+  if (status === 0) return { output: stdout };
+  return { output: "", complaint: error?.message ?? stderr.trim().split("\n").at(-1) };
+}
+
+function withTemporaryFiles<T>(texts: readonly string[], use: (paths: string[]) => T): T {
+  const directory = fs.mkdtempSync(join(tmpdir(), "gpuslice-"));
+  try {
+    const pathOf = (index: number): string => join(directory, String(index));
+    for (const [index, text] of texts.entries()) fs.writeFileSync(pathOf(index), text);
+    return use(texts.map((_, index) => pathOf(index)));
+  } finally {
+    fs.rmSync(directory, { recursive: true, force: true });
+  }
 }
 
 /**
@@ -54,16 +86,22 @@ function isProgram(path: string): boolean {
   return found !== undefined && found.isFile() && (found.mode & 0o111) !== 0;
 }
 
-export function readBytes(path: string): Buffer | undefined {
+/** A device counts as empty, since /dev/null is the usual way to give a program no config. */
+export function readBytes(path: string, maxBytes = Infinity): Buffer | undefined {
   try {
-    return readIfExists(path);
+    const found = tolerate(["ENOENT", "ENOTDIR"], () => fs.statSync(path));
+    if (found === undefined) return undefined;
+    if (found.isCharacterDevice()) return Buffer.alloc(0);
+    if (!found.isFile()) throw new Error("it is not a regular file");
+    if (found.size <= maxBytes) return readBounded(path, maxBytes);
   } catch (cause) {
     throw fileError("read", path, cause);
   }
+  throw invalidFile(`${path} is larger than ${formatBytes(maxBytes)}, the limit for such a file`);
 }
 
-function readText(path: string): string | undefined {
-  const bytes = readBytes(path);
+function readText(path: string, maxBytes = MAX_TEXT_BYTES): string | undefined {
+  const bytes = readBytes(path, maxBytes);
   const text = bytes?.toString();
   if (bytes === undefined || text === undefined || Buffer.from(text).equals(bytes)) return text;
   const line = text.slice(0, text.indexOf("\ufffd")).split("\n").length;

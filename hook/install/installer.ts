@@ -16,6 +16,21 @@ export type FileChange = Readonly<{
  */
 export type Plan = readonly (FileChange | string)[];
 
+/** An engine's daemon: one that runs, or one as it would be started. */
+export type Daemon = Readonly<{
+  pid?: number;
+  program: string;
+  args: readonly string[];
+  /** Its working directory and its PATH. */
+  directory: string;
+  searchPath?: string;
+  /** Where the arguments were found, for messages. */
+  source: string;
+}>;
+
+/** `complaint` is set if the program failed, or did not end in time. */
+export type Answer = Readonly<{ output: string; complaint?: string }>;
+
 export type Host = Readonly<{
   /** Where gpuslice keeps the programs that engines call. */
   prefix: string;
@@ -24,11 +39,17 @@ export type Host = Readonly<{
   /** The path by which engines call gpuslice, and the copy to make if it is not there yet. */
   executable: () => Readonly<{ path: string; changes: readonly FileChange[] }>;
   asset: (name: string) => Buffer;
-  readText: (path: string) => string | undefined;
+  readText: (path: string, maxBytes?: number) => string | undefined;
   /** Sorted names; none if the directory is missing. */
   list: (directory: string) => string[];
   /** Searches as the wrapper does: an absolute path, or a name in the system's directories. */
   hasProgram: (program: string) => boolean;
+  /** The daemons of this name that run on this host. */
+  daemons: (program: string) => Daemon[];
+  /** Runs a daemon's program with other arguments, which must make it only report and exit. */
+  run: (daemon: Daemon, args: readonly string[]) => Answer;
+  /** The files are named 0, 1 and so on, in a private directory. */
+  withTemporaryFiles: <T>(texts: readonly string[], use: (paths: string[]) => T) => T;
 }>;
 
 /** The parsed command line. An installer sees only the options that it declares. */

@@ -1,7 +1,14 @@
 // Parses JSON, and edits one value in its text, for ConfigFile.
 import * as jsonc from "jsonc-parser";
 import { describeJsonError } from "../policy/config-syntax.js";
-import { isTable, type KeyPath, type Syntax } from "./config-file.js";
+import {
+  isTable,
+  type KeyPath,
+  MAX_DEPTH,
+  type RepeatedKey,
+  type Syntax,
+  TOO_DEEP,
+} from "./config-file.js";
 
 const BOM = /^\ufeff/;
 
@@ -10,14 +17,39 @@ export const JSON_SYNTAX: Syntax = {
   parse(marked) {
     const text = marked.replace(BOM, "");
     if (text.trim() === "") return { table: {} };
-    const errors: jsonc.ParseError[] = [];
-    jsonc.parseTree(text, errors, { disallowComments: true });
-    if (errors[0] !== undefined) {
-      const line = text.slice(0, errors[0].offset).split("\n").length;
-      return { line, problem: `not valid JSON (${describeJsonError(errors[0].error)})` };
+    const repeated: RepeatedKey[] = [];
+    const keysOfOpenValues: Set<string>[] = [];
+    let fault: { line: number; problem: string } | undefined;
+    // Throwing is the only way to stop the parser, which recurses for each level.
+    const stop = (line: number, problem: string): never => {
+      fault = { line: line + 1, problem };
+      throw new Error(problem);
+    };
+    const open = (_offset: number, _length: number, line: number): void => {
+      if (keysOfOpenValues.push(new Set()) > MAX_DEPTH) stop(line, TOO_DEEP);
+    };
+    const close = (): void => void keysOfOpenValues.pop();
+    const visitor: jsonc.JSONVisitor = {
+      onObjectBegin: open,
+      onArrayBegin: open,
+      onObjectEnd: close,
+      onArrayEnd: close,
+      onObjectProperty(name, _offset, _length, line, _column, parents) {
+        const keys = keysOfOpenValues.at(-1);
+        if (keys?.has(name)) repeated.push({ key: [...parents(), name], line: line + 1 });
+        keys?.add(name);
+      },
+      onError: (code, _offset, _length, line) =>
+        stop(line, `not valid JSON (${describeJsonError(code)})`),
+    };
+    try {
+      jsonc.visit(text, visitor, { disallowComments: true });
+    } catch (error) {
+      if (fault) return fault;
+      throw error;
     }
     const table: unknown = JSON.parse(text);
-    return isTable(table) ? { table } : { line: 1, problem: "not a JSON object" };
+    return isTable(table) ? { table, repeated } : { line: 1, problem: "not a JSON object" };
   },
   set: edit,
   remove: (text, key) => edit(text, key, undefined),

@@ -1,6 +1,7 @@
 // Adds the wrapper to the NVIDIA Container Toolkit's configuration. A container started with
 // `--runtime nvidia` bypasses the engine's default runtime. NVIDIA's runtime then runs the first
 // program in its own `runtimes` list, so the wrapper has to be listed there too.
+import { basename } from "node:path";
 import { ConfigFile } from "./config-file.js";
 import type { Host, Plan } from "./installer.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
@@ -16,6 +17,15 @@ const TOOLKIT = "nvidia";
 const ENGINES = ["docker", "containerd", "podman"];
 const CONFIG = "/etc/nvidia-container-runtime/config.toml";
 const RUNTIMES = ["nvidia-container-runtime", "runtimes"];
+
+export function isToolkitRuntime(program: string): boolean {
+  return basename(program).startsWith("nvidia-container-runtime");
+}
+
+/** The GPU Operator keeps a copy of the toolkit in a directory "toolkit", with a config of its own. */
+export function readsHostToolkitConfig(program: string): boolean {
+  return isToolkitRuntime(program) && !program.includes("/toolkit/");
+}
 
 export function addToToolkit(host: Host): Plan {
   if (host.readText(CONFIG) === undefined && !host.hasProgram("nvidia-container-runtime")) {

@@ -1,7 +1,7 @@
 // Parses TOML, and edits one value in its text, for ConfigFile. The edits use the parser's source
 // ranges, so comments and layout survive.
 import { getStaticTOMLValue, ParseError, parseTOML, type AST } from "toml-eslint-parser";
-import { isTable, isUnder, type KeyPath, type Syntax } from "./config-file.js";
+import { isTable, isUnder, type KeyPath, MAX_DEPTH, type Syntax, TOO_DEEP } from "./config-file.js";
 
 /** Marks a table that gpuslice added, so that it is removed along with its last key. */
 const MARK = "# added by gpuslice";
@@ -12,8 +12,10 @@ export const TOML_SYNTAX: Syntax = {
   parse(text) {
     try {
       const table = getStaticTOMLValue(parse(text));
+      if (isDeeperThan(MAX_DEPTH, table)) return { problem: TOO_DEEP };
       return { table: isTable(table) ? table : {} };
     } catch (error) {
+      if (error instanceof RangeError) return { problem: TOO_DEEP }; // the parser's stack overflowed
       if (!(error instanceof ParseError)) throw error;
       // The parser points at whatever follows something unfinished, even on a later line.
       const line = /^(Unterminated|Unspecified|Expected equal|The key, equals)/.test(error.message)
@@ -28,6 +30,11 @@ export const TOML_SYNTAX: Syntax = {
 
 function parse(text: string): AST.TOMLProgram {
   return parseTOML(text.replace(/^\ufeff/, " "), { tomlVersion: "1.0" });
+}
+
+function isDeeperThan(levels: number, value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((inner) => isDeeperThan(levels - 1, inner));
 }
 
 function sectionsOf(text: string): Section[] {

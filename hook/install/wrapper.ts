@@ -37,6 +37,12 @@ export function isWrapper(program: string): boolean {
   return basename(program) === WRAPPER_NAME;
 }
 
+/** The platform's name, if the runtime gives containers a kernel of their own. */
+export function sandboxOf(program: string): string | undefined {
+  if (basename(program).startsWith("runsc")) return "gVisor";
+  return basename(program).startsWith("kata") ? "Kata Containers" : undefined;
+}
+
 /** Undefined if the engine's wrapper was never installed, or has been uninstalled. */
 export function readWrapperConfig(host: Host, engine: string): WrapperConfig | undefined {
   const text = host.readText(`${wrapperPath(host, engine)}.conf`);
@@ -54,6 +60,14 @@ export function installWrapper(host: Host, engine: string, wrapper: WrapperConfi
       "NOT_FOUND",
       `found no OCI runtime ${quote(runtime)} for ${engine}`,
       "install it, or give the absolute path of runc or crun with --runtime",
+    );
+  }
+  const sandbox = sandboxOf(runtime ?? "");
+  if (sandbox !== undefined) {
+    throw new SliceError(
+      "BAD_CONFIG",
+      `${runtime} is ${sandbox}, whose containers gpuslice cannot limit`,
+      `use --no-default with runc or crun, and choose the runtime "${RUNTIME_NAME}" for GPU containers`,
     );
   }
   const executable = host.executable();

@@ -1,5 +1,6 @@
 // `gpuslice install ENGINE`: gets a plan from the engine's installer, and applies or prints it.
 import type { Argv } from "yargs";
+import { agent } from "../../install/agent.js";
 import { applyChange, describeChange, pendingChanges } from "../../install/apply.js";
 import { containerd } from "../../install/containerd.js";
 import { docker } from "../../install/docker.js";
@@ -11,7 +12,7 @@ import { loadConfig } from "../../store/config-file.js";
 import { type Command, type GlobalOptions, PREFIX_OPTION } from "../command.js";
 import { addMountPointsCommand } from "../install-mount-points.js";
 
-const INSTALLERS = [docker, containerd, podman, slurm];
+const INSTALLERS = [docker, containerd, podman, slurm, agent];
 
 type Verb = "install" | "uninstall";
 

@@ -68,15 +68,15 @@ test("the handler takes the options of the default, and NVIDIA's passes requests
 });
 
 test.each(["conf.d/*.toml", "conf.d/??-*.toml", "conf.d/[0-9]*", "*/[!a]9-nvidia.toml"])(
-  "a drop-in %s that overrides the runtimes is named, and can be installed into",
+  "a drop-in %s that overrides the runtimes is the file that is edited",
   (pattern) => {
     const dropIn = "/etc/containerd/conf.d/99-nvidia.toml";
     const { files, run } = fakeHost({
       [FILE]: `version = 2\nimports = ["${pattern}"]\n`,
       [dropIn]: `version = 2\n[${SECTION}]\n`,
     });
-    expect(() => run(containerd.install)).toThrow(`--file ${dropIn}`);
-    run(containerd.install, { file: dropIn });
+    run(containerd.install);
+    expect(files[FILE]).not.toContain("gpuslice");
     expect(sectionOf(files[dropIn]).default_runtime_name).toBe("gpuslice");
   },
 );

@@ -65,7 +65,7 @@ test.each([
   ["[]", /line 1: not a JSON object/],
   ['{"runtimes": []}', /runtimes is not a table/],
   ['{"default-runtime": 5}', /default-runtime is not a string/],
-  ['{"default-runtime": "runc", "default-runtime": "runc"}', /cannot change default-runtime/],
+  ['{"default-runtime": "runc", "default-runtime": "runc"}', /"default-runtime" is set twice/],
   ['{"default-runtime": "x", "runtimes": {"x": {"path": "/gone"}}}', /no OCI runtime "\/gone"/],
 ])("refuses %j", (text, reason) => {
   expect(() => fakeHost({ [FILE]: text }).run(docker.install)).toThrow(reason);

@@ -22,6 +22,7 @@ export function fakeHost(files = {}, programs = ["runc", "crun"]) {
       ].sort();
     },
     hasProgram: (program) => programs.includes(program),
+    daemons: () => [],
   };
   const run = (step, options = {}) => {
     const plan = step(host, options);
