@@ -61,7 +61,9 @@ function withImports(host: Host, root: Layer, reader?: Daemon, release?: string)
     const paths = (file.strings(["imports"]) ?? [])
       .flatMap((pattern) => matchingPaths(host, resolve(dirname(file.path), pattern)))
       .filter((path) => !layers.has(path) && (loaded?.includes(path) ?? true));
-    for (const path of paths) layers.set(path, layerOf(ConfigFile.read(host, path, TOML_SYNTAX)));
+    for (const path of paths) {
+      layers.set(path, layerOf(ConfigFile.read(host, path, TOML_SYNTAX), root.version));
+    }
   }
   return [...layers.values()];
 }
@@ -73,8 +75,9 @@ function loadedFiles(host: Host, { file }: Layer, reader: Daemon): string[] | un
   return listed?.map((path) => resolve(reader.directory, path));
 }
 
-export function layerOf(file: ConfigFile): Layer {
-  const version = versionOf(file);
+/** An imported file that gives no version has that of the root. */
+export function layerOf(file: ConfigFile, rootVersion?: number): Layer {
+  const version = versionOf(file) ?? rootVersion;
   const plugin = version === undefined || version === 1 ? CRI_V1 : version === 2 ? CRI_V2 : CRI_V3;
   const pluginKey = ["plugins", plugin];
   return {

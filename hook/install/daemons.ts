@@ -1,5 +1,5 @@
 // Finds the engines' daemons that run on this host, and reads their command lines.
-import { readdirSync, readlinkSync, statSync } from "node:fs";
+import { readdirSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { tolerate } from "../base/errors.js";
 import { isSameFile } from "../linux/files.js";
@@ -80,6 +80,7 @@ function isRoot(pid: number): boolean {
 }
 
 function shares(pid: number, path: string): boolean {
-  const stat = (root: string) => tolerate(GONE_OR_HIDDEN, () => statSync(root + path));
+  const stat = (root: string): Stats | undefined =>
+    tolerate(GONE_OR_HIDDEN, () => statSync(root + path));
   return isSameFile(stat(`/proc/${pid}/root`), stat(""));
 }

@@ -9,6 +9,7 @@
  */
 #include "wrapper/hooks.h"
 #include "wrapper/invocation.h"
+#include "wrapper/names.h"
 #include "wrapper/needs_hook.h"
 #include "wrapper/settings.h"
 
@@ -30,6 +31,45 @@ static char *read_text(FILE *in)
     return text;
 }
 
+/* Refuses a container that needs the hook and cannot have it, but not one that only might. */
+static bool goes_to_hook(const struct container *container, const struct invocation *call,
+                         struct settings *settings)
+{
+    enum request request = find_request(container);
+    bool has_gpu = may_have_gpu(container, settings->runtime);
+    bool asks = request == REQUEST_CERTAIN || (request == REQUEST_IF_GPU && has_gpu);
+    if (request == REQUEST_NONE && !has_gpu)
+        return false;
+
+    if (settings->problem != NULL) {
+        if (asks || has_gpu)
+            fail(call,
+                 "cannot read %s (%s), which containers with a GPU or a request need; "
+                 "fix that, or run `gpuslice install` again",
+                 settings->file, settings->problem);
+        return false;
+    }
+    if (strcmp(settings->hook, "none") == 0) {
+        if (asks)
+            fail(call, "this container asks for a GPU slice, but gpuslice was uninstalled; "
+                       "remove the request, or run `gpuslice install` again");
+        return false;
+    }
+    if (asks && starts_with(basename(settings->runtime), "runsc"))
+        fail(call,
+             "this container asks for a GPU slice, but %s is gVisor, whose containers gpuslice "
+             "cannot limit; use runc or crun, or remove the request",
+             settings->runtime);
+    if (find_hook(settings))
+        return true;
+    if (asks || has_gpu)
+        fail(call,
+             "cannot run %s, which containers with a GPU or a request need; "
+             "run `gpuslice install` again, or set hook=PATH in %s",
+             *settings->hook != '\0' ? settings->hook : "gpuslice", settings->file);
+    return false;
+}
+
 /* Returns the config with the hooks added, which the caller frees; NULL if it needs no change. */
 static char *edit_config(const char *text, const struct invocation *call, struct settings *settings)
 {
@@ -38,20 +78,8 @@ static char *edit_config(const char *text, const struct invocation *call, struct
         fail(call, "the OCI config is not a JSON object; check the program that wrote the bundle");
 
     struct container container = read_container(config);
-    bool has_request = may_have_request(&container);
-    if (strcmp(settings->hook, "none") == 0) {
-        if (has_request)
-            fail(call, "this container asks for a GPU slice, but gpuslice was uninstalled; "
-                       "remove the request, or run `gpuslice install` again");
+    if (!goes_to_hook(&container, call, settings))
         return NULL;
-    }
-    if (!has_request && !may_have_gpu(&container, settings->runtime))
-        return NULL;
-    if (!find_hook(settings))
-        fail(call,
-             "cannot run %s, which containers with a GPU or a request need; "
-             "run `gpuslice install` again, or set hook=PATH in %s",
-             *settings->hook != '\0' ? settings->hook : "gpuslice", settings->file);
 
     char *edited = add_hooks(text, settings);
     if (edited == NULL)

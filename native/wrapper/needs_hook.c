@@ -7,10 +7,10 @@
 
 #define NVIDIA_MAJOR "195"
 
-static const char *const REQUEST_VARIABLES[] = {
-    "GPUSLICE_", "CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM_LIMIT", "NVIDIA_GPU_MEMORY_LIMIT",
-    NULL,
-};
+/* hook/policy/request/sources.ts defines a request. One table of cases tests it and this file. */
+static const char *const SETTINGS[] = {"MEMORY", "COMPUTE", "WEIGHT", NULL};
+static const char *const FOREIGN_VARIABLES[] = {"CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM_LIMIT",
+                                                "NVIDIA_GPU_MEMORY_LIMIT", NULL};
 
 /*
  * The NVIDIA Container Toolkit reads these as asking for GPUs. In old images, CUDA_VERSION alone
@@ -42,12 +42,10 @@ struct container read_container(struct json config)
     return found;
 }
 
-/* Ignores case and leading spaces, so that a misspelt key reaches the hook and is reported. */
 static bool has_annotation(const struct container *container, const char *prefix)
 {
     for (struct json_item item = {0}; json_next(container->annotations, &item);) {
-        struct json_text key = json_text(item.key);
-        if (strncasecmp(key.chars + strspn(key.chars, " "), prefix, strlen(prefix)) == 0)
+        if (starts_with(json_text(item.key).chars, prefix))
             return true;
     }
     return false;
@@ -69,13 +67,60 @@ static bool is_pod_sandbox(const struct container *container)
     return strcmp(json_text(type).chars, "sandbox") == 0;
 }
 
-bool may_have_request(const struct container *container)
+/* Ignores case and leading white space of any kind, so that a misspelt key is reported. */
+static enum request request_in_annotation(const char *key)
 {
-    for (struct json_item item = {0}; json_next(container->environment, &item);) {
-        if (starts_with_one_of(json_text(item.value).chars, REQUEST_VARIABLES))
-            return true;
+    const char *name = key;
+    while (*name == ' ' || *name == '?' || (unsigned char)*name > '~') /* see json_text */
+        name++;
+    if (strlen(key) == sizeof(struct json_text) - 1 && strlen(name) < strlen("gpuslice"))
+        return REQUEST_POSSIBLE; /* the name is cut off */
+    if (strncasecmp(name, "gpuslice", strlen("gpuslice")) != 0)
+        return REQUEST_NONE;
+    char next = name[strlen("gpuslice")];
+    return next == '\0' || strchr("./_-", next) != NULL ? REQUEST_CERTAIN : REQUEST_NONE;
+}
+
+/* What follows the first of `prefixes` with which `text` starts, or NULL. */
+static const char *after_one_of(const char *text, const char *const *prefixes)
+{
+    for (; *prefixes != NULL; prefixes++) {
+        if (starts_with(text, *prefixes))
+            return text + strlen(*prefixes);
     }
-    return has_annotation(container, "gpuslice") && !is_pod_sandbox(container);
+    return NULL;
+}
+
+static enum request request_in_variable(const char *variable)
+{
+    if (starts_with(variable, "GPUSLICE_")) {
+        const char *rest = after_one_of(variable + strlen("GPUSLICE_"), SETTINGS);
+        bool is_setting = rest != NULL && (*rest == '=' || *rest == '_');
+        return is_setting ? REQUEST_CERTAIN : REQUEST_POSSIBLE; /* a typo, or the image's own */
+    }
+    const char *rest = after_one_of(variable, FOREIGN_VARIABLES);
+    if (rest == NULL)
+        return REQUEST_NONE;
+    rest += strspn(rest, "_0123456789");
+    /* To HAMi, 0 is no limit. */
+    return *rest == '=' && strpbrk(rest, "123456789") != NULL ? REQUEST_IF_GPU : REQUEST_POSSIBLE;
+}
+
+static enum request stronger(enum request one, enum request other)
+{
+    return one > other ? one : other;
+}
+
+enum request find_request(const struct container *container)
+{
+    enum request found = REQUEST_NONE;
+    for (struct json_item item = {0}; json_next(container->annotations, &item);)
+        found = stronger(found, request_in_annotation(json_text(item.key).chars));
+    if (found != REQUEST_NONE && is_pod_sandbox(container))
+        found = REQUEST_NONE;
+    for (struct json_item item = {0}; json_next(container->environment, &item);)
+        found = stronger(found, request_in_variable(json_text(item.value).chars));
+    return found;
 }
 
 static bool has_gpu_device(const struct container *container)

@@ -1,7 +1,7 @@
 /*
  * Filters out the containers that certainly do not need the hook. Only the hook can tell for sure,
- * so in doubt these functions answer yes. A container that gets no from both starts without the
- * hook, and so is not affected if gpuslice is broken.
+ * so in doubt these functions answer yes. A container with no request and no GPU starts without
+ * the hook, and so is not affected if gpuslice is broken.
  */
 #ifndef GPUSLICE_WRAPPER_NEEDS_HOOK_H
 #define GPUSLICE_WRAPPER_NEEDS_HOOK_H
@@ -19,8 +19,14 @@ struct container {
 
 struct container read_container(struct json config);
 
-/* Whether an annotation or variable looks like a request for a slice. */
-bool may_have_request(const struct container *container);
+/* How surely the annotations and variables ask for a slice, in rising order. */
+enum request {
+    REQUEST_NONE,
+    REQUEST_POSSIBLE, /* only the hook can tell, as for GPUSLICE_VERSION or GPUSLICE_MEMROY */
+    REQUEST_IF_GPU,   /* another tool's variable, which means nothing without a GPU */
+    REQUEST_CERTAIN,
+};
+enum request find_request(const struct container *container);
 
 /* `runtime` is the path of the runtime that gets the config next. */
 bool may_have_gpu(const struct container *container, const char *runtime);

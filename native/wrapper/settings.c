@@ -2,6 +2,7 @@
 
 #include "wrapper/names.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,12 +12,63 @@ static const char *const SYSTEM_DIRECTORIES[] = {
     "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", NULL,
 };
 
+/* The directories in which `gpuslice install` puts a copy of the wrapper. */
+static const char *const ENGINES[] = {"docker", "containerd", "podman", "nvidia", NULL};
+
+#define BLANK " \t"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 static void take_setting(const char *line, const char *key, char value[PATH_MAX])
 {
+    line += strspn(line, BYTE_ORDER_MARK BLANK);
     if (!starts_with(line, key))
         return;
     const char *text = line + strlen(key);
-    snprintf(value, PATH_MAX, "%.*s", (int)strcspn(text, "\r\n"), text);
+    text += strspn(text, BLANK);
+    if (*text++ != '=')
+        return;
+    text += strspn(text, BLANK);
+    size_t length = strcspn(text, "\r\n");
+    while (length > 0 && strchr(BLANK, text[length - 1]) != NULL)
+        length--;
+    snprintf(value, PATH_MAX, "%.*s", (int)length, text);
+}
+
+static bool is_installed_copy(const char *self)
+{
+    char directory[PATH_MAX];
+    int length = (int)(basename(self) - self);
+    snprintf(directory, sizeof directory, "%.*s", length > 0 ? length - 1 : 0, self);
+    return is_one_of(basename(directory), ENGINES);
+}
+
+/* Returns what is wrong with the file, or NULL. */
+static const char *read_file(struct settings *settings)
+{
+    struct stat found;
+    if (lstat(settings->file, &found) != 0 && errno == ENOENT)
+        return is_installed_copy(settings->self) ? strerror(ENOENT) : NULL;
+    if (stat(settings->file, &found) == 0 && !S_ISREG(found.st_mode))
+        return "it is not a regular file";
+    FILE *file = fopen(settings->file, "re");
+    if (file == NULL)
+        return strerror(errno);
+
+    const char *problem = NULL;
+    char line[PATH_MAX];
+    while (fgets(line, sizeof line, file) != NULL) {
+        if (strchr(line, '\n') == NULL && !feof(file))
+            problem = "it is not UTF-8 text, or a line is too long";
+        take_setting(line, "runtime", settings->runtime);
+        take_setting(line, "hook", settings->hook);
+        take_setting(line, "config", settings->config);
+    }
+    if (ferror(file))
+        problem = strerror(errno);
+    fclose(file);
+    if (problem == NULL && *settings->hook == '\0' && is_installed_copy(settings->self))
+        return "it has no line hook=PATH";
+    return problem;
 }
 
 void read_settings(struct settings *settings)
@@ -30,17 +82,7 @@ void read_settings(struct settings *settings)
         *replaced = '\0';
     if (snprintf(settings->file, PATH_MAX, "%s.conf", settings->self) >= PATH_MAX)
         return;
-
-    FILE *file = fopen(settings->file, "re");
-    if (file == NULL)
-        return;
-    char line[PATH_MAX];
-    while (fgets(line, sizeof line, file) != NULL) {
-        take_setting(line, "runtime=", settings->runtime);
-        take_setting(line, "hook=", settings->hook);
-        take_setting(line, "config=", settings->config);
-    }
-    fclose(file);
+    settings->problem = read_file(settings);
 }
 
 /* An executable file other than the wrapper, which if linked as runc would exec itself for ever. */

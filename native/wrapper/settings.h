@@ -7,7 +7,7 @@
  *   config=/etc/gpuslice/site.json   passed to the hook as --config
  *
  * `gpuslice uninstall` leaves `hook=none` for the containers that still use the wrapper. Other
- * lines are ignored.
+ * lines are ignored. For a copy that `gpuslice install` made, the file is not optional.
  */
 #ifndef GPUSLICE_WRAPPER_SETTINGS_H
 #define GPUSLICE_WRAPPER_SETTINGS_H
@@ -21,6 +21,7 @@ struct settings {
     char runtime[PATH_MAX];
     char hook[PATH_MAX];
     char config[PATH_MAX]; /* or empty */
+    const char *problem;   /* why the file could not be read, or NULL */
 };
 
 /* Never fails: a container that does not need gpuslice must start even if the file is broken. */

@@ -12,7 +12,7 @@ import { type Pairs, parsePairs } from "../../policy/request/sources.js";
 import { escapeControls } from "../../base/text.js";
 import { MIB } from "../../base/units.js";
 
-const MAX_DOCUMENT_BYTES = 16 * MIB;
+const MAX_DOCUMENT_BYTES = 128 * MIB;
 const USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 // Runtimes written in Go give null for an empty list or map.

@@ -1,7 +1,7 @@
 // The prestart stage: turns the OCI documents into a SliceSpec, and creates the slice.
 import { resolve } from "node:path";
 import { SliceError } from "../../base/errors.js";
-import { cgroupOf, identify, namespaceOf } from "../../linux/processes.js";
+import { cgroupOf, commandLineOf, identify, namespaceOf } from "../../linux/processes.js";
 import type { Config } from "../../policy/config.js";
 import { needsSlice } from "../../policy/decide.js";
 import { isEmpty, type Request } from "../../policy/request/request.js";
@@ -45,6 +45,10 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   const request = requestOf(oci, config.readEnvironment, hasGpu);
   if (!needsSlice(request, config)) return;
   try {
+    if (isGvisor(pid) && (!isEmpty(request) || hasGpu())) {
+      const problem = "the container runs under gVisor, whose containers gpuslice cannot limit";
+      throw new SliceError("NOT_PERMITTED", problem, "use runc or crun");
+    }
     createSlice(config, specOf(state, pid, oci, request));
   } catch (cause) {
     if (!isEmpty(request) || !(cause instanceof SliceError)) throw cause;
@@ -53,12 +57,20 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   }
 }
 
+/** Under gVisor the state's PID is the sandbox, whose own kernel makes the calls to the driver. */
+function isGvisor(pid: number): boolean {
+  return commandLineOf(pid)[0] === "runsc-sandbox";
+}
+
 export function requestOf(
   oci: OciConfig,
   readsEnvironment: boolean,
   hasGpu: () => boolean,
 ): Request {
-  return readRequest(oci.annotations ?? {}, readsEnvironment ? environmentOf(oci) : {}, hasGpu);
+  // containerd copies a pod's annotations to its sandbox, which only holds the namespaces.
+  const isSandbox = oci.annotations?.["io.kubernetes.cri.container-type"] === "sandbox";
+  const annotations = isSandbox && !hasGpu() ? {} : (oci.annotations ?? {});
+  return readRequest(annotations, readsEnvironment ? environmentOf(oci) : {}, hasGpu);
 }
 
 function specOf(

@@ -51,7 +51,7 @@ test.each([
   ["no id", '{"bundle":"/"}', /required property 'id'/],
   ["no PID", '{"id":"a","bundle":"/"}', /has no PID/],
   ["no bundle", '{"id":"a","pid":1,"bundle":"/nonexistent"}', /nonexistent\/config\.json/],
-  ["too much", " ".repeat(17 << 20), /larger than 16 MiB/],
+  ["too much", " ".repeat(129 << 20), /larger than 128 MiB/],
 ])("the hook refuses a state with %s", (_, input, message) => {
   const { status, stderr } = gpuslice("hook prestart", input);
   expect(status).toBe(2);

@@ -81,6 +81,16 @@ test.each(["conf.d/*.toml", "conf.d/??-*.toml", "conf.d/[0-9]*", "*/[!a]9-nvidia
   },
 );
 
+test("a drop-in with no version is read as the root's version", () => {
+  const dropIn = "/etc/containerd/site.toml";
+  const { files, run } = fakeHost({
+    [FILE]: `version = 2\nimports = ["${dropIn}"]\n`,
+    [dropIn]: `[${SECTION}]\n`,
+  });
+  run(containerd.install);
+  expect(sectionOf(files[dropIn]).default_runtime_name).toBe("gpuslice");
+});
+
 test.each([
   ["version = 2\n\n[plugins\n", /config.toml, line 3: not valid TOML/],
   ["version = 2\nversion = 2\n", /line 2: not valid TOML/],

@@ -1,0 +1,218 @@
+/** `install`, `uninstall` and `doctor`, beside daemons that are not set up in the usual way. */
+import * as fs from "node:fs";
+import { expect, test } from "vitest";
+import { describeWith, GPUSLICE, HOST, type Host, testHost, until } from "../support/index.js";
+import { containerdNeeds, CTR } from "./containerd.js";
+import { DAEMON_JSON, dockerNeeds } from "./docker.js";
+import { cgroupParent, installRelease, PREFIX, startDaemon, unpacked } from "./engine.js";
+
+const CONFIG_TOML = "/etc/containerd/config.toml";
+const read = (host: Host, path) => fs.readFileSync(host.path(path), "utf8");
+const exists = (host: Host, path) => fs.existsSync(host.path(path));
+
+async function finding(host: Host, name) {
+  const { stdout } = await host.gpuslice("doctor", "--no-proof", "--json");
+  return JSON.parse(stdout).find(({ check }) => check === name);
+}
+
+async function hostWith(release) {
+  const host = await testHost({ gpus: 1 });
+  await installRelease(host, release);
+  return host;
+}
+
+async function startDocker(host: Host, flags: string[] = [], program = "dockerd") {
+  const network = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"];
+  const cgroups = [
+    `--cgroup-parent=${cgroupParent(host)}`,
+    "--exec-opt=native.cgroupdriver=cgroupfs",
+  ];
+  const command = [program, ...network, ...cgroups, ...flags];
+  const daemon = await startDaemon(host, command, ["docker", "info"]);
+  host.defer(daemon.stop);
+  return daemon;
+}
+
+async function startContainerd(host: Host, ...flags: string[]) {
+  const daemon = await startDaemon(host, ["containerd", ...flags], [...CTR, "version"]);
+  host.defer(daemon.stop);
+  return daemon;
+}
+
+describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker", () => {
+  test("has its own config edited, and no other host's", async () => {
+    const [host, other] = [await hostWith("docker-26"), await hostWith("docker-26")];
+    host.write("/etc/site/docker.json", "{}\n");
+    await startDocker(host, ["--config-file", "/etc/site/docker.json"]);
+    await host.must([GPUSLICE, "install", "docker"]);
+    expect(read(host, "/etc/site/docker.json")).toContain('"default-runtime": "gpuslice"');
+    expect(exists(host, DAEMON_JSON)).toBe(false);
+
+    await other.must([GPUSLICE, "install", "docker"]);
+    expect(exists(other, "/etc/site/docker.json")).toBe(false);
+    expect((await finding(other, "docker")).detail).toContain("is not running");
+
+    await host.must([GPUSLICE, "uninstall", "docker"]);
+    expect(JSON.parse(read(host, "/etc/site/docker.json"))).toEqual({});
+  });
+
+  test("is warned of until it has reloaded, and so are its other runtimes", async () => {
+    const host = await hostWith("docker-26");
+    const daemon = await startDocker(host, ["--add-runtime=fast=/usr/bin/crun"]);
+    await host.must([GPUSLICE, "install", "docker"]);
+    expect(await finding(host, "docker")).toMatchObject({
+      status: "warn",
+      remedy: "run `sudo systemctl reload docker`",
+    });
+    await daemon.stop();
+    await startDocker(host, ["--add-runtime=fast=/usr/bin/crun"]);
+    expect((await finding(host, "docker")).status).toBe("ok");
+    expect((await finding(host, "runtimes")).detail).toContain('the runtime "fast"');
+  });
+
+  test("is found at an unusual path", async () => {
+    const host = await hostWith("docker-26");
+    fs.rmSync(host.path("/usr/local/bin/dockerd"));
+    await startDocker(host, [], `${unpacked("docker-26")}/usr/sbin/dockerd`);
+    expect((await finding(host, "docker"))?.detail).toContain("it is not set up");
+  });
+
+  test("is not given a default runtime that its command line has too", async () => {
+    const host = await hostWith("docker-20");
+    await startDocker(host, ["--default-runtime=runc"]);
+    const { code, stderr } = await host.gpuslice("install", "docker");
+    expect(stderr).toMatch(/dockerd \(PID \d+\) has --default-runtime/);
+    expect([code, exists(host, DAEMON_JSON)]).toEqual([2, false]);
+    await host.must([GPUSLICE, "install", "docker", "--no-default"]);
+  });
+
+  test("checks an edit before it is made", async () => {
+    const host = await hostWith("docker-26");
+    // A fake dockerd, whose --validate refuses any runtime with a path.
+    const text = "{}";
+    host.write(DAEMON_JSON, text);
+    fs.rmSync(host.path("/usr/local/bin/dockerd"));
+    const check = `for word; do file=\${word#--config-file=}; done; ! grep -q '"path"' $file || ! echo no >&2`;
+    host.write("/usr/local/bin/dockerd", `#!/bin/sh\n${check}\n`, 0o755);
+    const { stderr } = await host.gpuslice("install", "docker");
+    expect(stderr).toContain(`dockerd would not start with the change to ${DAEMON_JSON}: no;`);
+    expect(read(host, DAEMON_JSON)).toBe(text);
+  });
+
+  test("that is stopped is judged by its systemd unit", async () => {
+    const host = await hostWith("docker-26");
+    const unit = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/bin/false\n";
+    host.write("/usr/lib/systemd/system/docker.service", unit);
+    const dropIn = "[Service]\nExecStart=\nExecStart=/usr/local/bin/dockerd \\\n $DOCKER_OPTS\n";
+    host.write("/etc/systemd/system/docker.service.d/site.conf", dropIn);
+    host.write("/etc/default/docker", 'DOCKER_OPTS="--default-runtime runc"\n');
+    expect((await host.gpuslice("install", "docker")).stderr).toContain("the unit docker.service");
+    host.write("/etc/default/docker", 'DOCKER_OPTS="--config-file /etc/site.json"\n');
+    await host.must([GPUSLICE, "install", "docker"]);
+    expect(read(host, "/etc/site.json")).toContain("gpuslice");
+  });
+});
+
+describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd", () => {
+  test.each([
+    ["no version", "oom_score = 0\n", /has no version, so containerd 2/],
+    ["version 1", "version = 1\n", /containerd would ignore the runtimes/],
+  ])(
+    "2 is not given a runtime that it would ignore, in a config with %s",
+    async (_, text, reason) => {
+      const host = await hostWith("containerd-2");
+      host.write(CONFIG_TOML, text);
+      const { code, stderr } = await host.gpuslice("install", "containerd");
+      expect(stderr).toMatch(reason);
+      expect([code, read(host, CONFIG_TOML)]).toEqual([2, text]);
+    },
+  );
+
+  test.each(["docker-26", "containerd-2"])(
+    "of %s is followed into its imports",
+    async (release) => {
+      const host = await hostWith(release);
+      const section = 'plugins."io.containerd.grpc.v1.cri".containerd';
+      const dropIn = "/etc/containerd/conf.d/99-nvidia.toml";
+      const files = {
+        "/etc/site.toml": 'version = 2\nimports = ["/etc/containerd/conf.d/*.toml"]\n',
+        [dropIn]: `version = 2
+[${section}]
+  default_runtime_name = "nvidia"
+[${section}.runtimes.nvidia]
+  runtime_type = "io.containerd.runc.v2"
+  options.BinaryName = "/usr/bin/nvidia-container-runtime"
+`,
+      };
+      for (const [path, text] of Object.entries(files)) host.write(path, text);
+      host.write("/usr/bin/nvidia-container-runtime", '#!/bin/sh\nexec runc "$@"\n', 0o755);
+      const daemon = await startContainerd(host, "-c", "/etc/site.toml");
+      await host.must([GPUSLICE, "install", "containerd"]);
+      expect(read(host, dropIn)).toContain('default_runtime_name = "gpuslice"');
+      expect((await finding(host, "containerd")).remedy).toContain("systemctl restart containerd");
+
+      await daemon.stop();
+      await startContainerd(host, "-c", "/etc/site.toml");
+      await until("CRI to start", async () => (await finding(host, "containerd")).status === "ok");
+      await host.must([GPUSLICE, "uninstall", "containerd"]);
+      for (const [path, text] of Object.entries(files)) expect(read(host, path)).toBe(text);
+    },
+  );
+
+  test("under k3s is refused, with the way to set it up", async () => {
+    const host = await testHost({ gpus: 1 });
+    const path = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml";
+    host.write(path, "version = 2\n");
+    for (const flags of [[], ["--file", path]]) {
+      const { code, stderr } = await host.gpuslice("install", "containerd", ...flags);
+      expect(stderr).toMatch(/k3s generates .*config\.toml\.tmpl/);
+      expect(code).toBe(2);
+    }
+    expect(await finding(host, "containerd")).toMatchObject({ status: "warn" });
+    expect(read(host, path)).toBe("version = 2\n");
+  });
+});
+
+describeWith(HOST, "install", () => {
+  test.each([
+    ["docker", "of 100 MB", () => " ".repeat(100e6), /larger than 1 MiB/],
+    ["docker", "nested deeply", () => `{"a":${"[".repeat(1e5)}`, /more than 64 levels/],
+    ["containerd", "nested deeply", () => `a=${"[".repeat(1e5)}${"]".repeat(1e5)}`, /64 levels/],
+    ["containerd", "with a deep key", () => `${"a.".repeat(200)}a = 1`, /64 levels/],
+    ["docker", "with a repeated key", () => '{"runtimes":{},\n"runtimes":{}}', /line 2: .* twice/],
+  ])("%s refuses a config %s", async (engine, _, text, reason) => {
+    const host = await testHost({ gpus: 1 });
+    host.write("/etc/site.conf", text());
+    const { code, stderr } = await host.gpuslice("install", engine, "--file=/etc/site.conf");
+    expect(stderr).toMatch(reason);
+    expect(code).toBe(2);
+  });
+
+  test("keeps the first backup, and leaves /dev/null a device", async () => {
+    const host = await testHost({ gpus: 1 });
+    host.write(DAEMON_JSON, "{}\n");
+    await host.must([GPUSLICE, "install", "docker", "--no-default"]);
+    await host.must([GPUSLICE, "install", "docker"]);
+    expect(read(host, `${DAEMON_JSON}.before-gpuslice`)).toBe("{}\n");
+    expect((await host.gpuslice("install", "docker", "--file=/dev/null")).code).toBe(1);
+    expect(fs.statSync(host.path("/dev/null")).isCharacterDevice()).toBe(true);
+  });
+
+  test("agent provides a unit that systemd can enable, and uninstall removes it", async () => {
+    const host = await testHost({ gpus: 1 });
+    const path = "/usr/local/lib/systemd/system/gpuslice-agent.service";
+    host.write("/etc/100% site.json", "{}");
+    await host.must([GPUSLICE, "install", "agent", "--config", "/etc/100% site.json"]);
+    const unit = read(host, path);
+    expect(unit).toContain(`ExecStart=${PREFIX}/gpuslice --config "/etc/100%% site.json" agent\n`);
+    expect(unit).toContain("UnsetEnvironment=NODE_OPTIONS\n");
+    expect(unit).not.toMatch(/^(Protect|Private|Mount|\w+Paths=)/m);
+    const verdict = await host.run(["systemd-analyze", "verify", "--man=no", path]);
+    expect(verdict).toMatchObject({ code: 0, stderr: "" });
+
+    await host.must(["systemctl", "--root=/", "enable", "gpuslice-agent"]);
+    await host.must([GPUSLICE, "uninstall", "agent"]);
+    const find = ["find", "/etc/systemd", "/usr/local/lib/systemd", "-name", "gpuslice*"];
+    expect(await host.must(find)).toBe("");
+  });
+});
