@@ -1,7 +1,7 @@
 // A slice's record and usage together, as the listings show them. Needs no privilege.
 import { HolderFinder, hasPid } from "../store/holders.js";
 import type { Slice } from "../store/records.js";
-import type { GpuUsage, ProcessGpuUsage, Usage } from "../store/usage-file.js";
+import type { GpuUsage, ProcessGpuUsage } from "../store/usage-file.js";
 import { readUsage } from "../store/usage-file.js";
 import { ProcessFinder } from "./process-finder.js";
 

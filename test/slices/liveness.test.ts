@@ -158,6 +158,7 @@ describeWith(CONTAINERS, "a running slice whose record", () => {
     const cause = new RegExp(`is ${fault}, and process ${container.pid} .*stop or restart`, "s");
 
     expect((await host.gpuslice("ps")).stderr).toMatch(cause);
+    expect((await host.gpuslice("gpus")).stderr).toMatch(cause);
     for (let attempt = 0; attempt < 2; attempt++) {
       const refused = await Container.run(host, { request: LARGE, args: ["true"] });
       expect(refused.stderr).toMatch(cause);

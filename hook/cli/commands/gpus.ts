@@ -8,8 +8,9 @@ import { decide } from "../../policy/decide.js";
 import { isEmpty, requestFromOptions } from "../../policy/request/request.js";
 import { candidatesOf, type GpuOverview, overviewOf } from "../../slices/overview.js";
 import { loadConfig } from "../../store/config-file.js";
-import { listSlices } from "../../store/listing.js";
+import { readListing } from "../../store/listing.js";
 import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
+import { warnOfRecords } from "../record-warnings.js";
 import { formatTable } from "../table.js";
 
 const HEADINGS = [
@@ -53,7 +54,9 @@ const command: Command<Options> = {
     const config = loadConfig(argv.config);
     const report = readDriver(config.nvmlLibrary);
     checkAnyGpuWorks(report);
-    const slices = listSlices(config.stateDir);
+    const listing = readListing(config.stateDir, { searchForLost: true });
+    warnOfRecords(config.stateDir, listing);
+    const slices = listing.live;
     const { gpus, failures } = overviewOf(config, report, slices);
     for (const failure of failures) console.error(`gpuslice: ${failure}`);
     if (!argv.pick) {

@@ -1,5 +1,5 @@
 // Finds a job's other slurmstepd processes, and through them the host's mount namespace.
-import { statSync } from "node:fs";
+import { type Stats, statSync } from "node:fs";
 import { tolerate } from "../../base/errors.js";
 import { isSameFile } from "../../linux/files.js";
 import { inMountNamespace } from "../../linux/namespaces.js";
@@ -21,7 +21,7 @@ export function findHostDaemon(
   daemon: number,
   extern: readonly number[],
 ): proc.ProcessId | undefined {
-  const executableOf = (pid: number) =>
+  const executableOf = (pid: number): Stats | undefined =>
     tolerate(proc.GONE_OR_HIDDEN, () => statSync(`/proc/${pid}/exe`));
   const found = extern.find(
     (pid) =>
