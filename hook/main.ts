@@ -6,6 +6,9 @@ import { type HookCall, parseHookCall } from "./integrations/oci/hook-call.js";
 
 type Program = (load: NodeJS.Require, hookCall: HookCall | undefined) => void;
 
+// Node opens its debugger on SIGUSR1 unless the signal has a listener.
+process.on("SIGUSR1", () => undefined);
+
 const hookCall = parseHookCall(process.argv.slice(2));
 const filename = hookCall ? "main-hook.js" : "main-cli.js";
 const source = readAsset(filename).toString();

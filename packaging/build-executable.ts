@@ -18,10 +18,21 @@ export function buildExecutable(
   const blob = makeBlob(script, assets, workDir);
   const template = nodeWithPlaceholder(blob.length, workDir);
   const image = fs.readFileSync(template);
+  ignoreNodeOptions(image);
   blob.copy(image, image.indexOf(PLACEHOLDER_MARK));
   // By rename, since a test may be running the old executable.
   fs.writeFileSync(`${target}.${process.pid}`, image, { mode: 0o755 });
   fs.renameSync(`${target}.${process.pid}`, target);
+}
+
+/**
+ * Before version 24, Node obeys NODE_OPTIONS even in a single executable, and runs the code that it
+ * names before any of ours. Only a change to Node itself prevents that: the C string that it passes
+ * to getenv is made empty. The variable stays in the environment, for the command of `gpuslice run`.
+ */
+function ignoreNodeOptions(image: Buffer): void {
+  const name = "NODE_OPTIONS\0";
+  for (let at = image.indexOf(name); at >= 0; at = image.indexOf(name, at)) image[at] = 0;
 }
 
 function makeBlob(main: string, assets: Readonly<Record<string, string>>, workDir: string): Buffer {

@@ -2,6 +2,7 @@
 // blocks on the driver, and outlasts any failure of it.
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
+import { close as closeDebugger } from "node:inspector";
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SliceError } from "../base/errors.js";
@@ -30,6 +31,7 @@ export async function runAgent(config: Config, address: Address | undefined): Pr
     const remedy = 'use sudo, or set "guard" to "off" in the configuration to serve only metrics';
     throw new SliceError("NOT_PERMITTED", "the guard needs root", remedy);
   }
+  closeDebugger(); // in case SIGUSR1 came before hook/main.ts began to ignore it
   const stop = new AbortController();
   for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => stop.abort());
   const driver = new DriverSession(config.nvmlLibrary);
