@@ -25,12 +25,26 @@ type Row = Readonly<{
 const NEARLY_FULL = 0.9;
 // Widths, in columns.
 const [MEMORY_TEXT, COMPUTE_TEXT, NOTE, GAPS] = [15, 10, 12, 8];
+const FIXED_COLUMNS = MEMORY_TEXT + COMPUTE_TEXT + NOTE + GAPS;
+const DEFAULT_COLUMNS = 100;
+/** Names get this much at least, and more if they need it and the bars can shrink. */
 const LABEL = { min: 12, max: 32 };
 const BAR = { min: 4, max: 30 };
 
+/** The width at which no name is cut, for output that goes to no terminal. */
+export function columnsToFit(snapshot: Snapshot): number {
+  return Math.max(DEFAULT_COLUMNS, FIXED_COLUMNS + longestLabel(snapshot) + 2 * BAR.min);
+}
+
+function longestLabel({ gpus, slices }: Snapshot): number {
+  const rows = gpus.flatMap((gpu) => rowsOf(gpu, slices));
+  return Math.max(0, ...rows.map(({ label }) => widthOf(escapeControls(label))));
+}
+
 export function drawScreen(snapshot: Snapshot, terminal: Terminal): string[] {
-  const spare = terminal.columns - MEMORY_TEXT - COMPUTE_TEXT - NOTE - GAPS;
-  const label = clamp(LABEL, Math.floor(spare * 0.55));
+  const spare = terminal.columns - FIXED_COLUMNS;
+  const needed = Math.min(longestLabel(snapshot), spare - 2 * BAR.min);
+  const label = Math.max(needed, clamp(LABEL, Math.floor(spare * 0.55)));
   const bar = clamp(BAR, Math.floor((spare - label) / 2));
   const line = (cells: readonly Cell[]): string => joinCells(cells, terminal);
 

@@ -10,9 +10,7 @@ import { listSlices } from "../../store/listing.js";
 import { isTerminal } from "../colour.js";
 import { type Command, STRING_OPTION } from "../command.js";
 import { showLive } from "../pager.js";
-import { drawScreen, type Snapshot } from "../top-screen.js";
-
-const DEFAULT_COLUMNS = 100;
+import { columnsToFit, drawScreen, type Snapshot } from "../top-screen.js";
 
 function parseInterval(text: string): number {
   const seconds = Number(text);
@@ -50,9 +48,10 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
       drawScreen(snapshot, { columns, isUnicode });
 
     try {
-      if (isLive) await showLive({ read, draw, everyMs });
-      else if (argv.json) console.log(toJson(await read()));
-      else console.log(draw(await read(), process.stdout.columns || DEFAULT_COLUMNS).join("\n"));
+      if (isLive) return await showLive({ read, draw, everyMs });
+      const snapshot = await read();
+      const columns = process.stdout.columns || columnsToFit(snapshot);
+      console.log(argv.json ? toJson(snapshot) : draw(snapshot, columns).join("\n"));
     } finally {
       driver.close();
     }

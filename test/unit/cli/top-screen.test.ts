@@ -12,7 +12,7 @@ function draw(columns, name, use = {}, isUsageReadable = true) {
     index: 0,
     name: "H100",
     usableBytes: 80 * GIB,
-    freeBytes: 0,
+    availableBytes: 0,
     outside: [],
   };
   const gpus = [{ ...figures, limitBytes: 8 * GIB, computePercent: 40, refusals: 0, ...use }];
@@ -38,7 +38,7 @@ test("a wide character takes two columns", () => {
 
 test("a combining accent takes none, and a cut leaves no half of a character", () => {
   expect(draw(100, "jo\u0301b")[2].indexOf("#")).toBe(draw(100, "job")[2].indexOf("#") + 1);
-  expect(draw(100, "𠮷".repeat(40))[2]).toMatch(/^ {2}𠮷{13}~ {3}#/u);
+  expect(draw(100, "𠮷".repeat(40))[2]).toMatch(/^ {2}𠮷{22}~ {2}#/u);
 });
 
 test("a table's columns line up after wide characters", () => {
