@@ -9,6 +9,7 @@ import { availableBytes, type Candidate } from "../policy/placement.js";
 import type { Inventory } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
 import { sliceOf } from "./membership.js";
+import { heldWhole } from "./whole-gpus.js";
 
 export type OutsideProcess = Readonly<{ pid: number; name: string | null; usedBytes: number }>;
 
@@ -86,8 +87,9 @@ export function overviewOf(
 }
 
 /** The GPUs that can take a new slice at all. */
-function openReadings(_config: Config, { readings }: DriverReport): GpuReading[] {
-  return readings.filter((reading) => !reading.gpu.isMig && takesNewProcess(reading));
+function openReadings(config: Config, { readings }: DriverReport): GpuReading[] {
+  const isHeld = heldWhole(config);
+  return readings.filter((each) => !each.gpu.isMig && takesNewProcess(each) && !isHeld(each.gpu));
 }
 
 function gpuOverviewOf(

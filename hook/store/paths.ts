@@ -6,13 +6,14 @@
  *   slices/KEY/record.json  Written last and removed first.
  *   slices/KEY/limits       Rewritten in place, since running processes have it mapped.
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
+ *   whole-gpus/NAME.json    Marks the GPUs of a job that has no slice (whole-gpus.ts).
  *   private/                Only root can enter it.
  *   private/lock
  *   private/KEY/usage       Writable by whoever can reach it, on a tmpfs of just its size.
  */
 
 export type HostPaths = Readonly<
-  Record<"presence" | "scanned" | "slices" | "private" | "lock", string>
+  Record<"presence" | "scanned" | "slices" | "wholeGpus" | "private" | "lock", string>
 >;
 
 export type SlicePaths = Readonly<
@@ -24,6 +25,7 @@ export function hostPaths(stateDir: string): HostPaths {
     presence: `${stateDir}/census`,
     scanned: `${stateDir}/scanned`,
     slices: `${stateDir}/slices`,
+    wholeGpus: `${stateDir}/whole-gpus`,
     private: `${stateDir}/private`,
     lock: `${stateDir}/private/lock`,
   };

@@ -123,12 +123,14 @@ static void begin_step(spank_t spank, uint32_t job_id)
     /* If slurmctld does not answer, refuse only the steps that seem to need a slice. */
     bool has_shards = error ? job_variable(spank, "SLURM_SHARDS_ON_NODE", values[2]) != NULL
                             : strstr(allocation.gres, "shard") != NULL;
-    if (!has_shards && !memory && !compute)
+    bool needs_slice = has_shards || memory || compute;
+    if (!needs_slice && (error || !strstr(allocation.gres, "gpu")))
         return;
     if (!error)
         error = load_node(step.node, &allocation);
     if (error) {
-        refuse("cannot ask Slurm's controller for the job's share of the GPU", error);
+        if (needs_slice)
+            refuse("cannot ask Slurm's controller for the job's share of the GPU", error);
         return;
     }
 
@@ -146,6 +148,12 @@ static void begin_step(spank_t spank, uint32_t job_id)
         {"bundle", job_variable(spank, "SLURM_CONTAINER", values[4])},
         {0},
     };
+    if (!needs_slice) {
+        /* The job has whole GPUs. It runs, and hears nothing, whether or not they get marked. */
+        struct reply ignored;
+        call_helper(&helper, "mark", arguments, -1, &ignored);
+        return;
+    }
     step.is_refused = call_helper(&helper, "begin", arguments, -1, &step.reply) != 0;
     if (step.is_refused)
         return;

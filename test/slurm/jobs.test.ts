@@ -204,6 +204,20 @@ for (const { suite, release } of RELEASES) {
     });
 
     describe("other jobs", () => {
+      test("with a whole GPU make it unavailable before they allocate, and reserve nothing", async () => {
+        const { host, nodes } = cluster();
+        const gpus = async () => JSON.parse(await host.must([GPUSLICE, "gpus", "--json"]));
+        const available = async () => (await gpus()).map((gpu) => gpu.availableBytes);
+        const whole = H100.usableBytes;
+        const client = await cluster().client(`-w ${nodes[0]} --gres=gpu:1`);
+        expect(await available()).toEqual([0, whole, whole, whole]);
+        expect((await gpus())[0]).toMatchObject({ freeBytes: whole, sliceCount: 0 });
+        const picked = await host.must([GPUSLICE, "gpus", "--pick", "--memory", "1g"]);
+        expect(picked).toBe(`${host.gpu(1).uuid}\n`);
+        await client.end();
+        await until("the GPU to be available", async () => (await available())[0] === whole);
+      });
+
       test.each(["--gres=gpu:1", ""])(
         "are untouched, even with the executable gone (%s)",
         async (gres) => {

@@ -4,7 +4,13 @@ import { messageOf } from "../../base/errors.js";
 import { openLog } from "../../base/log.js";
 import { addSliceToBundle } from "../../integrations/slurm/container.js";
 import { parseOptions } from "../../integrations/slurm/request.js";
-import { attachTask, beginStep, endStep, type StepState } from "../../integrations/slurm/steps.js";
+import {
+  attachTask,
+  beginStep,
+  endStep,
+  markStep,
+  type StepState,
+} from "../../integrations/slurm/steps.js";
 import type { Config } from "../../policy/config.js";
 import { loadConfig } from "../../store/config-file.js";
 import type { Command } from "../command.js";
@@ -54,6 +60,12 @@ const command: Command = {
           const begun = logged(argv.config, argv.job, (config) => beginStep(config, argv));
           reply(begun.notes, { ticket: JSON.stringify(begun.state), visible: begun.visible });
         },
+      )
+      .command(
+        "mark",
+        "Mark the whole GPUs of a job that has no slice",
+        (call) => call.options(STEP),
+        (argv) => logged(argv.config, argv.job, (config) => markStep(config, argv)),
       )
       .command(
         "attach",

@@ -121,6 +121,19 @@ export function locateShares(
   });
 }
 
+/**
+ * A name for each GPU that gres.conf alone gives: its device node, or its index. Undefined where only
+ * the driver can tell, because Slurm detects the GPUs and is limited to some of them.
+ */
+export function namesFromConf(
+  allocations: readonly Allocation[],
+  node: NodeGpus,
+): string[] | undefined {
+  const indexes = allocations.map(({ slurmIndex }) => slurmIndex);
+  if (!node.isDetected) return indexes.flatMap((index) => node.files[index] ?? []);
+  return node.files.length < node.count ? indexes.map(String) : undefined;
+}
+
 /** Under ConstrainDevices the inventory may have only the job's own GPUs, numbered from 0. */
 function findGpu(
   allocation: Allocation,

@@ -9,13 +9,14 @@ import { createSlice } from "../../slices/create.js";
 import { dropHolder, releaseSlices } from "../../slices/release.js";
 import type { SliceSpec } from "../../slices/spec.js";
 import { updateOwner } from "../../slices/update.js";
+import { holdWholeGpus } from "../../slices/whole-gpus.js";
 import { hasPid } from "../../store/holders.js";
 import { listSlices } from "../../store/listing.js";
 import { isOwnedBy, type OwnerId, type Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
 import { readConf, type ReadText } from "./conf.js";
 import { findHostDaemon, inHostMounts, isStepDaemon } from "./daemons.js";
-import { allocationsOf, describeNode, type GpuShare, locateShares } from "./gres.js";
+import { allocationsOf, describeNode, type GpuShare, locateShares, namesFromConf } from "./gres.js";
 import { checkOciConf } from "./oci-conf.js";
 import { type FaultCounts, faultCountsOf, reportSince } from "./report.js";
 import { type JobOptions, parseOptions, requestFor } from "./request.js";
@@ -67,15 +68,13 @@ export function beginStep(config: Config, step: Step): StepStart {
   const inventory = readInventory(config.nvmlLibrary);
   const shares = locateShares(allocations, node, inventory);
 
-  // The extern step (PrologFlags=Contain) lasts as long as the job, and has no tasks to call us.
-  const extern = proc.allPids().filter((pid) => isStepDaemon(pid, step.job, "extern"));
-  const holders = [step.daemon, ...extern].flatMap((pid) => proc.identify(pid) ?? []);
+  const extern = externDaemonsOf(step);
   const spec: SliceSpec = {
     kind: "job",
     request: requestFor(shares, asked, config),
     gpus: { names: shares.map(({ gpu }) => gpu.uuid) },
     injection: { into: "nothing-yet" },
-    owner: { ...ownerId(step), name: step.name, holders },
+    owner: { ...ownerId(step), name: step.name, holders: holdersOf(step, extern) },
   };
   const hostDaemon = findHostDaemon(step.daemon, extern);
   const slice = inHostMounts(hostDaemon, () => createSlice(config, spec, inventory));
@@ -87,6 +86,26 @@ export function beginStep(config: Config, step: Step): StepStart {
     hostDaemon,
   };
   return { state, visible: correctVisible(step, shares), notes };
+}
+
+/** For a job with whole GPUs and no slice. It seldom needs the driver, so the step does not wait. */
+export function markStep(config: Config, step: Step): void {
+  const gresConf = readConf(readText, join(dirname(step.slurmConf), "gres.conf"));
+  const node = describeNode(step.node, step.nodeGres, gresConf);
+  const allocations = allocationsOf(step.gres);
+  const gpus =
+    namesFromConf(allocations, node) ??
+    locateShares(allocations, node, readInventory(config.nvmlLibrary)).map(({ gpu }) => gpu.uuid);
+  holdWholeGpus(config, holdersOf(step, externDaemonsOf(step)), gpus);
+}
+
+/** The extern step (PrologFlags=Contain) lasts as long as the job, and has no tasks to call us. */
+function externDaemonsOf({ job }: Job): number[] {
+  return proc.allPids().filter((pid) => isStepDaemon(pid, job, "extern"));
+}
+
+function holdersOf({ daemon }: Job, extern: readonly number[]): proc.ProcessId[] {
+  return [daemon, ...extern].flatMap((pid) => proc.identify(pid) ?? []);
 }
 
 /**
