@@ -72,7 +72,6 @@ export class Metrics {
   /** Counts by "KEY UUID ACTION", where KEY is a slice's key, or empty for the GPU's total. */
   readonly #actions = new Map<string, number>();
   #failures = 0;
-  #latestReport: DriverReport | undefined;
 
   constructor(config: Config, driver: DriverSession) {
     this.#config = config;
@@ -98,7 +97,7 @@ export class Metrics {
     const sliceSeries = slices.flatMap((slice) => this.#seriesOf(slice));
 
     const registry = new Registry();
-    const { readings = [], failures = [], inventory } = this.#latestReport ?? {};
+    const { readings = [], failures = [], inventory } = this.#driver.latest ?? {};
     const unreadable = readings.length + failures.length - gpus.length;
     const driver = inventory?.driverVersion ?? "";
     const info = { labels: { version, driver, guard: this.#config.guard } };
@@ -124,8 +123,7 @@ export class Metrics {
 
   async #askDriver(): Promise<{ report?: DriverReport; isStalled: boolean }> {
     try {
-      this.#latestReport = await this.#driver.read(DRIVER_PATIENCE_MS);
-      return { report: this.#latestReport, isStalled: false };
+      return { report: await this.#driver.read(DRIVER_PATIENCE_MS), isStalled: false };
     } catch (error) {
       return { isStalled: error instanceof DriverStalled };
     }

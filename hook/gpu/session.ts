@@ -20,9 +20,15 @@ export class DriverSession {
   #pending: Readonly<{ report: Promise<DriverReport>; sinceMs: number }> | undefined;
   #retry: Readonly<{ atMs: number; intervalMs: number }> | undefined;
   #failure: Error | undefined;
+  #latest: DriverReport | undefined;
 
   constructor(nvmlLibrary: string | undefined) {
     this.#nvmlLibrary = nvmlLibrary;
+  }
+
+  /** The last report that was read, however old. */
+  get latest(): DriverReport | undefined {
+    return this.#latest;
   }
 
   /**
@@ -61,6 +67,7 @@ export class DriverSession {
       this.#current ??= { query: new QueryProcess(this.#nvmlLibrary), devices };
       const line = this.#current.query.nextLine();
       const report = parseReport(await within(line, performance.now(), DRIVER_DEADLINE_MS));
+      this.#latest = report;
       this.#failure = undefined;
       isHealthy = report.failures.length === 0 && report.readings.length > 0;
       return report;
@@ -85,7 +92,7 @@ export class DriverSession {
 function describeDevices(): string {
   const control = statSync("/dev/nvidiactl", { throwIfNoEntry: false });
   const gpus = tolerate(["ENOENT", "EACCES"], () => readdirSync("/proc/driver/nvidia/gpus"));
-  return [control?.ino, control?.birthtimeMs, gpus].join(" ");
+  return [control?.ino, control?.ctimeMs, gpus].join(" ");
 }
 
 function within<T>(answer: Promise<T>, sinceMs: number, deadlineMs: number): Promise<T> {

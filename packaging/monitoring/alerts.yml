@@ -18,7 +18,9 @@ groups:
           description: "The guard's action was {{ $labels.action }}. gpuslice's log names the process."
 
       - alert: GpusliceDriverFailing
-        expr: gpuslice_unreadable_gpus > 0 or increase(gpuslice_guard_failures_total[2m]) > 0
+        expr: |
+          gpuslice_unreadable_gpus > 0 or gpuslice_driver_up == 0
+            or increase(gpuslice_guard_failures_total[2m]) > 0
         for: 5m
         labels: { severity: critical }
         annotations:

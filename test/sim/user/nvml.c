@@ -11,6 +11,8 @@ int nvml_result(uint32_t status)
 {
     if (!users)
         return NVML_UNINITIALIZED;
+    if (status == NV_ERR_NOT_SUPPORTED)
+        return NVML_NOT_SUPPORTED;
     return status ? NVML_UNKNOWN : NVML_OK;
 }
 
@@ -23,6 +25,8 @@ const char *nvmlErrorString(int result)
         return "Uninitialized";
     case NVML_INVALID_ARGUMENT:
         return "Invalid Argument";
+    case NVML_NOT_SUPPORTED:
+        return "Not Supported";
     case NVML_NOT_FOUND:
         return "Not Found";
     case NVML_INSUFFICIENT_SIZE:
@@ -168,4 +172,34 @@ int nvmlDeviceGetComputeMode(struct card *card, unsigned *mode)
 {
     return nvml_result(
         control(card->subdevice, NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES, mode, sizeof *mode));
+}
+
+/* A GPU's place among all the host's, from the bus that makeGpus in test/support/driver.ts gives
+ * it. */
+static unsigned place_of(const struct card *card)
+{
+    return (card->info.bus - 0x18U) / 7;
+}
+
+/* Each pair of GPUs shares a PCIe switch, and each four a CPU. */
+int nvmlDeviceGetTopologyCommonAncestor(struct card *card, struct card *other, int *level)
+{
+    unsigned differing = place_of(card) ^ place_of(other);
+    *level = differing < 2   ? NVML_TOPOLOGY_SINGLE
+             : differing < 4 ? NVML_TOPOLOGY_NODE
+                             : NVML_TOPOLOGY_SYSTEM;
+    return nvml_result(NV_OK);
+}
+
+/* NVLink joins the GPUs that have NVL in their names. */
+int nvmlDeviceGetP2PStatus(struct card *card, struct card *other, int capability, int *status)
+{
+    char name[96] = "", other_name[96] = "";
+    uint32_t failure = read_name(card, name, sizeof name);
+    if (!failure)
+        failure = read_name(other, other_name, sizeof other_name);
+    bool is_linked = strstr(name, "NVL") && strstr(other_name, "NVL");
+    *status = capability == NVML_P2P_CAPS_INDEX_NVLINK && is_linked ? NVML_P2P_STATUS_OK
+                                                                    : NVML_P2P_STATUS_NOT_SUPPORTED;
+    return nvml_result(failure);
 }

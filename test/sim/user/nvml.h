@@ -8,11 +8,21 @@ enum nvml_result {
     NVML_OK = 0,
     NVML_UNINITIALIZED = 1,
     NVML_INVALID_ARGUMENT = 2,
+    NVML_NOT_SUPPORTED = 3,
     NVML_NOT_FOUND = 6,
     NVML_INSUFFICIENT_SIZE = 7,
     NVML_DRIVER_NOT_LOADED = 9,
     NVML_VERSION_MISMATCH = 25,
     NVML_UNKNOWN = 999,
+};
+
+enum {
+    NVML_TOPOLOGY_SINGLE = 10,
+    NVML_TOPOLOGY_NODE = 40,
+    NVML_TOPOLOGY_SYSTEM = 50,
+    NVML_P2P_CAPS_INDEX_NVLINK = 2,
+    NVML_P2P_STATUS_OK = 0,
+    NVML_P2P_STATUS_NOT_SUPPORTED = 5,
 };
 
 struct card;
@@ -73,6 +83,8 @@ int nvmlDeviceGetMemoryInfo(struct card *card, struct nvml_memory *memory);
 int nvmlDeviceGetMemoryInfo_v2(struct card *card, struct nvml_memory_v2 *memory);
 int nvmlDeviceGetMigMode(struct card *card, unsigned *current, unsigned *pending);
 int nvmlDeviceGetComputeMode(struct card *card, unsigned *mode);
+int nvmlDeviceGetTopologyCommonAncestor(struct card *card, struct card *other, int *level);
+int nvmlDeviceGetP2PStatus(struct card *card, struct card *other, int capability, int *status);
 int nvmlDeviceGetUtilizationRates(struct card *card, struct nvml_utilization *rates);
 int nvmlDeviceGetProcessUtilization(struct card *card, struct nvml_process_sample *samples,
                                     unsigned *count, uint64_t since_us);
