@@ -6,7 +6,13 @@ import { containerd, generatedConfigs } from "../install/containerd.js";
 import { rootlessDaemons } from "../install/daemons.js";
 import { docker, DOCKERD } from "../install/docker.js";
 import { configOf, configsInUse, type DaemonKind, obstacleAt } from "../install/engine-config.js";
-import { changesOf, type Host, type Installer, type Plan } from "../install/installer.js";
+import {
+  changesOf,
+  type Host,
+  type Installer,
+  type Plan,
+  UnsupportedSetup,
+} from "../install/installer.js";
 import { addToToolkit } from "../install/nvidia-toolkit.js";
 import { podman } from "../install/podman.js";
 import { readWrapperConfig, RUNTIME_NAME, wrapperPath } from "../install/wrapper.js";
@@ -68,6 +74,7 @@ async function checkDaemons(
   try {
     return (await Promise.all(configsInUse(host, kind).map(checkConfig))).flat();
   } catch (error) {
+    if (error instanceof UnsupportedSetup) return [warn(name, error.problem, error.remedy)];
     return [findingOf(name, error)];
   }
 }

@@ -18,7 +18,13 @@ import {
 } from "./containerd-config.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
 import * as engine from "./engine-config.js";
-import { type Host, type Installer, type InstallOptions, pathOption } from "./installer.js";
+import {
+  type Host,
+  type Installer,
+  type InstallOptions,
+  pathOption,
+  UnsupportedSetup,
+} from "./installer.js";
 import { isToolkitRuntime, uninstallWrapper } from "./nvidia-toolkit.js";
 import { TOML_SYNTAX } from "./toml-syntax.js";
 import { RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
@@ -175,8 +181,7 @@ function refuseMissingVersion(config: ContainerdConfig, { file, version }: Layer
   }
   if (config.release === undefined || config.release.startsWith("1.") || isCriDisabled(config))
     return;
-  throw new SliceError(
-    "BAD_CONFIG",
+  throw new UnsupportedSetup(
     `${file.path} has no version, so containerd ${config.release} would ignore the runtimes in it`,
     "bring it to version 2 or later (see `containerd config migrate`) and try again; nothing was changed",
   );
@@ -202,8 +207,7 @@ function refuseIfIgnored(
   if (merged === undefined || isCriDisabled(config)) return;
   const isDefault = merged.file.string(merged.defaultKey) === RUNTIME_NAME;
   if (options.default === false ? handlerNames([merged]).includes(RUNTIME_NAME) : isDefault) return;
-  throw new SliceError(
-    "BAD_CONFIG",
+  throw new UnsupportedSetup(
     `by \`containerd config dump\`, containerd would ignore the runtimes in ${target.file.path}`,
     "give that file and its imports one `version` that this containerd knows; nothing was changed",
   );

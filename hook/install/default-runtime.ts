@@ -21,6 +21,8 @@ export type Runtimes = Readonly<{
   engine: string;
   file: ConfigFile;
   defaultKey: KeyPath;
+  /** The daemon's command line makes the wrapper the default, so the file must not. */
+  isDefaultByFlag?: boolean;
   /** The program behind a name; undefined if it has a shim of its own, as Kata and gVisor do. */
   programOf: (name: string) => string | undefined;
 }>;
@@ -51,7 +53,7 @@ export function wrapDefault(
 
   const kept = before?.previous === previous ? before?.runtime : undefined;
   const runtime = options.runtime ?? kept ?? program ?? BUILT_IN;
-  if (makeDefault) file.set(defaultKey, RUNTIME_NAME);
+  if (makeDefault && !runtimes.isDefaultByFlag) file.set(defaultKey, RUNTIME_NAME);
   else restoreDefault(host, runtimes);
 
   const chain = makeDefault ? addToToolkit(host) : [];

@@ -1,12 +1,18 @@
 // Installs into Docker: registers the wrapper as a runtime in daemon.json.
 import { join } from "node:path";
-import { SliceError } from "../base/errors.js";
 import { parsePairs } from "../policy/request/sources.js";
 import { ConfigFile } from "./config-file.js";
 import { optionPath, optionValues } from "./daemons.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
 import * as engine from "./engine-config.js";
-import { type Daemon, type Host, type Installer, pathOption, type Plan } from "./installer.js";
+import {
+  type Daemon,
+  type Host,
+  type Installer,
+  pathOption,
+  type Plan,
+  UnsupportedSetup,
+} from "./installer.js";
 import { JSON_SYNTAX } from "./json-syntax.js";
 import { uninstallWrapper } from "./nvidia-toolkit.js";
 import { RUNTIME_NAME, WRAPPER_OPTIONS, wrapperPath } from "./wrapper.js";
@@ -42,9 +48,10 @@ export const docker: Installer = {
     const { file } = config;
     const obstacle = engine.obstacleAt(host, path);
     if (obstacle) throw obstacle;
-    if (options.default !== false) refuseDefaultRuntimeFlag(config);
+    const isDefaultByFlag = daemonWithOurFlag(config) !== undefined;
+    if (options.default !== false && !isDefaultByFlag) refuseDefaultRuntimeFlag(config);
 
-    const wrapped = wrapDefault(host, config, options);
+    const wrapped = wrapDefault(host, { ...config, isDefaultByFlag }, options);
     if (!file.names(["runtimes"]).includes(RUNTIME_NAME)) {
       const fragment = ConfigFile.fragment(host, "docker-daemon.json", JSON_SYNTAX);
       const runtimeArgs = file.strings(["runtimes", wrapped.baseRuntime, "runtimeArgs"]);
@@ -80,10 +87,12 @@ function uninstallFrom(host: Host, config: DockerConfig): Plan {
   return [...notes, ...file.plan(AFTER_UNINSTALL)];
 }
 
+function daemonWithOurFlag({ readers }: DockerConfig): Daemon | undefined {
+  return readers.find((daemon) => optionValues(daemon, "default-runtime").at(-1) === RUNTIME_NAME);
+}
+
 function reasonToStay(host: Host, config: DockerConfig): string | undefined {
-  const naming = config.readers.find((daemon) =>
-    optionValues(daemon, "default-runtime").includes(RUNTIME_NAME),
-  );
+  const naming = daemonWithOurFlag(config);
   if (naming) {
     return `Docker could not start. Take --default-runtime out of ${naming.source}, and uninstall again`;
   }
@@ -107,8 +116,7 @@ function readConfig(host: Host, path: string): DockerConfig {
 function refuseDefaultRuntimeFlag({ file, readers }: DockerConfig): void {
   const daemon = readers.find((each) => optionValues(each, "default-runtime").length > 0);
   if (daemon === undefined) return;
-  throw new SliceError(
-    "BAD_CONFIG",
+  throw new UnsupportedSetup(
     `${daemon.source} has --default-runtime, and dockerd would not start with it in ${file.path} too`,
     `move it into that file as "default-runtime" and restart Docker, or use --no-default; nothing was changed`,
   );

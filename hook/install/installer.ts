@@ -1,6 +1,7 @@
 // The types that all installers share. An installer reads the host and returns a plan; only
 // apply.ts changes anything.
 import type { Options } from "yargs";
+import { SliceError } from "../base/errors.js";
 
 export type FileChange = Readonly<{
   path: string;
@@ -67,6 +68,13 @@ export type Installer = Readonly<{
   install: (host: Host, options: InstallOptions) => Plan;
   uninstall: (host: Host, options: InstallOptions) => Plan;
 }>;
+
+/** The engine works as it is, but `install` cannot cover it. To `doctor` that is only a warning. */
+export class UnsupportedSetup extends SliceError {
+  constructor(problem: string, remedy: string) {
+    super("BAD_CONFIG", problem, remedy);
+  }
+}
 
 export function changesOf(plan: Plan): FileChange[] {
   return plan.filter((step) => typeof step !== "string");

@@ -4,7 +4,7 @@ import { basename, join } from "node:path";
 import type { Options } from "yargs";
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
-import { type FileChange, type Host, pathOption } from "./installer.js";
+import { type FileChange, type Host, pathOption, UnsupportedSetup } from "./installer.js";
 
 /** What engines call the runtime, in their configs and on their command lines. */
 export const RUNTIME_NAME = "gpuslice";
@@ -64,8 +64,7 @@ export function installWrapper(host: Host, engine: string, wrapper: WrapperConfi
   }
   const sandbox = sandboxOf(runtime ?? "");
   if (sandbox !== undefined) {
-    throw new SliceError(
-      "BAD_CONFIG",
+    throw new UnsupportedSetup(
       `${runtime} is ${sandbox}, whose containers gpuslice cannot limit`,
       `use --no-default with runc or crun, and choose the runtime "${RUNTIME_NAME}" for GPU containers`,
     );

@@ -84,6 +84,28 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     expect(stderr).toMatch(/dockerd \(PID \d+\) has --default-runtime/);
     expect([code, exists(host, DAEMON_JSON)]).toEqual([2, false]);
     await host.must([GPUSLICE, "install", "docker", "--no-default"]);
+    expect((await finding(host, "docker")).status).toBe("warn");
+  });
+
+  test("may name gpuslice on its command line, and can start after every change", async () => {
+    const host = await hostWith("docker-26");
+    await host.must([GPUSLICE, "install", "docker", "--no-default"]);
+    const daemon = await startDocker(host, ["--default-runtime=gpuslice"]);
+    await host.must([GPUSLICE, "install", "docker"]);
+    expect((await finding(host, "docker")).status).toBe("ok");
+    expect(await host.must([GPUSLICE, "uninstall", "docker"])).toContain("stays registered");
+    await daemon.stop();
+    await startDocker(host, ["--default-runtime=gpuslice"]);
+  });
+
+  test("that does not answer is given up on", async () => {
+    const host = await hostWith("docker-26");
+    await host.must([GPUSLICE, "install", "docker"]);
+    await startDocker(host);
+    const pid = Number(read(host, "/run/docker.pid"));
+    process.kill(pid, "SIGSTOP");
+    host.defer(() => process.kill(pid, "SIGCONT"));
+    expect((await finding(host, "docker")).detail).toContain("no answer in 10 s");
   });
 
   test("checks an edit before it is made", async () => {
