@@ -48,7 +48,10 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
       drawScreen(snapshot, { columns, isUnicode });
 
     try {
-      if (isLive) return await showLive({ read, draw, everyMs });
+      if (isLive) {
+        await showLive({ read, draw, everyMs });
+        return;
+      }
       const snapshot = await read();
       const columns = process.stdout.columns || columnsToFit(snapshot);
       console.log(argv.json ? toJson(snapshot) : draw(snapshot, columns).join("\n"));
