@@ -9,6 +9,7 @@ import { until } from "./processes.js";
 export type Kind = "container" | "run";
 
 export const CROWD_MEMORY = "64m";
+const STARTS_AT_ONCE = 4;
 const LOAD = ["gpu-client", "context 0 bare", "alloc 2m", "hold"];
 
 function hasEnded(pid: number): boolean {
@@ -50,22 +51,28 @@ export class Crowd {
   }
 
   async fillTo(count: number): Promise<void> {
-    const output = join(this.host.dir, "crowd-output");
-    const pidFile = join(this.host.dir, "crowd-pid");
-    while (this.pids.length < count) {
-      const [script, command] =
-        this.kind === "run"
-          ? ['"$@" & echo $!', [GPUSLICE, "run", `--memory=${CROWD_MEMORY}`, "--", ...LOAD]]
-          : [`"$@" && cat ${pidFile}`, this.runc(() => {}, "--detach", "--pid-file", pidFile)];
-      const redirected = script.replace('"$@"', `"$@" </dev/null >${output} 2>&1`);
-      const pid = Number(await this.host.must(["sh", "-c", redirected, "-", ...command]));
-      await until(`process ${pid} to allocate`, () => {
-        const said = readFileSync(output, "utf8");
-        if (hasEnded(pid)) throw new Error(`a slice ended early: ${said}`);
-        return said.split('"status"').length > 2;
-      });
-      this.pids.push(pid);
-    }
+    let left = count - this.pids.length;
+    const worker = async (_: unknown, number: number) => {
+      while (left-- > 0) this.pids.push(await this.add(join(this.host.dir, `crowd-${number}`)));
+    };
+    await Promise.all(Array.from({ length: STARTS_AT_ONCE }, worker));
+  }
+
+  private async add(output: string): Promise<number> {
+    const pidFile = `${output}.pid`;
+    const [script, command] =
+      this.kind === "run"
+        ? ['"$@" & echo $!', [GPUSLICE, "run", `--memory=${CROWD_MEMORY}`, "--", ...LOAD]]
+        : [`"$@" && cat ${pidFile}`, this.runc(() => {}, "--detach", "--pid-file", pidFile)];
+    const redirected = script.replace('"$@"', `"$@" </dev/null >>${output} 2>&1`);
+    writeFileSync(output, "");
+    const pid = Number(await this.host.must(["sh", "-c", redirected, "-", ...command]));
+    await until(`process ${pid} to allocate`, () => {
+      const said = readFileSync(output, "utf8");
+      if (hasEnded(pid)) throw new Error(`a slice ended early: ${said}`);
+      return said.split('"status"').length > 2;
+    });
+    return pid;
   }
 
   /** Kills every other one. Their records stay until the next change to any slice. */
