@@ -21,7 +21,7 @@ struct gs_slice_view {
     uint32_t utilization_ppm;
 };
 
-/* Describes the slice on one GPU: all 0 if the GPU is not part of it. False if there is no slice.
+/* Describes the slice on one GPU: no use, if the GPU is not part of it. False if there is no slice.
  */
 __attribute__((visibility("default"))) bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES],
                                                           struct gs_slice_view *view);

@@ -7,6 +7,13 @@
 
 #define KIB_SHIFT 10
 
+/*
+ * The memory shown for a GPU that is not the slice's: the least that the driver's figures can say.
+ * With a total of 0, NVML 580 fails the query, which would break a script that asks about every
+ * GPU.
+ */
+#define OTHER_GPU_BYTES (1U << KIB_SHIFT)
+
 /* Upper bounds, in bytes, for the memory that the driver reports. Lower figures pass unchanged. */
 struct bounds {
     uint64_t total;
@@ -30,8 +37,10 @@ static struct bounds bounds_for(uint32_t client, uint32_t handle, bool with_free
 {
     GS_HOLD(gs_process_lock);
     int gpu = gpu_of(client, handle);
-    if (gpu < 0) /* With its real total and nothing free, such a GPU would seem to be in use. */
-        return (struct bounds){.total = gs_process_attached() ? 0 : GS_UNLIMITED, .free = 0};
+    if (!gs_process_attached())
+        return (struct bounds){.total = GS_UNLIMITED, .free = 0};
+    if (gpu < 0)
+        return (struct bounds){OTHER_GPU_BYTES, OTHER_GPU_BYTES};
     uint64_t limit = gs_ledger_limit(&gs_slice, gpu);
     if (limit == GS_UNLIMITED || !with_free)
         return (struct bounds){limit, limit};
@@ -171,7 +180,7 @@ bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view
     GS_HOLD(gs_process_lock);
     int gpu = gs_region_find_gpu(&gs_slice, uuid);
     if (gpu < 0) {
-        *view = (struct gs_slice_view){.now_ns = gs_now()};
+        *view = (struct gs_slice_view){.limit_bytes = OTHER_GPU_BYTES, .now_ns = gs_now()};
         return true;
     }
 
