@@ -1,5 +1,5 @@
-// The optional daemon. It runs the memory guard on a timer, and serves Prometheus metrics. It never
-// blocks on the driver, and outlasts any failure of it.
+// The optional daemon. It runs the memory guard and the queue on timers, and serves Prometheus
+// metrics. It never blocks on the driver, and outlasts any failure of it.
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import { close as closeDebugger } from "node:inspector";
@@ -8,25 +8,29 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SliceError } from "../base/errors.js";
 import { openLog } from "../base/log.js";
 import { escapeControls, quote } from "../base/text.js";
-import { formatBytes } from "../base/units.js";
-import type { DriverReport } from "../gpu/report.js";
+import { sameUnitFor } from "../base/units.js";
 import { DriverSession } from "../gpu/session.js";
 import { isHostRoot } from "../linux/privileges.js";
 import type { Config } from "../policy/config.js";
 import { describeGpu } from "../policy/types.js";
+import { refreshGroups } from "../slices/groups.js";
 import { type Action, Guard, CHECK_INTERVAL_MS } from "./guard.js";
+import type { LiveConfig } from "./live-config.js";
 import { CONTENT_TYPE, DRIVER_PATIENCE_MS, Metrics } from "./metrics.js";
+import { QUEUE_INTERVAL_MS, QueueServer } from "./queue.js";
 
 export type Address = Readonly<{ host: string; port: number }>;
 
 const REPEAT_FAILURE_MS = 60_000;
 /** With no guard, the timer only notices and logs a driver that fails. */
 const UNGUARDED_INTERVAL_MS = 5000;
+const CONFIG_INTERVAL_MS = 1000;
 
 type ReportFailure = (message: string) => void;
 
 /** Runs until SIGTERM or SIGINT. Slices keep working without it. */
-export async function runAgent(config: Config, address: Address | undefined): Promise<void> {
+export async function runAgent(live: LiveConfig, address: Address | undefined): Promise<void> {
+  const config = live.current;
   if (config.guard !== "off" && !isHostRoot()) {
     const remedy = 'use sudo, or set "guard" to "off" in the configuration to serve only metrics';
     throw new SliceError("NOT_PERMITTED", "the guard needs root", remedy);
@@ -35,61 +39,109 @@ export async function runAgent(config: Config, address: Address | undefined): Pr
   const stop = new AbortController();
   for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => stop.abort());
   const driver = new DriverSession(config.nvmlLibrary);
-  stop.signal.addEventListener("abort", () => driver.close());
-  const metrics = new Metrics(config, driver);
+  const queue = isHostRoot() ? new QueueServer(config) : undefined;
+  stop.signal.addEventListener("abort", () => [driver, queue].forEach((each) => each?.close()));
+  const metrics = new Metrics(live, driver);
+  const report = reporter(live);
+  const serveQueue = (): Promise<void> | undefined =>
+    queue?.serve(live.current).catch((error: unknown) => {
+      if (!stop.signal.aborted) report(`the agent cannot serve the queue: ${messageOf(error)}`);
+    });
   const server = address && (await serve(metrics, address));
   try {
-    await driver.read(DRIVER_PATIENCE_MS).catch(() => undefined); // watch() reports a failure
+    await driver.read(DRIVER_PATIENCE_MS).catch(() => undefined); // guardStep() reports a failure
+    const queueing = repeat(() => QUEUE_INTERVAL_MS, stop.signal, serveQueue);
     const where = server ? `at ${urlOf(server)}` : "off";
     console.log(`agent started: guard ${config.guard}, metrics ${where}`);
-    await watch(config, driver, metrics, stop.signal);
+    const guardMs = (): number =>
+      live.current.guard === "off" ? UNGUARDED_INTERVAL_MS : CHECK_INTERVAL_MS;
+    await Promise.all([
+      queueing,
+      repeat(guardMs, stop.signal, guardStep(live, { driver, metrics, report, stop: stop.signal })),
+      repeat(
+        () => CONFIG_INTERVAL_MS,
+        stop.signal,
+        () => followConfig(live, report),
+      ),
+    ]);
   } finally {
     server?.close().closeAllConnections();
     driver.close();
   }
 }
 
-/** Reads the driver on a timer, and gives each report to everything that acts on one. */
-async function watch(
-  config: Config,
-  driver: DriverSession,
-  metrics: Metrics,
+/** Runs `step` at once, and then at each interval, counted from the start of the last step. */
+async function repeat(
+  intervalMs: () => number,
   stop: AbortSignal,
+  step: () => unknown,
 ): Promise<void> {
-  const reportFailure = failureReporter(config);
-  const fail: ReportFailure = (message) => {
-    if (config.guard !== "off") metrics.countFailure();
-    reportFailure(message);
-  };
-  const guard = config.guard === "off" ? undefined : createGuard(config, metrics, fail);
-  const act = ({ readings, failures }: DriverReport): void => {
-    for (const failure of failures) fail(`cannot check ${failure}`);
-    guard?.check(readings);
-  };
-  const isStopping = (): boolean => stop.aborted;
-
-  while (!isStopping()) {
-    const nextMs = performance.now() + (guard ? CHECK_INTERVAL_MS : UNGUARDED_INTERVAL_MS);
-    try {
-      act(await driver.read());
-    } catch (error) {
-      if (!isStopping()) fail(`cannot check the GPUs: ${messageOf(error)}`);
-    }
-    const leftMs = Math.max(0, nextMs - performance.now());
-    await sleep(leftMs, undefined, { signal: stop }).catch(() => undefined);
+  while (!stop.aborted) {
+    const nextMs = performance.now() + intervalMs();
+    await step();
+    await sleep(Math.max(0, nextMs - performance.now()), undefined, { signal: stop }).catch(
+      () => undefined,
+    );
   }
 }
 
+function followConfig(live: LiveConfig, report: ReportFailure): void {
+  const news = live.refresh();
+  if (news === undefined) return;
+  const message = `the agent ${escapeControls(news)}`;
+  openLog(live.current.logFile).info(message);
+  console.error(message);
+  try {
+    if (isHostRoot()) refreshGroups(live.current); // a group may have got a quota
+  } catch (error) {
+    report(`the agent cannot look up groups: ${messageOf(error)}`);
+  }
+}
+
+type GuardContext = Readonly<{
+  driver: DriverSession;
+  metrics: Metrics;
+  report: ReportFailure;
+  stop: AbortSignal;
+}>;
+
+/** Returns a step that reads the driver and gives its figures to the guard, if that is on. */
+function guardStep(
+  live: LiveConfig,
+  { driver, metrics, report, stop }: GuardContext,
+): () => Promise<void> {
+  let guarding: Readonly<{ config: Config; guard: Guard }> | undefined;
+  return async () => {
+    const config = live.current;
+    const isOn = config.guard !== "off" && isHostRoot();
+    const fail: ReportFailure = (text) => {
+      if (isOn) metrics.countFailure();
+      report(`the ${isOn ? "guard" : "agent"} ${text}`);
+    };
+    // A guard is kept if it can be, since it remembers whom it has already reported.
+    const isCurrent =
+      guarding?.config.guard === config.guard && guarding.config.logFile === config.logFile;
+    if (!isCurrent)
+      guarding = isOn ? { config, guard: createGuard(config, metrics, fail) } : undefined;
+    try {
+      const { readings, failures } = await driver.read();
+      for (const failure of failures) fail(`cannot check ${failure}`);
+      guarding?.guard.check(readings);
+    } catch (error) {
+      if (!stop.aborted) fail(`cannot check the GPUs: ${messageOf(error)}`);
+    }
+  };
+}
+
 /** Logs each distinct failure at most once in REPEAT_FAILURE_MS. */
-function failureReporter(config: Config): ReportFailure {
-  const log = openLog(config.logFile);
+function reporter(live: LiveConfig): ReportFailure {
   const recent = new Set<string>();
   return (text) => {
-    const message = `the ${config.guard === "off" ? "agent" : "guard"} ${escapeControls(text)}`;
+    const message = escapeControls(text);
     if (recent.has(message)) return;
     recent.add(message);
     setTimeout(() => recent.delete(message), REPEAT_FAILURE_MS).unref();
-    log.error(message);
+    openLog(live.current.logFile).error(message);
     console.error(message);
   };
 }
@@ -110,11 +162,12 @@ function createGuard(config: Config, metrics: Metrics, fail: ReportFailure): Gua
 }
 
 function describeAction({ action, slice, gpu, limitBytes, heldBytes, offender }: Action): string {
+  const size = sameUnitFor([heldBytes, limitBytes, offender.heldBytes, offender.chargedBytes]);
   return (
     `${action === "kill" ? "killed" : "would kill"} process ${offender.pid} ` +
-    `${quote(offender.name)}: slice ${quote(slice.name)} holds ${formatBytes(heldBytes)} of ` +
-    `GPU ${gpu.index}, over its limit of ${formatBytes(limitBytes)}; the process holds ` +
-    `${formatBytes(offender.heldBytes)}, and the limiter charged it ${formatBytes(offender.chargedBytes)}`
+    `${quote(offender.name)}: slice ${quote(slice.name)} holds ${size(heldBytes)} of ` +
+    `GPU ${gpu.index}, over its limit of ${size(limitBytes)}; the process holds ` +
+    `${size(offender.heldBytes)}, and the limiter charged it ${size(offender.chargedBytes)}`
   );
 }
 

@@ -6,12 +6,14 @@ import { escapeControls } from "../base/text.js";
 import { DriverStalled } from "../gpu/nvml.js";
 import type { DriverReport } from "../gpu/report.js";
 import type { DriverSession } from "../gpu/session.js";
-import type { Config } from "../policy/config.js";
+import { queueOf } from "../policy/queue.js";
+import { grantsOf } from "../policy/types.js";
 import { type GpuOverview, overviewOf } from "../slices/overview.js";
 import { listSlices } from "../store/listing.js";
 import type { Slice, StoredGrant } from "../store/records.js";
 import { type GpuUsage, readUsage } from "../store/usage-file.js";
 import type { Action } from "./guard.js";
+import type { LiveConfig } from "./live-config.js";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
@@ -67,14 +69,14 @@ const SLICE_FAMILIES: readonly Family<SliceOnGpu>[] = [
 ];
 
 export class Metrics {
-  readonly #config: Config;
+  readonly #live: LiveConfig;
   readonly #driver: DriverSession;
   /** Counts by "KEY UUID ACTION", where KEY is a slice's key, or empty for the GPU's total. */
   readonly #actions = new Map<string, number>();
   #failures = 0;
 
-  constructor(config: Config, driver: DriverSession) {
-    this.#config = config;
+  constructor(live: LiveConfig, driver: DriverSession) {
+    this.#live = live;
     this.#driver = driver;
   }
 
@@ -91,8 +93,8 @@ export class Metrics {
 
   async scrape(): Promise<string> {
     const { report, isStalled } = await this.#askDriver();
-    const slices = listSlices(this.#config.stateDir);
-    const gpus = report ? overviewOf(this.#config, report, slices).gpus : [];
+    const slices = listSlices(this.#live.current.stateDir);
+    const gpus = report ? overviewOf(this.#live.current, report, slices).gpus : [];
     const gpuSeries = gpus.map((gpu) => ({ ...gpu, labels: labelsOf(gpu) }));
     const sliceSeries = slices.flatMap((slice) => this.#seriesOf(slice));
 
@@ -100,7 +102,7 @@ export class Metrics {
     const { readings = [], failures = [], inventory } = this.#driver.latest ?? {};
     const unreadable = readings.length + failures.length - gpus.length;
     const driver = inventory?.driverVersion ?? "";
-    const info = { labels: { version, driver, guard: this.#config.guard } };
+    const info = { labels: { version, driver, guard: this.#live.current.guard } };
     add(registry, "", [["agent_info", "Versions, and the guard's policy", () => 1]], [info]);
     const health: Family<unknown>[] = [
       [
@@ -110,10 +112,12 @@ export class Metrics {
       ],
       ["driver_stalled", "1 if a call to the driver does not return", () => +isStalled],
       ["unreadable_gpus", "GPUs for which the driver gives no figures", () => unreadable],
+      ["waiting_slices", "Slices in the queue", () => queueOf(slices, Date.now()).length],
       ["guard_failures_total", "Checks that the guard could not finish", () => this.#failures],
     ];
     add(registry, "", health, [{ labels: {} }]);
     add(registry, "gpu_", GPU_FAMILIES, gpuSeries);
+    add(registry, "slice_", [["info", "The slice's user and state", () => 1]], slices.map(infoOf));
     add(registry, "slice_", SLICE_FAMILIES, sliceSeries);
     // A slice may end with the process that was killed, so its GPU keeps a count too.
     this.#addActions(registry, "gpu_", gpuSeries);
@@ -130,9 +134,9 @@ export class Metrics {
   }
 
   #seriesOf(slice: Slice): SliceOnGpu[] {
-    const usage = readUsage(this.#config.stateDir, slice);
+    const usage = readUsage(this.#live.current.stateDir, slice);
     const { name, engine, key } = slice;
-    return slice.gpus.map((grant, slot) => ({
+    return grantsOf(slice).map((grant, slot) => ({
       labels: { slice: escapeControls(name), engine, key, ...labelsOf(grant) },
       grant,
       use: usage?.gpus[slot],
@@ -150,6 +154,12 @@ export class Metrics {
     const help = "Processes that the guard killed or warned of";
     add(registry, prefix, [["guard_actions_total", help, ({ count }) => count]], counts);
   }
+}
+
+function infoOf({ name, engine, key, user = "", state }: Slice): { labels: Labels } {
+  return {
+    labels: { slice: escapeControls(name), engine, key, user: escapeControls(user), state },
+  };
 }
 
 function labelsOf({ index, uuid }: Readonly<{ index: number; uuid: string }>): Labels {

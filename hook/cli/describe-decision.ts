@@ -1,11 +1,12 @@
 // Says in words what this host would do with a request, for `gpuslice check`.
 import { problemOf } from "../base/errors.js";
 import { formatBytes, formatPercent } from "../base/units.js";
-import { readInventory } from "../gpu/inventory.js";
 import { checkMaximums, type Config } from "../policy/config.js";
 import { decide, needsSlice } from "../policy/decide.js";
 import { isEmpty, type Request } from "../policy/request/request.js";
 import type { Grant } from "../policy/types.js";
+import { readMemberships, withGroups } from "../slices/groups.js";
+import { readCandidates } from "../slices/overview.js";
 import { listSlices } from "../store/listing.js";
 import { describeRequest } from "./describe-request.js";
 import { warnOfSmallLimit } from "./warnings.js";
@@ -22,20 +23,32 @@ export function describeDecision(request: Request, config: Config): DecisionText
 }
 
 function onEachGpu(request: Request, policy: Config): DecisionText {
-  const inventory = readInventory(policy.nvmlLibrary);
-  const host = { policy, inventory, slices: listSlices(policy.stateDir) };
-  const gpus = inventory.gpus.filter(({ isMig }) => !isMig);
-  // Settings for single GPUs only make sense in a container that has them all.
-  const groups = request.gpus ? [gpus] : gpus.map((gpu) => [gpu]);
+  const memberships = readMemberships(policy, request.user);
+  const slices = listSlices(policy.stateDir).map((slice) => withGroups(slice, memberships));
+  const host = { policy, slices, ...readCandidates(policy, slices, { withDistances: true }) };
+  const workload = {
+    kind: "container",
+    request,
+    user: request.user,
+    groups: memberships.get(request.user),
+  } as const;
+  const gpus = host.inventory.gpus.filter(({ isMig }) => !isMig);
+  // A choice among GPUs, and settings for single ones, are judged for a container that has them all.
+  const isForAll = request.gpus ?? request.select ?? policy.default.select;
   const limits: (number | null)[] = [];
-  const lines = groups.flatMap((group) => {
+  const lines = (isForAll ? [gpus] : gpus.map((gpu) => [gpu])).flatMap((group) => {
+    const where = `GPU ${group.map(({ index }) => index).join(",")}`;
     try {
-      const names = group.map(({ uuid }) => uuid);
-      const grants = decide({ kind: "container", request, gpus: { names } }, host);
+      const decision = decide(
+        { ...workload, gpus: { names: group.map(({ uuid }) => uuid) } },
+        host,
+      );
+      const { gpus: grants = [], waiting } = decision ?? {};
       limits.push(...grants.map(({ memoryBytes }) => memoryBytes));
+      if (waiting) return `${where}: it would wait: ${waiting.reason}`;
       return grants.map((grant) => `GPU ${grant.index}: ${describeGrant(grant)}`);
     } catch (error) {
-      return `GPU ${group.map(({ index }) => index).join(",")}: refused: ${problemOf(error)}`;
+      return `${where}: refused: ${problemOf(error)}`;
     }
   });
   return { lines, warnings: warnOfSmallLimit(limits) };

@@ -67,8 +67,18 @@ export function drawScreen(snapshot: Snapshot, terminal: Terminal): string[] {
       ...(index > 0 ? [""] : []),
       ...rowsOf(gpu, snapshot.slices).map(drawRow),
     ]),
+    ...describeQueue(snapshot.slices).map((text) => line([[text, "dim"]])),
     ...snapshot.failures.map((failure) => line([[escapeControls(failure), "red"]])),
   ];
+}
+
+function describeQueue(slices: readonly SliceStatus[]): string[] {
+  const waiting = slices
+    .filter(({ queue }) => queue?.place)
+    .sort((a, b) => (a.queue?.place ?? 0) - (b.queue?.place ?? 0));
+  return waiting.length > 0
+    ? ["", `${waiting.length} waiting: ${waiting.map(({ name }) => name).join(", ")}`]
+    : [];
 }
 
 function rowsOf(gpu: GpuOverview, slices: readonly SliceStatus[]): Row[] {
@@ -98,7 +108,7 @@ function rowOf(slice: SliceStatus, use: GpuStatus, { usableBytes }: GpuOverview)
   const measured = (value: number): number | null => (slice.isUsageReadable ? value : null);
   const refused = use.refusals > 0 ? `${use.refusals} refused` : "";
   return {
-    label: `  ${slice.name}`,
+    label: `  ${slice.name}${slice.user ? ` (${slice.user})` : ""}`,
     memory: memoryMeter(measured(use.usedBytes), use.limitBytes, usableBytes),
     compute: computeMeter(measured(use.utilizationPercent), use.computePercent),
     note: slice.fault === null ? refused : "fault",

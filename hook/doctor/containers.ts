@@ -13,7 +13,8 @@ import { requestOf } from "../integrations/oci/prestart.js";
 import { isHostRoot } from "../linux/privileges.js";
 import { isRunning } from "../linux/processes.js";
 import type { Config } from "../policy/config.js";
-import { type GivenGpus, needsSlice } from "../policy/decide.js";
+import { needsSlice } from "../policy/decide.js";
+import type { GivenGpus } from "../policy/demand.js";
 import { isEmpty } from "../policy/request/request.js";
 import { parsePairs } from "../policy/request/sources.js";
 import { mountedKeyOf, sliceOf } from "../slices/membership.js";
@@ -62,7 +63,7 @@ function checkUnsliced({ id, pid, bundle, spec }: Running, config: Config): Find
 /** A malformed request counts as a request. */
 function hasAsked(spec: OciConfig, config: Config, hasGpu: () => boolean): boolean {
   try {
-    return !isEmpty(requestOf(spec, config.readEnvironment, hasGpu));
+    return !isEmpty(requestOf(spec, config, hasGpu));
   } catch {
     return true;
   }

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SliceError } from "../base/errors.js";
 import { formatBytes, GIB } from "../base/units.js";
+import { ownUserName } from "../linux/users.js";
 import { decide } from "../policy/decide.js";
 import type { Request } from "../policy/request/request.js";
 import { describeGpu, type HostGpu } from "../policy/types.js";
@@ -102,7 +103,11 @@ function refusalOf(
   try {
     const slices = listSlices(config.stateDir);
     const host = { policy: config, inventory: monitor.inventory, slices };
-    decide({ kind: "command", request, gpus: { names: [gpu.uuid] } }, host);
+    const asNamed = { ...request, select: { devices: ["all"] }, wait: { seconds: 0 } };
+    decide(
+      { kind: "command", request: asNamed, user: ownUserName(), gpus: { names: [gpu.uuid] } },
+      host,
+    );
     return undefined;
   } catch (error) {
     if (error instanceof SliceError) return error.problem;

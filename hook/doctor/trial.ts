@@ -54,7 +54,7 @@ function startProbe(
   const task: ProbeTask = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
   const inSlice = [
     ...(configPath === undefined ? [] : ["--config", configPath]),
-    ...["run", "--gpus", gpu.uuid, ...slice, "--", process.execPath],
+    ...["run", "--gpus", gpu.uuid, "--wait=false", ...slice, "--", process.execPath],
   ];
   const args = [...(slice.length > 0 ? inSlice : []), "doctor-probe", JSON.stringify(task)];
   const child = spawn(process.execPath, args, {

@@ -3,7 +3,7 @@ import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { accessSync, constants } from "node:fs";
 import type { Readable, Writable } from "node:stream";
 import { withEmbeddedFile } from "../linux/embedded.js";
-import { QUERY_ASSET, queryArgv } from "./nvml.js";
+import { type Detail, QUERY_ASSET, queryArgv } from "./nvml.js";
 
 export class QueryProcess {
   /** Settles once the process is gone, which after SIGKILL may still wait for the driver. */
@@ -12,8 +12,8 @@ export class QueryProcess {
   readonly #output: AsyncIterator<string, undefined>;
   #hasReported = false;
 
-  constructor(nvmlLibrary: string | undefined) {
-    const [argv0, ...args] = queryArgv("usage", nvmlLibrary);
+  constructor(nvmlLibrary: string | undefined, detail: Detail) {
+    const [argv0, ...args] = queryArgv(detail, nvmlLibrary);
     const child = withEmbeddedFile(QUERY_ASSET, (path) => {
       accessSync(path, constants.X_OK); // spawn would report a noexec mount only later
       // Detached, so that a terminal's signals reach only this process.

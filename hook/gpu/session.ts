@@ -2,7 +2,7 @@
 // finds the GPUs only when it starts, so the session restarts it when they may have changed.
 import { readdirSync, statSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
-import { DRIVER_DEADLINE_MS, DriverStalled } from "./nvml.js";
+import { type Detail, DRIVER_DEADLINE_MS, DriverStalled } from "./nvml.js";
 import { refuseWsl } from "./platform.js";
 import { QueryProcess } from "./query-process.js";
 import { type DriverReport, parseReport } from "./report.js";
@@ -15,6 +15,7 @@ const MAX_ABANDONED = 4;
 
 export class DriverSession {
   readonly #nvmlLibrary: string | undefined;
+  readonly #detail: Detail;
   readonly #abandoned = new Set<QueryProcess>();
   #current: Readonly<{ query: QueryProcess; devices: string }> | undefined;
   #pending: Readonly<{ report: Promise<DriverReport>; sinceMs: number }> | undefined;
@@ -22,7 +23,8 @@ export class DriverSession {
   #failure: Error | undefined;
   #latest: DriverReport | undefined;
 
-  constructor(nvmlLibrary: string | undefined) {
+  constructor(nvmlLibrary: string | undefined, detail: Detail = "usage") {
+    this.#detail = detail;
     this.#nvmlLibrary = nvmlLibrary;
   }
 
@@ -64,7 +66,7 @@ export class DriverSession {
     let isHealthy = false;
     try {
       refuseWsl();
-      this.#current ??= { query: new QueryProcess(this.#nvmlLibrary), devices };
+      this.#current ??= { query: new QueryProcess(this.#nvmlLibrary, this.#detail), devices };
       const line = this.#current.query.nextLine();
       const report = parseReport(await within(line, performance.now(), DRIVER_DEADLINE_MS));
       this.#latest = report;

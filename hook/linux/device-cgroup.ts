@@ -6,15 +6,31 @@ import { readProcFile } from "./processes.js";
 
 export type DeviceCgroup = Readonly<{ version: 1 | 2; directory: string }>;
 
+/** How each version shows in /proc/self/mounts and in /proc/PID/cgroup. A host with both uses v1. */
+const HIERARCHIES = [
+  {
+    version: 1,
+    mount: /^\S+ (\S+) cgroup \S*\bdevices\b/m,
+    line: /^\d+:(?:[^:\n]*,)?devices(?:,[^:\n]*)?:(.*)$/m,
+  },
+  { version: 2, mount: /^\S+ (\S+) cgroup2 /m, line: /^0::(.*)$/m },
+] as const;
+
 /** Undefined if the process has ended, or the hierarchy is not mounted here. */
-export function deviceCgroupOf(pid: number): DeviceCgroup | undefined {
+function deviceCgroupOf(pid: number): DeviceCgroup | undefined {
   const lines = readProcFile(pid, "cgroup") ?? "";
-  const v1 = /^\d+:(?:[^:\n]*,)?devices(?:,[^:\n]*)?:(.*)$/m.exec(lines)?.[1];
-  const path = v1 ?? /^0::(.*)$/m.exec(lines)?.[1];
-  const mount = v1 === undefined ? /^\S+ (\S+) cgroup2 /m : /^\S+ (\S+) cgroup \S*\bdevices\b/m;
-  const top = mount.exec(readFileSync("/proc/self/mounts", "utf8"))?.[1];
-  if (path === undefined || top === undefined) return undefined;
-  return { version: v1 === undefined ? 2 : 1, directory: join(top, path) };
+  const mounts = readFileSync("/proc/self/mounts", "utf8");
+  for (const { version, mount, line } of HIERARCHIES) {
+    const [top, path] = [mount.exec(mounts)?.[1], line.exec(lines)?.[1]];
+    if (top !== undefined && path !== undefined) return { version, directory: join(top, path) };
+  }
+  return undefined;
+}
+
+/** Undefined also if it is this process's, which a change would then affect too. */
+export function separateDeviceCgroupOf(pid: number): DeviceCgroup | undefined {
+  const theirs = deviceCgroupOf(pid);
+  return theirs?.directory === deviceCgroupOf(process.pid)?.directory ? undefined : theirs;
 }
 
 /**

@@ -8,6 +8,8 @@ import { GONE_OR_HIDDEN } from "./processes.js";
 const LOCK_EX = 2;
 const LOCK_NB = 4;
 const F_OFD_GETLK = 36;
+const F_OFD_SETLK = 37;
+const F_WRLCK = 1;
 const F_UNLCK = 2;
 const FLOCK = { bytes: 32, type: 0, start: 8, length: 16 }; // struct flock; type 0 is F_RDLCK
 
@@ -39,6 +41,21 @@ export function isByteWriteLocked(fd: number, offset: number): boolean {
   const query = Buffer.alloc(FLOCK.bytes);
   query.writeUInt32LE(offset, FLOCK.start);
   query.writeUInt32LE(1, FLOCK.length);
+  fcntl(fd, F_OFD_GETLK, query);
+  return query.readInt16LE(FLOCK.type) !== F_UNLCK;
+}
+
+/** A read lock on the whole file, which any number of processes can hold at once. */
+export function tryShareFile(fd: number): boolean {
+  return (
+    tolerate(["EAGAIN"], () => fcntl(fd, F_OFD_SETLK, Buffer.alloc(FLOCK.bytes))) !== undefined
+  );
+}
+
+/** Whether anyone else holds a lock of either kind on any part of the file. */
+export function isLocked(fd: number): boolean {
+  const query = Buffer.alloc(FLOCK.bytes);
+  query.writeInt16LE(F_WRLCK, FLOCK.type);
   fcntl(fd, F_OFD_GETLK, query);
   return query.readInt16LE(FLOCK.type) !== F_UNLCK;
 }

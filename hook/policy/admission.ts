@@ -3,7 +3,14 @@ import { SliceError } from "../base/errors.js";
 import { escapeControls } from "../base/text.js";
 import { formatPercent, roundPercent, sameUnitFor } from "../base/units.js";
 import { capacityBytes } from "./grants.js";
-import { describeGpu, type Gpu, type Grant, type Policy, type Reservation } from "./types.js";
+import {
+  describeGpu,
+  type Gpu,
+  type Grant,
+  grantOn,
+  type Policy,
+  type Reservation,
+} from "./types.js";
 
 export const MAX_SLICES = 4096;
 const LISTED_HOLDERS = 10;
@@ -20,7 +27,7 @@ export type Amounts = Readonly<Record<Resource["key"], number>>;
 export type Room = Readonly<{ offered: Amounts; reserved: Amounts; free: Amounts }>;
 
 export function roomOn(gpu: Gpu, slices: readonly Reservation[], policy: Policy): Room {
-  const grants = slices.flatMap(({ gpus }) => gpus.filter(({ uuid }) => uuid === gpu.uuid));
+  const grants = slices.flatMap((slice) => grantOn(slice, gpu) ?? []);
   const sum = (key: Resource["key"]): number =>
     grants.reduce((total, grant) => total + (grant[key] ?? 0), 0);
   const offered = {
@@ -38,7 +45,7 @@ export function roomOn(gpu: Gpu, slices: readonly Reservation[], policy: Policy)
   return { offered, reserved, free };
 }
 
-export function fits(grant: Grant, slices: readonly Reservation[], policy: Policy): boolean {
+function fits(grant: Grant, slices: readonly Reservation[], policy: Policy): boolean {
   const { free } = roomOn(grant, slices, policy);
   return (
     (grant.memoryBytes ?? 0) <= capacityBytes(grant, policy) &&
@@ -56,12 +63,14 @@ export type Admission = Readonly<{
   policy: Policy;
 }>;
 
+export function checkSliceCount(slices: readonly Reservation[]): void {
+  if (slices.length < MAX_SLICES) return;
+  const problem = `this host already has ${MAX_SLICES} slices, which is the most it can`;
+  throw new SliceError("OVER_CAPACITY", problem, "stop one of them");
+}
+
 export function checkAdmission(admission: Admission): void {
   const { wanted, held, others, policy } = admission;
-  if (held === undefined && others.length >= MAX_SLICES) {
-    const problem = `this host already has ${MAX_SLICES} slices, which is the most it can`;
-    throw new SliceError("OVER_CAPACITY", problem, "stop one of them");
-  }
   for (const [position, grant] of wanted.entries()) {
     const { free } = roomOn(grant, others, policy);
     const lacking = RESOURCES.find(
@@ -75,10 +84,7 @@ function noRoom(grant: Grant, { key, noun }: Resource, admission: Admission): Sl
   const { others, policy } = admission;
   const { free, offered } = roomOn(grant, others, policy);
   const holders = others
-    .map(({ name, gpus }) => ({
-      name,
-      amount: gpus.find(({ uuid }) => uuid === grant.uuid)?.[key] ?? 0,
-    }))
+    .map((slice) => ({ name: slice.name, amount: grantOn(slice, grant)?.[key] ?? 0 }))
     .filter(({ amount }) => amount > 0)
     .sort((a, b) => b.amount - a.amount);
   const size = sameUnitFor([grant.memoryBytes ?? 0, free.memoryBytes, offered.memoryBytes]);

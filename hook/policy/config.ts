@@ -1,8 +1,9 @@
 // The host's configuration (oci-config/config.schema.json): parsed, checked, with its defaults.
 import validate from "schema:config";
 import { SliceError } from "../base/errors.js";
-import type { Policy } from "./types.js";
+import type { Policy, Quota } from "./types.js";
 import { parseSetting, type Setting, type Settings, SETTINGS } from "./request/request.js";
+import { parseSliceSetting, parseUser, type SliceSettings } from "./request/slice-settings.js";
 import { type Memory, parseMemory } from "./request/values.js";
 import { type KeyPath, parseConfigFile, type ParsedConfigFile } from "./config-syntax.js";
 
@@ -12,6 +13,7 @@ export type Config = Policy &
     logFile: string;
     nvmlLibrary?: string;
     guard: "kill" | "warn" | "off";
+    userVariable?: string;
     slurm?: Readonly<{ compute?: "weight" | "cap" }>;
   }>;
 
@@ -22,14 +24,18 @@ export const DEFAULT_CONFIG: Config = {
   maximum: {},
   reservedMemory: { bytes: 0 },
   overcommit: { memory: 1, compute: 1 },
+  placement: "pack",
   readEnvironment: true,
   chargeManagedMemory: true,
   guard: "kill",
 };
 
 type RawValue = string | number;
-type RawConfig = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit">> & {
-  default?: Partial<Record<Setting, RawValue>>;
+type RawConfig = Partial<
+  Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas">
+> & {
+  default?: Partial<Record<Setting | "gpus" | "wait", RawValue | boolean>>;
+  quotas?: Record<string, { memory?: RawValue; slices?: number }>;
   maximum?: Partial<Record<Setting, RawValue>>;
   reservedMemory?: RawValue;
   overcommit?: Partial<Config["overcommit"]>;
@@ -37,7 +43,7 @@ type RawConfig = Partial<Omit<Config, "default" | "maximum" | "reservedMemory" |
 
 export function parseConfig(path: string, bytes: Buffer): Config {
   const file = parseConfigFile(path, bytes, validate);
-  const raw = file.value as RawConfig;
+  const { quotas, ...raw } = file.value as RawConfig;
   const settings = (section: "default" | "maximum"): Settings =>
     SETTINGS.reduce<Settings>((found, setting) => {
       const value = raw[section]?.[setting];
@@ -49,10 +55,11 @@ export function parseConfig(path: string, bytes: Buffer): Config {
   const config: Config = {
     ...DEFAULT_CONFIG,
     ...raw,
-    default: settings("default"),
+    default: { ...settings("default"), ...sliceDefaults(file, raw.default) },
+    ...(quotas && { quotas: parseQuotas(file, quotas) }),
     maximum: settings("maximum"),
     reservedMemory: atLineOf(file, ["reservedMemory"], (source) =>
-      parseReserve(source, String(raw.reservedMemory ?? 0)),
+      parseSizeOrZero(source, String(raw.reservedMemory ?? 0)),
     ),
     overcommit: { ...DEFAULT_CONFIG.overcommit, ...raw.overcommit },
   };
@@ -64,7 +71,49 @@ export function parseConfig(path: string, bytes: Buffer): Config {
   return config;
 }
 
-function parseReserve(source: string, text: string): Memory {
+function sliceDefaults(file: ParsedConfigFile, raw: RawConfig["default"] = {}): SliceSettings {
+  return (["gpus", "wait"] as const).reduce<SliceSettings>((found, key) => {
+    if (raw[key] === undefined) return found;
+    return {
+      ...found,
+      ...atLineOf(file, ["default", key], (source) =>
+        parseSliceSetting(key, source, String(raw[key])),
+      ),
+    };
+  }, {});
+}
+
+function parseQuotas(
+  file: ParsedConfigFile,
+  raw: NonNullable<RawConfig["quotas"]>,
+): Record<string, Quota> {
+  const entries = Object.entries(raw).map(([key, { memory, slices }]): [string, Quota] => {
+    const parseKey = (): string =>
+      key === "*"
+        ? key
+        : (key.startsWith("@") ? "@" : "") + parseUser("quotas", key.replace(/^@/, ""));
+    const parseSize = (source: string): number => {
+      const size = parseSizeOrZero(source, String(memory));
+      if ("bytes" in size) return size.bytes;
+      throw new SliceError(
+        "BAD_CONFIG",
+        `${source} is a percentage, and a quota adds up over all GPUs`,
+        "give a size such as 40g",
+      );
+    };
+    const size =
+      memory === undefined
+        ? {}
+        : { memoryBytes: atLineOf(file, ["quotas", key, "memory"], parseSize) };
+    return [
+      atLineOf(file, ["quotas", key], parseKey),
+      { ...size, ...(slices !== undefined && { slices }) },
+    ];
+  });
+  return Object.fromEntries(entries);
+}
+
+function parseSizeOrZero(source: string, text: string): Memory {
   return /^0+\s*[a-z%]*$/i.test(text) ? { bytes: 0 } : parseMemory(source, text);
 }
 

@@ -1,96 +1,150 @@
 // The one place that says whether something needs a slice, on which GPUs, and whether it fits.
 import { SliceError } from "../base/errors.js";
-import { checkAdmission } from "./admission.js";
-import { checkSupported, selectGpus } from "./gpus.js";
-import { planGrants } from "./grants.js";
-import { type Candidate, pickGpu } from "./placement.js";
+import { checkAdmission, checkSliceCount } from "./admission.js";
+import { demandOf, type GivenGpus, selectionOf, type Workload } from "./demand.js";
+import type { Demand } from "./placement.js";
+import { earmarkRefusal, planQueue } from "./queue.js";
+import { quotaRefusal } from "./quotas.js";
 import { isEmpty, type Request, sourcesOf } from "./request/request.js";
-import type { Gpu, Grant, Inventory, Policy, Reservation } from "./types.js";
-
-export type GivenGpus = Readonly<{
-  /** In the spellings that `selectGpus` takes. */
-  names: readonly string[];
-  /** For a container with no GPU, or with all the host's devices and no driver to use them. */
-  areUnused?: boolean;
-  /** Why a container has all the host's GPUs, whatever it asked its engine for: "is privileged". */
-  reason?: string;
-}>;
-
-/** Something that may need a slice: a container, a command under `gpuslice run`, or a Slurm job. */
-export type Workload = Readonly<{
-  kind: "container" | "command" | "job";
-  request: Request;
-  gpus: GivenGpus | Readonly<{ anyOf: readonly Candidate[] }>;
-}>;
+import type { Candidate, Grant, Inventory, Policy, Reservation, Waiting } from "./types.js";
 
 export type HostState = Readonly<{
   policy: Policy;
   inventory: Inventory;
+  /** Oldest first. */
   slices: readonly Reservation[];
+  /** The driver's figures. Only where `needsCandidates` says so, or a slice is waiting. */
+  candidates?: readonly Candidate[] | undefined;
+  nowMs?: number;
 }>;
+
+/** With `waiting`, the slice has to queue, and `gpus` has a grant for each GPU that it could get. */
+export type Decision = Readonly<{ gpus: readonly Grant[]; waiting?: Waiting }>;
 
 /**
  * The first step of `decide`, which needs neither the driver nor the state lock. A fact that is not
  * known (the policy of a broken configuration, GPUs not yet looked up) is assumed to call for a slice.
  */
-export function needsSlice(request: Request, policy?: Policy, gpus?: Workload["gpus"]): boolean {
-  if (!isEmpty(request) || (gpus && "anyOf" in gpus)) return true;
+export function needsSlice(request: Request, policy?: Policy, gpus?: GivenGpus): boolean {
+  if (!isEmpty(request)) return true;
   if (policy && !limitsEveryContainer(policy)) return false;
   return !gpus?.areUnused;
 }
 
-function limitsEveryContainer({ default: defaults, maximum }: Policy): boolean {
-  return !isEmpty(defaults) || maximum.memory !== undefined || maximum.compute !== undefined;
+function limitsEveryContainer({ default: defaults, maximum, quotas }: Policy): boolean {
+  const hasDefault = !isEmpty({ ...defaults, wait: undefined });
+  return hasDefault || [maximum.memory, maximum.compute, quotas].some((set) => set !== undefined);
 }
 
-/** The grant on each of the slice's GPUs, or none if no slice is needed. A refusal is thrown. */
-export function decide(workload: Workload, host: HostState): Grant[] {
-  if (!needsSlice(workload.request, host.policy, workload.gpus)) return [];
-  checkHasGpus(workload);
-  try {
-    return admit(workload, host);
-  } catch (error) {
-    throw explainExtraGpus(error, workload);
-  }
-}
-
-function admit(workload: Workload, host: HostState): Grant[] {
-  const gpus = chooseGpus(workload, host);
-  if (gpus.length === 0) return [];
-
-  // Slurm's allocation replaces the host's defaults, and a job cannot move to another GPU.
-  const isJob = workload.kind === "job";
-  const policy = isJob ? { ...host.policy, default: {} } : host.policy;
-  const alternatives = isJob ? [] : host.inventory.gpus.filter(({ isMig }) => !isMig);
-  const wanted = planGrants(workload.request, gpus, policy);
-  checkAdmission({ wanted, others: host.slices, alternatives, policy });
-  return wanted;
-}
-
-function chooseGpus({ kind, request, gpus }: Workload, host: HostState): Gpu[] {
-  if ("anyOf" in gpus) return [pickGpu(request, gpus.anyOf, host.slices, host.policy)];
-  // MIG has limits of its own, so the host's defaults do not apply to it.
-  const skipsMig = kind === "container" && isEmpty(request);
-  const chosen = selectGpus(host.inventory, gpus.names).filter(({ isMig }) => !(isMig && skipsMig));
-  if (chosen.length > 0) checkSupported(host.inventory, chosen);
-  return chosen;
-}
-
-function explainExtraGpus(cause: unknown, { gpus }: Workload): unknown {
-  if (!(cause instanceof SliceError) || "anyOf" in gpus || !gpus.reason || gpus.names.length < 2)
-    return cause;
-  const problem = `the container ${gpus.reason}, so it can open ${gpus.names.length} GPUs whatever --gpus says, and its slice covers them all: ${cause.problem}`;
-  return new SliceError(cause.code, problem, "give it only the GPUs that it needs", { cause });
-}
-
-/** The second step of `decide`. It comes before NVML is loaded, since the host may have no driver. */
+/** The second step. It comes before NVML is loaded, since the host may have no driver. */
 export function checkHasGpus({ kind, request, gpus }: Workload): void {
-  if ("anyOf" in gpus || gpus.names.length > 0) return;
+  if (gpus.names.length > 0) return;
   const remedy =
     kind === "container"
-      ? "give it one (`--gpus device=0`, `--device nvidia.com/gpu=0`), or drop the request"
+      ? "give it GPUs (`--gpus all`, `--device nvidia.com/gpu=0`), or drop the request"
       : "name one with --gpus; `nvidia-smi -L` lists them";
   const sources = sourcesOf(request).join(", ") || "by the host's default";
   const problem = `the ${kind} asks for a slice of a GPU (${sources}), but has no GPU`;
   throw new SliceError("NO_GPU", problem, remedy);
+}
+
+/** Placement and the queue count memory in use outside any limit. Admission to a named GPU does not. */
+export function needsCandidates(workload: Workload, policy: Policy): boolean {
+  const { select, wait } = selectionOf(workload, policy);
+  return "count" in select || wait.seconds !== 0;
+}
+
+/** The third step: all that does not depend on other slices. It refuses what could never fit. */
+export function checkRequest(
+  workload: Workload,
+  policy: Policy,
+  inventory: Inventory,
+): Demand | undefined {
+  if (!needsSlice(workload.request, policy, workload.gpus)) return undefined;
+  checkHasGpus(workload);
+  return explainingExtraGpus(workload, policy, () => demandOf(workload, policy, inventory));
+}
+
+/** Undefined if no slice is needed. A refusal is thrown. */
+export function decide(workload: Workload, host: HostState): Decision | undefined {
+  const demand = checkRequest(workload, host.policy, host.inventory);
+  if (!demand) return undefined;
+  checkSliceCount(host.slices);
+  const admit = needsCandidates(workload, host.policy) ? admitThroughQueue : admitAsNamed;
+  return explainingExtraGpus(workload, host.policy, () => admit(workload, demand, host));
+}
+
+/** A Slurm job counts against quotas, but Slurm has admitted it, and it cannot move to another GPU. */
+function admitAsNamed(workload: Workload, { options }: Demand, host: HostState): Decision {
+  const { policy, inventory, slices } = host;
+  const isJob = workload.kind === "job";
+  const overQuota = !isJob && quotaRefusal(workload, { wanted: options }, slices, policy);
+  if (overQuota) throw overQuota;
+  const alternatives = isJob ? [] : inventory.gpus.filter(({ isMig }) => !isMig);
+  checkAdmission({ wanted: options, others: slices, alternatives, policy });
+  return { gpus: options };
+}
+
+/** The newcomer joins the end of the queue. If it cannot be served at once, it waits or is refused. */
+function admitThroughQueue(
+  workload: Workload,
+  { options, count }: Demand,
+  host: HostState,
+): Decision {
+  const { policy, candidates = [], nowMs = Date.now() } = host;
+  const { user, groups } = workload;
+  const newcomer: Reservation = {
+    name: "",
+    user,
+    groups,
+    state: "waiting",
+    gpus: options,
+    waiting: { count, reason: "" },
+  };
+  const plan = planQueue({ policy, candidates, nowMs, slices: [...host.slices, newcomer] });
+  const obstacle = plan.blocked.get(newcomer);
+  if (!obstacle) return { gpus: plan.admitted.get(newcomer) ?? [] };
+
+  const { seconds } = selectionOf(workload, policy).wait;
+  if (seconds === 0) throw obstacle.refusal();
+  const deadline = seconds === null ? undefined : new Date(nowMs + seconds * 1000).toISOString();
+  return { gpus: options, waiting: { count, deadline, reason: obstacle.reason } };
+}
+
+/** Refuses new limits for a running slice that do not fit. Lowering a limit always succeeds. */
+export function checkChange(
+  slice: Reservation,
+  wanted: readonly Grant[],
+  host: Omit<HostState, "inventory">,
+): void {
+  const { policy, candidates = [], nowMs = Date.now() } = host;
+  const [held, others] = [slice.gpus, host.slices.filter((other) => other !== slice)];
+  checkAdmission({ wanted, held, others, alternatives: [], policy });
+  if (slice.engine === "slurm") return;
+  const overQuota = quotaRefusal(slice, { wanted, held }, others, policy);
+  if (overQuota) throw overQuota;
+
+  const { earmark } = planQueue({ policy, candidates, nowMs, slices: host.slices });
+  const raised = wanted.filter((grant, position) =>
+    (["memoryBytes", "computePercent"] as const).some(
+      (key) => (grant[key] ?? Infinity) > (held[position]?.[key] ?? Infinity),
+    ),
+  );
+  if (earmark?.gpus.some((gpu) => raised.some(({ uuid }) => uuid === gpu.uuid)))
+    throw earmarkRefusal(earmark);
+}
+
+function explainingExtraGpus<T>(workload: Workload, policy: Policy, action: () => T): T {
+  try {
+    return action();
+  } catch (cause) {
+    const { reason, names } = workload.gpus;
+    const hasChosen = workload.request.select ?? policy.default.select;
+    if (!(cause instanceof SliceError) || !reason || names.length < 2 || hasChosen) throw cause;
+    const problem =
+      `the container ${reason}, so it can open ${names.length} GPUs whatever --gpus says, ` +
+      `and its slice covers them all: ${cause.problem}`;
+    const remedy = "choose among them with gpuslice.gpus=device=N or gpuslice.gpus=auto";
+    throw new SliceError(cause.code, problem, remedy, { cause });
+  }
 }

@@ -28,7 +28,7 @@ export function selectGpus(inventory: Inventory, names: readonly string[]): Host
   return inventory.gpus.filter((gpu) => chosen.has(gpu));
 }
 
-function hasName({ index, minor, uuid }: HostGpu, name: string): boolean {
+export function hasName({ index, minor, uuid }: HostGpu, name: string): boolean {
   if (["all", String(index), `/dev/nvidia${minor}`].includes(name)) return true;
   return /^GPU-./i.test(name) && uuid.toLowerCase().startsWith(name.toLowerCase());
 }

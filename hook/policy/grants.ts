@@ -1,9 +1,9 @@
 // Turns a request into figures for each GPU, under the host's policy.
 import { SliceError } from "../base/errors.js";
 import { agree, type Request, type Setting, type Settings, SETTINGS } from "./request/request.js";
-import { DEFAULT_WEIGHT, type Memory } from "./request/values.js";
+import { DEFAULT_WEIGHT, MAX_SLICE_GPUS, type Memory } from "./request/values.js";
 import { formatPercent, GIB, MIB, sameUnitFor } from "../base/units.js";
-import { describeGpu, type Gpu, type Grant, MAX_SLICE_GPUS, type Policy } from "./types.js";
+import { describeGpu, type Gpu, type Grant, type Policy } from "./types.js";
 
 /** The memory of a GPU that slices may reserve. A percentage in a request refers to this. */
 export function capacityBytes(gpu: Gpu, policy: Policy): number {

@@ -3,7 +3,7 @@
 // Time is divided into frames. A slice with a cap of N% gets a window of N% of each frame, in which
 // it runs while it is throttled; the windows on one GPU do not overlap. A weight becomes a quantum:
 // how long the slice keeps a contended GPU before the driver switches to the next one.
-import type { Grant, Reservation } from "./types.js";
+import { type Grant, grantsOf, type Reservation } from "./types.js";
 
 export const WHOLE_PPM = 1_000_000;
 export const FRAME_US = 50_000;
@@ -24,15 +24,15 @@ type Frame = { windows: Window[]; taken: { start: number; end: number }[]; isFra
  */
 export function planSchedule(slices: readonly Reservation[]): Timing[][] {
   const heaviest = new Map<string, number>();
-  for (const { uuid, weight } of slices.flatMap(({ gpus }) => gpus)) {
+  for (const { uuid, weight } of slices.flatMap(grantsOf)) {
     heaviest.set(uuid, Math.max(weight, heaviest.get(uuid) ?? 0));
   }
-  const windows = slices.map(({ gpus }) => gpus.map(unplacedWindow));
+  const windows = slices.map((slice) => grantsOf(slice).map(unplacedWindow));
   placeWindows(windows.map((own) => own.filter(({ length }) => length < WHOLE_PPM)));
 
-  return slices.map(({ gpus }, slice) =>
-    gpus.map(({ uuid, weight }, position) => {
-      const { length = WHOLE_PPM, start = 0 } = windows[slice]?.[position] ?? {};
+  return slices.map((slice, index) =>
+    grantsOf(slice).map(({ uuid, weight }, position) => {
+      const { length = WHOLE_PPM, start = 0 } = windows[index]?.[position] ?? {};
       const unitUs = Math.min(
         QUANTUM_US_PER_WEIGHT,
         LONGEST_QUANTUM_US / (heaviest.get(uuid) ?? weight),

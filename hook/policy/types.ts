@@ -1,8 +1,7 @@
 // The plain data that the policy functions take and return.
 import type { Settings, Sources } from "./request/request.js";
+import type { SliceSettings } from "./request/slice-settings.js";
 import type { Memory } from "./request/values.js";
-
-export const MAX_SLICE_GPUS = 16;
 
 export type Gpu = Readonly<{
   uuid: string;
@@ -30,19 +29,70 @@ export type Grant = Gpu &
   Sources &
   Readonly<{ memoryBytes: number | null; computePercent: number | null; weight: number }>;
 
-/** What admission needs to know of a slice. `gpus` is in the order seen inside the slice. */
-export type Reservation = Readonly<{ name: string; gpus: readonly Grant[] }>;
+/** A GPU on which a slice could be placed now, with the driver's figures for it. */
+export type Candidate = Gpu &
+  Readonly<{
+    /** Memory in use that no limit covers: outside any slice, or in one with no memory limit. */
+    unreservedBytes: number;
+    utilizationPercent: number;
+    /** To the other GPUs, by UUID. Smaller is closer. */
+    distances?: Readonly<Record<string, number>>;
+  }>;
+
+/** Whom a slice is charged to. `groups` has only those that have a quota. */
+export type User = Readonly<{ user?: string | undefined; groups?: readonly string[] | undefined }>;
+
+/** Times are in ISO 8601. */
+export type Waiting = Readonly<{
+  /** How many of the slice's `gpus` it wants. */
+  count: number;
+  reason: string;
+  deadline?: string | undefined;
+  /** When it first became the head of the queue. */
+  headSince?: string | undefined;
+}>;
+
+/**
+ * What the policy needs to know of a slice. An active slice's `gpus` are in the order seen inside it.
+ * A waiting slice's are those that it could get, and it has reserved none of them.
+ */
+export type Reservation = User &
+  Readonly<{
+    name: string;
+    engine?: string;
+    state?: "waiting" | "active";
+    gpus: readonly Grant[];
+    waiting?: Waiting | undefined;
+  }>;
+
+export type Quota = Readonly<{ memoryBytes?: number; slices?: number }>;
 
 /** The part of the configuration that decides what a slice gets. */
 export type Policy = Readonly<{
-  default: Settings;
+  default: Settings & SliceSettings;
   maximum: Settings;
   reservedMemory: Memory;
   overcommit: Readonly<{ memory: number; compute: number }>;
+  placement: "pack" | "spread";
+  /** By user name, "*" or "@GROUP". */
+  quotas?: Readonly<Record<string, Quota>>;
   readEnvironment: boolean;
   chargeManagedMemory: boolean;
 }>;
 
 export function describeGpu(gpu: Gpu): string {
   return `GPU ${gpu.index} (${gpu.uuid})`;
+}
+
+export function isActive({ state }: Reservation): boolean {
+  return state !== "waiting";
+}
+
+/** What the slice has reserved. */
+export function grantsOf<S extends Reservation>(slice: S): S["gpus"] {
+  return isActive(slice) ? slice.gpus : [];
+}
+
+export function grantOn(slice: Reservation, { uuid }: Gpu): Grant | undefined {
+  return grantsOf(slice).find((grant) => grant.uuid === uuid);
 }

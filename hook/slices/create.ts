@@ -2,84 +2,154 @@
 import { SliceError } from "../base/errors.js";
 import { libraryDirsOf, readInventory } from "../gpu/inventory.js";
 import { attachSlice, checkTarget } from "../inject/attach.js";
+import { hideGpus } from "../inject/gpu-nodes.js";
 import { preloadSlice } from "../inject/preload.js";
 import { unshareMounts } from "../linux/namespaces.js";
-import { processView } from "../linux/process-view.js";
 import type { Config } from "../policy/config.js";
-import { checkHasGpus, decide, needsSlice } from "../policy/decide.js";
-import type { Grant, Inventory } from "../policy/types.js";
-import { asHolder, hasPid } from "../store/holders.js";
+import {
+  checkHasGpus,
+  checkRequest,
+  decide,
+  needsCandidates,
+  needsSlice,
+} from "../policy/decide.js";
+import { selectionOf } from "../policy/demand.js";
+import { isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
-import { LivenessCheck } from "../store/liveness.js";
 import { dropOtherSlicesMounts } from "../store/propagation.js";
-import { isOwnedBy, newRecord, type Owner, type Slice } from "../store/records.js";
+import { newRecord, type Slice } from "../store/records.js";
+import { type Memberships, readMemberships, withGroups } from "./groups.js";
+import { readCandidates } from "./overview.js";
+import { type GpuFacts, minorsOutside } from "./queue.js";
 import { releaseSlices } from "./release.js";
-import type { SliceSpec } from "./spec.js";
-import { inTransaction } from "./transaction.js";
+import { type Facts, reserve } from "./reserve.js";
+import type { Injection, SliceSpec } from "./spec.js";
+import { serveUnlessAgentDoes, waitUntilActive } from "./wait.js";
 
-type Decide = (slices: readonly Slice[]) => Grant[];
+type Into<Name extends Injection["into"]> = Extract<Injection, { into: Name }>;
 
 /**
  * Returns undefined if the workload needs no slice. Call it in the host's mount namespace, since it
- * mounts under the state directory. A caller that has read the inventory already passes it in.
+ * mounts under the state directory. A caller that has asked the driver already passes `known`.
  */
-export function createSlice(config: Config, spec: SliceSpec, known?: Inventory): Slice | undefined {
-  if (!needsSlice(spec.request, config, spec.gpus)) return undefined;
-  checkHasGpus(spec);
-  const inventory = known ?? readInventory(config.nvmlLibrary);
-  const decideAmong: Decide = (slices) => decide(spec, { policy: config, inventory, slices });
-  const { owner, injection } = spec;
-  if (injection.into !== "environment") checkOwnProc();
+export function createSlice(config: Config, given: SliceSpec, known?: GpuFacts): Slice | undefined {
+  if (!needsSlice(given.request, config, given.gpus)) return undefined;
+  checkHasGpus(given);
+  const facts = {
+    ...(known ?? readGpuFacts(config, given)),
+    memberships: membershipsFor(config, given),
+  };
+  const spec = { ...given, groups: facts.memberships.get(given.user) };
+  if (!checkRequest(spec, config, facts.inventory)) return undefined;
 
-  if (injection.into === "nothing-yet") return reserve(config, owner, decideAmong);
-  if (injection.into === "environment") {
-    const others = listSlices(config.stateDir);
-    const slice = newRecord(config, owner, decideAmong(others), others);
-    preloadSlice(config.stateDir, slice, others, injection.self);
-    return slice;
+  const { injection } = spec;
+  switch (injection.into) {
+    case "container":
+      return sliceContainer(config, spec, facts, injection);
+    case "new-namespace":
+      return sliceThisProcess(config, spec, facts, injection);
+    case "environment":
+      return sliceWithoutRoot(config, spec, facts, injection);
+    case "nothing-yet":
+      return reserve(config, spec, facts);
   }
+}
 
-  // Whatever does not depend on the other slices is refused before anything is reserved.
-  if (decideAmong([]).length === 0) return undefined;
-  const target =
-    injection.into === "container"
-      ? injection
-      : { ...injection, pid: process.pid, rootfs: "/", libraryDirs: libraryDirsOf(inventory) };
-  checkTarget(target, injection.program);
-
-  const isHeldByMounts = injection.into === "new-namespace";
-  const slice = reserve(config, { ...owner, isHeldByMounts }, decideAmong);
+/** No quota refuses a Slurm job, so nor does a name service that is down. */
+function membershipsFor(config: Config, { kind, user }: SliceSpec): Memberships {
   try {
-    if (injection.into === "new-namespace") unshareMounts();
-    attachSlice(config.stateDir, slice, target);
-    if (injection.into === "new-namespace") dropOtherSlicesMounts(config.stateDir, slice.key);
+    return readMemberships(config, user);
   } catch (error) {
-    releaseSlices(config, ({ key }) => key === slice.key); // crun runs no poststop after a failure
+    if (kind === "job") return new Map();
     throw error;
   }
+}
+
+function readGpuFacts(config: Config, spec: SliceSpec): GpuFacts {
+  if (!needsCandidates(spec, config)) return { inventory: readInventory(config.nvmlLibrary) };
+  const slices = listSlices(config.stateDir);
+  const { select } = selectionOf(spec, config);
+  const counts = [
+    "count" in select ? select.count : 1,
+    ...slices.map(({ waiting }) => waiting?.count ?? 1),
+  ];
+  return readCandidates(config, slices, { withDistances: counts.some((count) => count > 1) });
+}
+
+function sliceContainer(
+  config: Config,
+  spec: SliceSpec,
+  facts: Facts,
+  target: Into<"container">,
+): Slice {
+  checkTarget(target, target.program);
+  const slice = reserve(config, spec, facts);
+  return releasingOnFailure(config, slice, () => {
+    attachSlice(config.stateDir, slice, target);
+    const { hiding } = spec;
+    const hasChosen = spec.request.select ?? config.default.select;
+    if (hiding && hasChosen && isActive(slice))
+      hideGpus(hiding, minorsOutside(slice.gpus, hiding.minors, facts.inventory));
+    return slice;
+  });
+}
+
+function sliceThisProcess(
+  config: Config,
+  spec: SliceSpec,
+  facts: Facts,
+  injection: Into<"new-namespace">,
+): Slice {
+  const target = { pid: process.pid, rootfs: "/", libraryDirs: libraryDirsOf(facts.inventory) };
+  checkTarget(target, injection.program);
+  const reserved = reserve(
+    config,
+    { ...spec, owner: { ...spec.owner, isHeldByMounts: true } },
+    facts,
+  );
+  return releasingOnFailure(config, reserved, () => {
+    const slice = waitUntilActive(config.stateDir, reserved.key, injection.onWait, (own, poll) =>
+      serveUnlessAgentDoes(config, own, poll),
+    );
+    unshareMounts();
+    attachSlice(config.stateDir, slice, {
+      ...target,
+      loginVariables: injection.variablesFor(slice.gpus),
+    });
+    dropOtherSlicesMounts(config.stateDir, slice.key);
+    return slice;
+  });
+}
+
+/** It has to fit beside the host's slices, but cannot be stored among them. */
+function sliceWithoutRoot(
+  config: Config,
+  spec: SliceSpec,
+  facts: Facts,
+  { self }: Into<"environment">,
+): Slice | undefined {
+  if (spec.request.wait?.seconds !== 0 && spec.request.wait) {
+    const remedy = 'use sudo, or ask the administrator to set "userSlices" and run the agent';
+    throw new SliceError(
+      "NOT_PERMITTED",
+      "--wait needs a place in the queue, which takes root or the agent",
+      remedy,
+    );
+  }
+  const slices = listSlices(config.stateDir).map((slice) => withGroups(slice, facts.memberships));
+  const policy = { ...config, default: { ...config.default, wait: undefined } };
+  const decision = decide(spec, { ...facts, policy, slices });
+  const slice = decision && newRecord(config, spec, decision, slices);
+  if (slice) preloadSlice(config.stateDir, slice, slices, self);
   return slice;
 }
 
-/** The owner's PID would name some other process, whose end would release the slice. */
-function checkOwnProc(): void {
-  if (processView().pidNamespace !== undefined) return;
-  const problem = "/proc belongs to another PID namespace than this process";
-  throw new SliceError("HOST_FAULT", problem, "mount its own, as `unshare --mount-proc` does");
-}
-
-/** An owner that has a slice already, as a job has from its second step on, joins that slice. */
-function reserve(config: Config, owner: Owner, decideAmong: Decide): Slice {
-  return inTransaction(config, (transaction) => {
-    const { slices } = transaction;
-    const existing = slices.find((slice) => isOwnedBy(slice, owner));
-    if (!existing) {
-      transaction.checkAllRecorded();
-      return transaction.add(newRecord(config, owner, decideAmong(slices), slices));
-    }
-    const earlier = new LivenessCheck()
-      .remainingHolders(existing)
-      .filter((holder) => !owner.holders.some(({ pid }) => hasPid(holder, pid)));
-    const holders = [...earlier, ...owner.holders.map(asHolder)];
-    return transaction.replace({ ...existing, holders });
-  });
+/** crun runs no poststop hook after a failure. */
+function releasingOnFailure(config: Config, slice: Slice, inject: () => Slice): Slice {
+  try {
+    return inject();
+  } catch (error) {
+    releaseSlices(config, ({ key }) => key === slice.key);
+    throw error;
+  }
 }

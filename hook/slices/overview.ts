@@ -5,8 +5,8 @@ import { type DriverReport, type GpuReading, takesNewProcess } from "../gpu/repo
 import { namesOf } from "../linux/processes.js";
 import { roomOn } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
-import { availableBytes, type Candidate } from "../policy/placement.js";
-import type { Inventory } from "../policy/types.js";
+import { availableBytes } from "../policy/placement.js";
+import { type Candidate, grantOn, type Inventory } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
 import { sliceOf } from "./membership.js";
 import { heldWhole } from "./whole-gpus.js";
@@ -154,9 +154,9 @@ function holdersOf({ memoryByPid }: GpuReading, slices: readonly Slice[]): Holde
 }
 
 function slicesOn({ gpu }: GpuReading, slices: readonly Slice[]): Slice[] {
-  return slices.filter(({ gpus }) => gpus.some(({ uuid }) => uuid === gpu.uuid));
+  return slices.filter((slice) => grantOn(slice, gpu));
 }
 
 function limitOn({ gpu }: GpuReading, slice: Slice | undefined): number | null {
-  return slice?.gpus.find(({ uuid }) => uuid === gpu.uuid)?.memoryBytes ?? null;
+  return (slice && grantOn(slice, gpu))?.memoryBytes ?? null;
 }

@@ -4,7 +4,7 @@ import { hasPid } from "../store/holders.js";
 import { readListing } from "../store/listing.js";
 import { LivenessCheck } from "../store/liveness.js";
 import type { Slice } from "../store/records.js";
-import { inTransaction, removeDeadSlices } from "./transaction.js";
+import { inTransaction, inTransactionIfFree } from "./transaction.js";
 
 /**
  * Removes the slices for which `shouldEnd` is true, and those whose owners are dead. It waits for the
@@ -16,7 +16,7 @@ export function releaseSlices(
 ): void {
   const { live, dead } = readListing(config.stateDir);
   if (!live.some(shouldEnd) && !dead.some(({ slice }) => slice && shouldEnd(slice))) {
-    if (dead.length > 0) removeDeadSlices(config);
+    if (dead.length > 0) inTransactionIfFree(config);
     return;
   }
   inTransaction(config, (transaction) => {

@@ -1,4 +1,7 @@
 // A slice's record and usage together, as the listings show them. Needs no privilege.
+import { queueOf } from "../policy/queue.js";
+import { grantsOf, isActive } from "../policy/types.js";
+import { listSlices } from "../store/listing.js";
 import { HolderFinder, hasPid } from "../store/holders.js";
 import type { Slice } from "../store/records.js";
 import type { GpuUsage, ProcessGpuUsage } from "../store/usage-file.js";
@@ -29,11 +32,26 @@ export type GpuStatus = GpuUsage &
     processes: readonly ProcessStatus[];
   }>;
 
+export type QueueStatus = Readonly<{
+  /** From 1. Null once the deadline has passed. */
+  place: number | null;
+  reason: string;
+  deadline: string | null;
+  /** What it asks for: so many GPUs, and on each of them so much. */
+  gpuCount: number;
+  limitBytes: number | null;
+  computePercent: number | null;
+}>;
+
 export type SliceStatus = Readonly<{
   id: string;
   name: string;
   engine: string;
   key: string;
+  user: string | null;
+  state: Slice["state"];
+  /** Null unless it is waiting, in which case `gpus` is empty. */
+  queue: QueueStatus | null;
   createdAt: string;
   hostPid: number | null;
   pidNamespace: number | null;
@@ -60,6 +78,8 @@ const NO_USE: GpuUsage = {
 export function readStatus(stateDir: string, slices: readonly Slice[]): SliceStatus[] {
   const finder = new ProcessFinder();
   const holders = new HolderFinder();
+  const queue = slices.every(isActive) ? [] : queueOf(listSlices(stateDir), Date.now());
+  const places = new Map(queue.map(({ key }, index) => [key, index + 1]));
   const hostPidOf = ({ holders: [first] }: Slice): number | null =>
     (first && (hasPid(first, first.pid) ? first.pid : holders.pidOf(first))) ?? null;
   return slices.map((slice) => {
@@ -68,7 +88,7 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
       own,
       found: finder.find(own, slice),
     }));
-    const gpus = slice.gpus.map((grant, position): GpuStatus => {
+    const gpus = grantsOf(slice).map((grant, position): GpuStatus => {
       const { uuid, index, memoryBytes: limitBytes, computePercent, weight } = grant;
       const { memorySource = null, computeSource = null, weightSource = null } = grant;
       return {
@@ -84,10 +104,26 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
     });
     const { id, name, engine, key, createdAt, pidNamespace = null, cgroup = null } = slice;
     return {
-      ...{ id, name, engine, key, createdAt, hostPid: hostPidOf(slice) },
+      ...{ id, name, engine, key, user: slice.user ?? null, state: slice.state },
+      queue: queueStatusOf(slice, places.get(key) ?? null),
+      ...{ createdAt, hostPid: hostPidOf(slice) },
       ...{ pidNamespace, cgroup, isUsageReadable: usage !== undefined },
       fault: usage?.fault ?? null,
       gpus,
     };
   });
+}
+
+function queueStatusOf(slice: Slice, place: number | null): QueueStatus | null {
+  if (isActive(slice) || !slice.waiting) return null;
+  const { count: gpuCount, deadline = null, reason } = slice.waiting;
+  const { memoryBytes: limitBytes = null, computePercent = null } = slice.gpus[0] ?? {};
+  return {
+    place,
+    reason: place === null ? "its deadline has passed" : reason,
+    deadline,
+    gpuCount,
+    limitBytes,
+    computePercent,
+  };
 }

@@ -9,6 +9,7 @@ import { planSchedule } from "../policy/schedule.js";
 import { encodeLimits, readLimits, writeAllLimits, writeLimits } from "../store/limits-file.js";
 import { readListing, type UnrecordedSlice } from "../store/listing.js";
 import { withStateLock, withStateLockIfFree } from "../store/lock.js";
+import { setQueueMarker } from "../store/queue-files.js";
 import { type Slice, type StoredGrant, writeRecord } from "../store/records.js";
 import { writeScanMarker } from "../store/scan-marker.js";
 import { createSliceFiles, keepSliceDirectory, removeSliceFiles } from "../store/slice-files.js";
@@ -50,13 +51,14 @@ export class Transaction {
   }
 
   add(slice: Slice): Slice {
+    if (slice.waiting) setQueueMarker(this.stateDir, true);
     createSliceFiles(this.stateDir, slice);
     this.slices = [...this.slices, slice];
-    this.events.push(["admitted", slice]);
+    this.events.push([slice.waiting ? "queued" : "admitted", slice]);
     return slice;
   }
 
-  /** For changes to anything but `gpus`. */
+  /** For changes to anything but the limits of an active slice. */
   replace(slice: Slice): Slice {
     writeRecord(this.stateDir, slice);
     this.slices = this.slices.map((each) => (each.key === slice.key ? slice : each));
@@ -97,10 +99,13 @@ export function inTransaction<T>(config: Config, change: (transaction: Transacti
   );
 }
 
-/** A transaction with no change of its own. If the lock is taken, it is left to a later one. */
-export function removeDeadSlices(config: Config): void {
+/** Does nothing if the lock is taken, for work that can be left to a later transaction. */
+export function inTransactionIfFree(
+  config: Config,
+  change: (transaction: Transaction) => void = () => undefined,
+): void {
   withLogging(config, (transaction) =>
-    withStateLockIfFree(config.stateDir, () => transaction.run(() => undefined)),
+    withStateLockIfFree(config.stateDir, () => transaction.run(change)),
   );
 }
 
@@ -109,8 +114,8 @@ function withLogging<T>(config: Config, use: (transaction: Transaction) => T): T
   try {
     return use(transaction);
   } finally {
-    for (const [event, { key, engine, id, name, gpus }] of transaction.events) {
-      openLog(config.logFile).info({ key, engine, id, name, gpus }, event);
+    for (const [event, { key, engine, id, name, user, gpus }] of transaction.events) {
+      openLog(config.logFile).info({ key, engine, id, name, user, gpus }, event);
     }
   }
 }

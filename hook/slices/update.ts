@@ -1,12 +1,17 @@
 // Changes a running slice: its limits, or what its record says of its owner.
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
-import { checkAdmission } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
+import { checkChange } from "../policy/decide.js";
 import { changeGrants, type Liftable } from "../policy/grants.js";
 import type { Request } from "../policy/request/request.js";
-import type { Grant } from "../policy/types.js";
+import { type Grant, isActive } from "../policy/types.js";
+import { listSlices } from "../store/listing.js";
+import { hasQueueMarker } from "../store/queue-files.js";
 import type { Owner, Slice } from "../store/records.js";
+import { readMemberships, storeGroups } from "./groups.js";
+import { readCandidates } from "./overview.js";
+import { type GpuFacts, isQueued } from "./queue.js";
 import { inTransaction } from "./transaction.js";
 
 /**
@@ -18,17 +23,23 @@ export function updateSlice(
   target: Slice,
   request: Request,
   lifted: readonly Liftable[] = [],
+  { candidates }: Partial<GpuFacts> = readQueueFacts(config),
 ): Slice {
+  const memberships = readMemberships(config);
   return inTransaction(config, (transaction) => {
+    storeGroups(transaction, memberships);
     const slice = transaction.slices.find(({ key }) => key === target.key);
     if (!slice) {
       const problem = `the slice of ${quote(target.name)} has ended`;
       throw new SliceError("NOT_FOUND", problem, "`gpuslice ps` lists those that run");
     }
+    if (!isActive(slice)) {
+      const problem = `${quote(slice.name)} is still waiting, and has no limits to change yet`;
+      throw new SliceError("BAD_USAGE", problem, "start it again with another request");
+    }
     const wanted = changeGrants(slice.gpus, request, lifted, config);
-    const others = transaction.slices.filter((other) => other !== slice);
     if (wanted.some((grant, at) => isRaised(grant, slice.gpus[at]))) transaction.checkAllRecorded();
-    checkAdmission({ wanted, held: slice.gpus, others, alternatives: [], policy: config });
+    checkChange(slice, wanted, { policy: config, slices: transaction.slices, candidates });
     const gpus = wanted.map((grant) => {
       const { memoryBytes: now, highestMemoryBytes: before } = grant;
       const highestMemoryBytes = now === null || before === null ? null : Math.max(now, before);
@@ -38,6 +49,12 @@ export function updateSlice(
     transaction.events.push(["updated", updated]);
     return updated;
   });
+}
+
+/** Which GPUs are earmarked depends on the driver's figures. With an empty queue it is not asked. */
+function readQueueFacts(config: Config): Partial<GpuFacts> {
+  const slices = hasQueueMarker(config.stateDir) ? listSlices(config.stateDir) : [];
+  return slices.some((slice) => isQueued(slice)) ? readCandidates(config, slices) : {};
 }
 
 function isRaised(wanted: Grant, held: Grant | undefined): boolean {

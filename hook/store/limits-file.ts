@@ -3,7 +3,7 @@ import { writeSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { FRAME_US, planSchedule, type Timing, WHOLE_PPM } from "../policy/schedule.js";
-import type { Reservation } from "../policy/types.js";
+import { grantsOf, type Reservation } from "../policy/types.js";
 import { slicePaths } from "./paths.js";
 import { GPU_LIMITS, LIMITS, REGION } from "./region.js";
 
@@ -15,14 +15,25 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
   const bytes = Buffer.alloc(LIMITS.size, before);
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   const put = (offset: number, value: number): void => view.setUint32(offset, value, true);
-  const otherFlags = view.getUint32(LIMITS.flags, true) & ~REGION.managedIsFree;
+  const otherFlags = view.getUint32(LIMITS.flags, true) & ~(REGION.managedIsFree | REGION.waiting);
   put(LIMITS.magic, REGION.limitsMagic);
   put(LIMITS.version, REGION.version);
-  put(LIMITS.gpuCount, slice.gpus.length);
-  put(LIMITS.flags, otherFlags | (slice.chargeManagedMemory ? 0 : REGION.managedIsFree));
+  put(LIMITS.gpuCount, grantsOf(slice).length);
+  put(
+    LIMITS.flags,
+    otherFlags |
+      (slice.chargeManagedMemory ? 0 : REGION.managedIsFree) |
+      (slice.waiting ? REGION.waiting : 0),
+  );
   put(LIMITS.frameUs, FRAME_US);
   put(LIMITS.sliceKey, Number.parseInt(slice.key, 16));
-  slice.gpus.forEach(({ uuid, memoryBytes }, position) => {
+  if (slice.waiting) {
+    const { deadline } = slice.waiting;
+    const deadlineMs =
+      slice.state === "waiting" && deadline !== undefined ? Date.parse(deadline) : 0;
+    view.setBigUint64(LIMITS.waitUntilNs, BigInt(deadlineMs) * 1_000_000n, true);
+  }
+  grantsOf(slice).forEach(({ uuid, memoryBytes }, position) => {
     const at = LIMITS.gpus + position * GPU_LIMITS.size;
     const timing = timings[position];
     bytes.write(uuid.slice("GPU-".length).replaceAll("-", ""), at + GPU_LIMITS.uuid, 16, "hex");
@@ -61,7 +72,19 @@ export function writeAllLimits(stateDir: string, slices: readonly Slice[]): void
     const rewrite = (fd: number): void => {
       const before = readAt(fd, 0, LIMITS.size);
       const after = encodeLimits(slice, schedule[index] ?? [], before);
-      if (!after.equals(before)) writeSync(fd, after, 0, after.length, 0);
+      if (after.equals(before)) return;
+      // Waiting processes go on as soon as the flags say so, so the GPUs' limits are written first.
+      if (before.readUInt32LE(LIMITS.flags) & REGION.waiting) {
+        const flags = before.subarray(LIMITS.flags, LIMITS.flags + 4);
+        writeSync(
+          fd,
+          Buffer.from(after).fill(flags, LIMITS.flags, LIMITS.flags + 4),
+          0,
+          after.length,
+          0,
+        );
+      }
+      writeSync(fd, after, 0, after.length, 0);
     };
     tolerate(["ENOENT"], () => withFile(slicePaths(stateDir, slice.key).limits, "r+", rewrite));
   });

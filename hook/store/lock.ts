@@ -42,6 +42,11 @@ export function withStateLockIfFree(stateDir: string, action: () => void): void 
   });
 }
 
+/** Makes the directories and files that do not belong to any slice. */
+export function prepareStateDir(stateDir: string): void {
+  withLockFile(stateDir, () => undefined);
+}
+
 function withLockFile<T>(stateDir: string, use: (fd: number) => T): T {
   try {
     return withoutUmask(() => {

@@ -2,6 +2,7 @@
  * The state directory:
  *
  *   census                  Empty. Slices learn of each other from the presence locks they hold on it.
+ *   queue                   Empty. It exists while a slice may be waiting (queue-files.ts).
  *   scanned                 A symbolic link that serves as a marker (scan-marker.ts).
  *   slices/KEY/record.json  Written last and removed first.
  *   slices/KEY/limits       Rewritten in place, since running processes have it mapped.
@@ -9,11 +10,15 @@
  *   whole-gpus/NAME.json    Marks the GPUs of a job that has no slice (whole-gpus.ts).
  *   private/                Only root can enter it.
  *   private/lock
+ *   private/agent           Empty. A running agent holds a lock on it.
  *   private/KEY/usage       Writable by whoever can reach it, on a tmpfs of just its size.
  */
 
 export type HostPaths = Readonly<
-  Record<"presence" | "scanned" | "slices" | "wholeGpus" | "private" | "lock", string>
+  Record<
+    "presence" | "queue" | "agent" | "scanned" | "slices" | "wholeGpus" | "private" | "lock",
+    string
+  >
 >;
 
 export type SlicePaths = Readonly<
@@ -23,6 +28,8 @@ export type SlicePaths = Readonly<
 export function hostPaths(stateDir: string): HostPaths {
   return {
     presence: `${stateDir}/census`,
+    queue: `${stateDir}/queue`,
+    agent: `${stateDir}/private/agent`,
     scanned: `${stateDir}/scanned`,
     slices: `${stateDir}/slices`,
     wholeGpus: `${stateDir}/whole-gpus`,

@@ -2,9 +2,11 @@
 import { readFileSync } from "node:fs";
 import validate from "schema:slice";
 import { hasErrno } from "../base/errors.js";
+import type { DeviceCgroup } from "../linux/device-cgroup.js";
 import { writeByRename } from "../linux/files.js";
 import * as proc from "../linux/processes.js";
-import type { Grant, Policy } from "../policy/types.js";
+import type { Decision } from "../policy/decide.js";
+import type { Grant, Policy, User, Waiting } from "../policy/types.js";
 import { asHolder, type Holder } from "./holders.js";
 import { isInForce } from "./limits-file.js";
 import { slicePaths } from "./paths.js";
@@ -39,14 +41,30 @@ export type StoredGrant = Grant &
     highestMemoryBytes: number | null;
   }>;
 
+/** What it takes to hide GPUs from a container. `minors` are those of /dev/nvidiaN. */
+export type Hiding = Readonly<{
+  pid: number;
+  rootfs: string;
+  cgroup?: DeviceCgroup | undefined;
+  minors: readonly number[];
+}>;
+
 export type Slice = Owner &
+  User &
   Readonly<{
     version: number;
     /** Names its directories. Random, and never that of another slice. */
     key: string;
-    /** An active slice has its reservation, and its processes may use the GPU. */
-    state: "active";
+    /** An active slice has its reservation. A waiting one is in the queue, or was until its deadline. */
+    state: "waiting" | "active";
+    /**
+     * While this is set, the slice's processes block at their first GPU call. An admitted container
+     * keeps it until its other GPUs are hidden. Before admission, `hiding.minors` are all its GPUs.
+     */
+    waiting?: (Waiting & Readonly<{ hiding?: Hiding | undefined }>) | undefined;
     createdAt: string;
+    /** Only for a slice that had to wait. */
+    admittedAt?: string;
     bootId: string;
     hostMountNamespace?: number | undefined;
     /** Older records have this in place of isHeldByMounts. */
@@ -64,23 +82,28 @@ export type UnusableRecord = Readonly<{
 
 export function newRecord(
   policy: Policy,
-  owner: Owner,
-  grants: readonly Grant[],
+  { owner, user, groups, hiding }: User & Readonly<{ owner: Owner; hiding?: Hiding | undefined }>,
+  { gpus, waiting }: Decision,
   others: readonly Slice[],
 ): Slice {
   return {
     version: RECORD_VERSION,
     key: newKey(others),
-    state: "active",
-    ...owner,
+    state: waiting ? "waiting" : "active",
+    waiting: waiting && { ...waiting, hiding },
+    ...{ ...owner, user, groups },
     holders: owner.holders.map(asHolder),
     name: owner.name.slice(0, MAX_NAME_CHARS),
     createdAt: new Date().toISOString(),
     bootId: proc.bootId(),
     hostMountNamespace: proc.namespaceOf(process.pid, "mnt"),
     chargeManagedMemory: policy.chargeManagedMemory,
-    gpus: grants.map((grant) => ({ ...grant, highestMemoryBytes: grant.memoryBytes })),
+    gpus: toStoredGrants(gpus),
   };
+}
+
+export function toStoredGrants(grants: readonly Grant[]): StoredGrant[] {
+  return grants.map((grant) => ({ ...grant, highestMemoryBytes: grant.memoryBytes }));
 }
 
 /** The key is no secret; it only has to differ from the others. */

@@ -7,6 +7,7 @@ export const REGION = {
   maxSlots: 1024,
   maxShares: 32768,
   managedIsFree: 1,
+  waiting: 2,
   kindCompute: 1,
   kindGraphics: 2,
   failingPause: 1,
@@ -27,6 +28,7 @@ export const LIMITS = {
   flags: 12,
   frameUs: 16,
   sliceKey: 20,
+  waitUntilNs: 56,
   gpus: 64,
 } as const;
 

@@ -35,6 +35,7 @@
 
 /* gs_limits.flags */
 #define GS_MANAGED_IS_FREE 1U /* managed memory is not charged (chargeManagedMemory: false) */
+#define GS_WAITING 2U /* the slice is in the queue, and no process may call the driver yet */
 
 /*
  * Time is divided into frames, which repeat. A throttled slice runs only during its window, a part
@@ -56,7 +57,8 @@ struct gs_limits {
     uint32_t flags;
     uint32_t frame_us;  /* the shortest frame; it doubles as more processes are throttled */
     uint32_t slice_key; /* random; tells this slice's presence locks from other slices' */
-    uint32_t reserved[10];
+    uint32_t reserved[8];
+    uint64_t wait_until_ns; /* with GS_WAITING: when to give up, or 0 for never */
     /* In the order nvidia-smi gives them inside. The usage file uses the same indexes. */
     struct gs_gpu_limits gpus[GS_MAX_GPUS];
 };

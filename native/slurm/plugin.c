@@ -134,10 +134,15 @@ static void begin_step(spank_t spank, uint32_t job_id)
         return;
     }
 
+    uid_t uid = 0;
+    char uid_text[16];
+    spank_get_item(spank, S_JOB_UID, &uid);
+    snprintf(uid_text, sizeof uid_text, "%u", uid);
     const struct argument arguments[] = {
         {"job", step.job},
         {"node", step.node},
         {"daemon", step.daemon},
+        {"uid", uid_text},
         {"name", allocation.name},
         {"gres", allocation.gres},
         {"node-gres", allocation.node_gres},

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import {
   DEFAULT_SETTINGS,
+  cgroupV1,
   describeWith,
   GPUSLICE,
   H100,
@@ -89,7 +90,7 @@ async function expectSlicedOnlyOnRequest(engine: Engine) {
   await client.end();
 }
 
-describeWith(dockerNeeds(), "Docker beside NVIDIA's toolkit", () => {
+describeWith([...dockerNeeds(), cgroupV1], "Docker beside NVIDIA's toolkit", () => {
   const GPUS = ["--gpus=device=0"];
   const BY_NAME = ["--runtime=nvidia", VISIBLE];
   const AS_DEFAULT = { ...NVIDIA_RUNTIME, "default-runtime": "nvidia" };
@@ -116,17 +117,21 @@ describeWith(dockerNeeds(), "Docker beside NVIDIA's toolkit", () => {
   });
 });
 
-describeWith(containerdNeeds("docker-26"), "containerd beside NVIDIA's toolkit", () => {
-  test("ctr --gpus", async () => {
-    const host = await testHost();
-    installToolkit(host, "legacy");
-    const cgroup = await startContainerd(host, "docker-26", 2);
-    await host.must([...CTR, "image", "import", bareImage(host)]);
-    await expectSlicedOnlyOnRequest(ctr(host, cgroup, ["--gpus=0"], BARE_IMAGE));
-  });
-});
+describeWith(
+  [...containerdNeeds("docker-26"), cgroupV1],
+  "containerd beside NVIDIA's toolkit",
+  () => {
+    test("ctr --gpus", async () => {
+      const host = await testHost();
+      installToolkit(host, "legacy");
+      const cgroup = await startContainerd(host, "docker-26", 2);
+      await host.must([...CTR, "image", "import", bareImage(host)]);
+      await expectSlicedOnlyOnRequest(ctr(host, cgroup, ["--gpus=0"], BARE_IMAGE));
+    });
+  },
+);
 
-describeWith(podmanNeeds, "Podman beside NVIDIA's toolkit", () => {
+describeWith([...podmanNeeds, cgroupV1], "Podman beside NVIDIA's toolkit", () => {
   const host = suiteHost();
   let common;
   beforeAll(async () => {

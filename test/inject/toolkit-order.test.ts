@@ -6,6 +6,7 @@ import {
   CONTAINERS,
   DEFAULT_SETTINGS,
   describeWith,
+  gpuRule,
   type Hook,
   type Host,
   LIBRARIES,
@@ -42,7 +43,8 @@ async function expectVirtualNvml(container: Container): Promise<void> {
 describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
   test("a container is limited to the GPU that it adds", async () => {
     const host = await testHost();
-    const edit = ({ hooks }: Spec, rootfs: string) => {
+    const edit = ({ hooks, linux }: Spec, rootfs: string) => {
+      linux.resources = { devices: [gpuRule(host.gpu(2).minor)] }; // NVIDIA's hook does this too
       const theirs = standIn(host, "nvidia-container-runtime-hook", rootfs);
       hooks.prestart?.unshift(theirs);
     };

@@ -3,13 +3,11 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { expectNothingLeft } from "../engines/checks.js";
 import { killOf, startAgent } from "../agent/agent.js";
-import { describeWith, GiB, H100, outputOf, program } from "../support/index.js";
+import { describeWith, GiB, H100, outputOf, cgroupV1 } from "../support/index.js";
 import { Cluster, needs, RELEASES, shardBytes, totalsIn } from "./cluster.js";
 
-const CGROUP_V1 = program("/sys/fs/cgroup/freezer/tasks");
-
 for (const { suite, release } of RELEASES) {
-  describeWith([...needs(suite), CGROUP_V1], `Slurm ${release} with cgroups`, () => {
+  describeWith([...needs(suite), cgroupV1], `Slurm ${release} with cgroups`, () => {
     const cluster = Cluster.forSuite(suite, { cgroups: true });
     const allocate = () => cluster().allocate(`-w ${cluster().nodes[0]} --gres=shard:2`);
 

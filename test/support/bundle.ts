@@ -65,6 +65,11 @@ function hooksFor({ executable = GPUSLICE, config, hooks = true }: BundleOptions
   return hooks ? { prestart: at("prestart"), poststop: at("poststop") } : {};
 }
 
+/** Allows a GPU's node in the device cgroup, or with no minor number all of them. */
+export function gpuRule(minor?: number) {
+  return { allow: true, type: "c", major: 195, minor, access: "rwm" };
+}
+
 function specFor(id: string, minors: readonly number[], options: BundleOptions): Spec {
   const request = Object.entries(options.request ?? {}).map(
     ([key, value]) => [`gpuslice.${key}`, value] as const,
@@ -97,6 +102,7 @@ function specFor(id: string, minors: readonly number[], options: BundleOptions):
         minor,
         fileMode: 0o666,
       })),
+      resources: { devices: [{ allow: false, access: "rwm" }, ...minors.map(gpuRule)] },
     },
   };
 }

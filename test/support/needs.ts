@@ -26,6 +26,8 @@ export const root: Need = process.getuid?.() === 0 ? undefined : "root";
 const kernel: Need =
   release().localeCompare("5.19", "en", { numeric: true }) >= 0 ? undefined : "Linux 5.19";
 
+export const cgroupV1: Need = existsSync("/sys/fs/cgroup/devices") ? undefined : "cgroup v1";
+
 /** What a simulated host needs. */
 export const HOST: Need[] = [root, kernel, ...["cc", "make", "busybox", "unshare"].map(program)];
 

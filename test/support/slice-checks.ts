@@ -45,7 +45,7 @@ export async function traces(host: Host): Promise<string[]> {
   const mounts = (await host.must(["cat", "/proc/self/mountinfo"])).split("\n");
   return [
     ...list(`${STATE}/slices`),
-    ...list(`${STATE}/private`).filter((name) => name !== "lock"),
+    ...list(`${STATE}/private`).filter((name) => !["lock", "agent"].includes(name)),
     ...mounts.filter((line) => / gpuslice |\/run\/gpuslice\//.test(line)),
   ];
 }

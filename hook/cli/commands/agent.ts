@@ -1,8 +1,8 @@
-// `gpuslice agent`: runs the daemon that serves metrics and guards memory limits.
+// `gpuslice agent`: runs the daemon that serves the queue and metrics, and guards memory limits.
 import type { Address } from "../../agent/agent.js";
+import { LiveConfig } from "../../agent/live-config.js";
 import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
-import { loadConfig } from "../../store/config-file.js";
 import { type Command, STRING_OPTION } from "../command.js";
 
 const LOOPBACK = "127.0.0.1";
@@ -18,7 +18,7 @@ function parseAddress(text: string): Address | undefined {
 
 const command: Command<{ listen: string }> = {
   command: "agent",
-  describe: "Serve Prometheus metrics, and stop programs that bypass the limiter",
+  describe: "Admit waiting containers, serve metrics, and stop programs that bypass the limiter",
   builder: (yargs) =>
     yargs.parserConfiguration({ "duplicate-arguments-array": false }).option("listen", {
       ...STRING_OPTION,
@@ -29,7 +29,7 @@ const command: Command<{ listen: string }> = {
     const address = parseAddress(listen);
     // Imported here, so that other commands do not load prom-client.
     const { runAgent } = await import("../../agent/agent.js");
-    await runAgent(loadConfig(config), address);
+    await runAgent(new LiveConfig(config), address);
   },
 };
 export default command;

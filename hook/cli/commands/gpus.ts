@@ -65,8 +65,17 @@ const command: Command<Options> = {
     }
 
     const candidates = candidatesOf(config, report, slices);
-    const host = { policy: config, inventory: report.inventory, slices };
-    const uuid = decide({ kind: "command", request, gpus: { anyOf: candidates } }, host)[0]?.uuid;
+    const policy = { ...config, quotas: undefined }; // it is not known who will use the GPU
+    const { gpus: [picked] = [] } =
+      decide(
+        {
+          kind: "command",
+          request: { ...request, select: { count: 1 }, wait: { seconds: 0 } },
+          gpus: { names: ["all"] },
+        },
+        { policy, inventory: report.inventory, slices, candidates },
+      ) ?? {};
+    const uuid = picked?.uuid;
     console.log(argv.json ? toJson(gpus.find((gpu) => gpu.uuid === uuid)) : uuid);
   },
 };

@@ -18,6 +18,10 @@ const PROCESS_HEADINGS = ["HOST PID", "INSIDE", "MEMORY", "MANAGED", "UTIL", "KI
 function describeOwner(slice: SliceStatus): string {
   const facts = {
     name: slice.name,
+    user: slice.user,
+    state: slice.queue
+      ? `waiting, place ${slice.queue.place ?? "none"}: ${slice.queue.reason}`
+      : slice.state,
     engine: slice.engine,
     id: slice.id,
     key: slice.key,

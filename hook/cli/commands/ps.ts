@@ -11,7 +11,7 @@ import { warnOfSmallLimit } from "../warnings.js";
 
 const LISTED_PROCESSES = 4;
 const HEADINGS = [
-  ...["NAME", "GPU", "LIMIT", "USED", "PEAK", "REFUSED"],
+  ...["NAME", "USER", "GPU", "LIMIT", "USED", "PEAK", "REFUSED"],
   ...["CAP", "WEIGHT", "UTIL", "THROTTLED", "PIDS (HOST:INSIDE)"],
 ];
 
@@ -21,6 +21,7 @@ function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
   const unlisted = pids.splice(LISTED_PROCESSES).length;
   return [
     slice.name,
+    slice.user ?? "-",
     String(gpu.index),
     gpu.limitBytes === null ? "-" : formatBytes(gpu.limitBytes),
     measured(formatBytes(gpu.usedBytes)),
@@ -32,6 +33,22 @@ function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
     measured(formatSeconds(gpu.throttledSeconds)),
     measured([...pids, ...(unlisted > 0 ? [`+${unlisted}`] : [])].join(" ") || "-"),
   ];
+}
+
+function describeQueue(slices: readonly SliceStatus[]): string[] {
+  const waiting = slices.flatMap(({ queue, ...slice }) => (queue ? { ...slice, ...queue } : []));
+  const rows = waiting
+    .sort((a, b) => (a.place ?? Infinity) - (b.place ?? Infinity))
+    .map(({ place, name, user, createdAt, reason }) => [
+      String(place ?? "-"),
+      name,
+      user ?? "-",
+      formatSeconds(Math.round((Date.now() - Date.parse(createdAt)) / 1000)),
+      reason,
+    ]);
+  return rows.length > 0
+    ? ["", formatTable([["PLACE", "WAITING", "USER", "FOR", "REASON"], ...rows])]
+    : [];
 }
 
 function notesOf({ name, fault, isUsageReadable }: SliceStatus): string[] {
@@ -50,6 +67,7 @@ function describe(slices: readonly SliceStatus[]): string {
     formatTable([HEADINGS, ...rows]),
     ...slices.flatMap(notesOf),
     ...slices.flatMap(warningsOf),
+    ...describeQueue(slices),
   ].join("\n");
 }
 

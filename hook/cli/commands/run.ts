@@ -5,11 +5,17 @@ import { messageOf, SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
 import { enterSlice } from "../../integrations/run/run.js";
 import { execTrailingArguments } from "../../linux/exec.js";
-import { requestFromOptions, type Setting } from "../../policy/request/request.js";
+import {
+  requestFromOptions,
+  type Setting,
+  withSliceSettings,
+} from "../../policy/request/request.js";
 import { loadConfig } from "../../store/config-file.js";
 import { type Command, STRING_OPTION } from "../command.js";
 
-type Options = Record<Setting | "gpus" | "name", string | undefined> & { quiet: boolean };
+type Options = Record<Setting | "gpus" | "name" | "wait" | "user", string | undefined> & {
+  quiet: boolean;
+};
 
 const EXAMPLE = "gpuslice run --memory 8g --compute 30 -- python train.py";
 const UNPRIVILEGED_NOTE =
@@ -20,6 +26,10 @@ const UNPRIVILEGED_NOTE =
 function exists(program: string): boolean {
   if (program.includes("/")) return existsSync(program);
   return (process.env.PATH ?? "").split(":").some((each) => existsSync(join(each, program)));
+}
+
+function lastOf(values: string | string[]): string {
+  return String([values].flat().at(-1));
 }
 
 const command: Command<Options> = {
@@ -33,9 +43,20 @@ const command: Command<Options> = {
       .option("weight", { ...STRING_OPTION, describe: "Share under contention (default 100)" })
       .option("gpus", {
         ...STRING_OPTION,
-        describe: "Indexes or UUIDs, as nvidia-smi gives them",
+        describe: "auto, auto:N, or indexes or UUIDs as nvidia-smi gives them",
         defaultDescription: "CUDA_VISIBLE_DEVICES, or all",
         coerce: (lists: string | string[]) => [lists].flat().join(","),
+      })
+      .option("wait", {
+        type: "string",
+        coerce: lastOf,
+        describe: "Queue for room; at most so long, as in --wait=10m",
+      })
+      .option("user", {
+        ...STRING_OPTION,
+        coerce: lastOf,
+        describe: "Whom to charge (root only)",
+        defaultDescription: "the caller",
       })
       .option("name", { ...STRING_OPTION, describe: "For `ps` and `update`", coerce: String })
       .option("quiet", { type: "boolean", alias: "q", default: false, describe: "Print no notes" })
@@ -49,9 +70,24 @@ const command: Command<Options> = {
       throw new SliceError("BAD_USAGE", "the command has to follow --", `for example: ${EXAMPLE}`);
     }
     const config = loadConfig(argv.config);
-    const request = requestFromOptions(argv);
+    const request = withSliceSettings(
+      requestFromOptions(argv),
+      (["wait", "user"] as const).flatMap((setting) => {
+        const text = setting === "wait" && argv.wait === "" ? "true" : argv[setting];
+        return text === undefined ? [] : { source: `--${setting}`, setting, text };
+      }),
+    );
+    const onWait = (reason: string): void => {
+      if (!argv.quiet) writeSync(2, `gpuslice: waiting: ${reason}\n`);
+    };
     const name = argv.name ?? `${basename(program)}-${process.pid}`;
-    const isRegistered = enterSlice(config, { request, gpus: argv.gpus, name, command: program });
+    const isRegistered = enterSlice(config, {
+      request,
+      gpus: argv.gpus,
+      name,
+      command: program,
+      onWait,
+    });
     if (!isRegistered && !argv.quiet) writeSync(2, UNPRIVILEGED_NOTE);
     try {
       execTrailingArguments(words.length);

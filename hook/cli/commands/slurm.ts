@@ -25,7 +25,7 @@ const JOB = {
 const OPTIONS = { memory: optional, compute: optional };
 const STEP = {
   ...{ ...JOB, ...OPTIONS, name: required, gres: required, visible: optional, bundle: optional },
-  ...{ "node-gres": required, "slurm-conf": required },
+  ...{ uid: { type: "number" } as const, "node-gres": required, "slurm-conf": required },
 };
 const ticket = { type: "string", coerce: (text: string) => JSON.parse(text) as StepState } as const;
 

@@ -1,8 +1,9 @@
 // The prestart stage: turns the OCI documents into a SliceSpec, and creates the slice.
 import { resolve } from "node:path";
 import { SliceError } from "../../base/errors.js";
+import { separateDeviceCgroupOf } from "../../linux/device-cgroup.js";
 import { cgroupOf, commandLineOf, identify, namespaceOf } from "../../linux/processes.js";
-import type { Config } from "../../policy/config.js";
+import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
 import { needsSlice } from "../../policy/decide.js";
 import { isEmpty, type Request } from "../../policy/request/request.js";
 import { readRequest } from "../../policy/request/sources.js";
@@ -37,12 +38,12 @@ export function prestart(state: OciState, configPath: string | undefined): void 
     config = loadConfig(configPath);
   } catch (error) {
     // A broken configuration stops only the containers that it could apply to.
-    const { request, gpus } = specOf(state, pid, oci, requestOf(oci, true, hasGpu));
+    const { request, gpus } = specOf(state, pid, oci, requestOf(oci, DEFAULT_CONFIG, hasGpu));
     if (needsSlice(request, undefined, gpus)) throw error;
     return;
   }
 
-  const request = requestOf(oci, config.readEnvironment, hasGpu);
+  const request = requestOf(oci, config, hasGpu);
   if (!needsSlice(request, config)) return;
   try {
     if (isGvisor(pid) && (!isEmpty(request) || hasGpu())) {
@@ -62,15 +63,18 @@ function isGvisor(pid: number): boolean {
   return commandLineOf(pid)[0] === "runsc-sandbox";
 }
 
-export function requestOf(
-  oci: OciConfig,
-  readsEnvironment: boolean,
-  hasGpu: () => boolean,
-): Request {
+export function requestOf(oci: OciConfig, config: Config, hasGpu: () => boolean): Request {
+  const environment = environmentOf(oci);
+  const { readEnvironment, userVariable: source = "" } = config;
+  const text = Object.hasOwn(environment, source) ? environment[source] : undefined;
+  const userVariable = source && text ? { source, text } : undefined;
   // containerd copies a pod's annotations to its sandbox, which only holds the namespaces.
   const isSandbox = oci.annotations?.["io.kubernetes.cri.container-type"] === "sandbox";
   const annotations = isSandbox && !hasGpu() ? {} : (oci.annotations ?? {});
-  return readRequest(annotations, readsEnvironment ? environmentOf(oci) : {}, hasGpu);
+  return readRequest(annotations, readEnvironment ? environment : {}, {
+    hasGpu,
+    userVariable,
+  });
 }
 
 function specOf(
@@ -86,12 +90,16 @@ function specOf(
   }
   const rootfs = resolve(bundle, oci.root.path);
   const libraryDirs = environmentOf(oci).LD_LIBRARY_PATH?.split(":", MAX_LIBRARY_DIRS) ?? [];
+  const gpus = gpusOf(oci, pid, rootfs);
+  const minors = gpus.names.map((name) => Number(name.slice("/dev/nvidia".length)));
   const unlessShared = <T>(read: (pid: number) => T): T | undefined =>
     read(pid) === read(process.pid) ? undefined : read(pid);
   return {
     kind: "container",
     request,
-    gpus: gpusOf(oci, pid, rootfs),
+    user: request.user,
+    gpus,
+    hiding: { pid, rootfs, minors, cgroup: separateDeviceCgroupOf(pid) },
     injection: {
       into: "container",
       pid,

@@ -2,36 +2,44 @@
 import { existsSync } from "node:fs";
 import { SliceError } from "../../base/errors.js";
 import { SLICE_DIR } from "../../inject/layout.js";
-import { canMount } from "../../linux/privileges.js";
+import { canMount, isHostRoot } from "../../linux/privileges.js";
 import { identify, readProcFile } from "../../linux/processes.js";
+import { ownUserName } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
-import type { Request } from "../../policy/request/request.js";
+import { selectionOf } from "../../policy/demand.js";
+import { type Request, withSliceSettings } from "../../policy/request/request.js";
+import type { Gpu } from "../../policy/types.js";
 import { createSlice } from "../../slices/create.js";
 
 export type RunOptions = Readonly<{
   request: Request;
-  /** Indexes or UUIDs, separated by commas. */
+  /** "auto", "auto:N", or indexes or UUIDs separated by commas. */
   gpus: string | undefined;
   name: string;
   command: string;
+  /** Hears what the slice waits for, whenever that changes. */
+  onWait: (reason: string) => void;
 }>;
 
 /** Returns whether the slice is reserved on the host, which takes root. */
-export function enterSlice(config: Config, { request, gpus, name, command }: RunOptions): boolean {
+export function enterSlice(config: Config, options: RunOptions): boolean {
+  const { name, command, onWait } = options;
   const self = identify(process.pid);
   if (!self) throw new SliceError("HOST_FAULT", "/proc is not this process's", "mount it");
   refuseNesting();
-  const list = (gpus ?? process.env.CUDA_VISIBLE_DEVICES ?? "all").trim();
-  const names = list === "" ? [] : list.split(",").map((each) => each.trim());
+  const { names, request } = withGpusOption(options, config);
+  const isAuto = "count" in selectionOf({ kind: "command", request }, config).select;
+  const variablesFor = (gpus: readonly Gpu[]): Record<string, string> =>
+    variablesToShow(isAuto ? gpus.map(({ uuid }) => uuid) : names);
   const program = { command, searchPath: process.env.PATH ?? "", directory: process.cwd() };
-  const variables = variablesToShow(names);
   const isPrivileged = canMount();
   const slice = createSlice(config, {
     kind: "command",
     request,
+    user: userOf(request),
     gpus: { names },
     injection: isPrivileged
-      ? { into: "new-namespace", program, loginVariables: variables }
+      ? { into: "new-namespace", program, variablesFor, onWait }
       : { into: "environment", self },
     owner: {
       engine: "run",
@@ -44,8 +52,38 @@ export function enterSlice(config: Config, { request, gpus, name, command }: Run
   if (!slice)
     throw new SliceError("BAD_USAGE", "no limit was given", "add --memory, --compute or --weight");
   delete process.env.CUDA_VISIBLE_DEVICES;
-  Object.assign(process.env, variables);
+  Object.assign(process.env, variablesFor(slice.gpus));
   return isPrivileged;
+}
+
+/** `auto` chooses among the GPUs that CUDA would see. A list overrides the host's default choice. */
+function withGpusOption(
+  { request, gpus }: RunOptions,
+  config: Config,
+): { names: string[]; request: Request } {
+  const isAuto = /^\s*auto/i.test(gpus ?? "");
+  const list = (
+    (isAuto ? undefined : gpus?.replace(/^\s*device=/i, "")) ??
+    process.env.CUDA_VISIBLE_DEVICES ??
+    "all"
+  ).trim();
+  const names = list === "" ? [] : list.split(",").map((each) => each.trim());
+  if (gpus === undefined || (!isAuto && !config.default.select)) return { names, request };
+  const text = isAuto ? gpus : "all";
+  return {
+    names,
+    request: withSliceSettings(request, [{ source: "--gpus", setting: "gpus", text }]),
+  };
+}
+
+function userOf({ user }: Request): string {
+  const caller = ownUserName();
+  if (user === undefined || user === caller || isHostRoot()) return user ?? caller;
+  throw new SliceError(
+    "NOT_PERMITTED",
+    "only root may charge a slice to another user",
+    "leave --user out",
+  );
 }
 
 function refuseNesting(): void {

@@ -4,6 +4,7 @@ import { SliceError } from "../../base/errors.js";
 import { libraryDirsOf, readInventory } from "../../gpu/inventory.js";
 import { attachSlice } from "../../inject/attach.js";
 import { readIfExists } from "../../linux/files.js";
+import { userNameOf } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
 import { dropHolder, releaseSlices } from "../../slices/release.js";
@@ -30,6 +31,8 @@ export type Step = Job &
   JobOptions &
   Readonly<{
     name: string;
+    /** The job's user. A plugin from an earlier release does not say. */
+    uid?: number | undefined;
     gres: string;
     nodeGres: string;
     slurmConf: string;
@@ -71,13 +74,14 @@ export function beginStep(config: Config, step: Step): StepStart {
   const extern = externDaemonsOf(step);
   const spec: SliceSpec = {
     kind: "job",
+    user: step.uid === undefined ? undefined : userNameOf(step.uid),
     request: requestFor(shares, asked, config),
     gpus: { names: shares.map(({ gpu }) => gpu.uuid) },
     injection: { into: "nothing-yet" },
     owner: { ...ownerId(step), name: step.name, holders: holdersOf(step, extern) },
   };
   const hostDaemon = findHostDaemon(step.daemon, extern);
-  const slice = inHostMounts(hostDaemon, () => createSlice(config, spec, inventory));
+  const slice = inHostMounts(hostDaemon, () => createSlice(config, spec, { inventory }));
   if (!slice) return { notes };
   const state = {
     key: slice.key,

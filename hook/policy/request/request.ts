@@ -1,6 +1,7 @@
 // What a request is, and how it is put together from annotations, variables and options.
 import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
+import { parseSliceSetting, type SliceSetting, type SliceSettings } from "./slice-settings.js";
 import {
   badValue,
   type Memory,
@@ -19,7 +20,9 @@ export type Sources = Readonly<Partial<Record<`${Setting}Source`, string>>>;
 export type Settings = Sources & Readonly<{ memory?: Memory; compute?: Percent; weight?: number }>;
 
 /** Settings for every GPU, and under `gpus` for single ones, by index or UUID. */
-export type Request = Settings & Readonly<{ gpus?: Readonly<Record<string, Settings>> }>;
+export type Request = Settings &
+  SliceSettings &
+  Readonly<{ gpus?: Readonly<Record<string, Settings>> }>;
 
 export const SETTINGS: readonly Setting[] = ["memory", "compute", "weight"];
 
@@ -36,8 +39,31 @@ export type Statement = Readonly<{
   parse?: (source: string, text: string) => Settings;
 }>;
 
-export function isEmpty(request: Request): boolean {
-  return Object.keys(request).length === 0;
+/** One annotation, variable or option of those in slice-settings.ts, not yet parsed. */
+export type SliceStatement = Readonly<{ source: string; setting: SliceSetting; text: string }>;
+
+/** A user's name asks for nothing, and nor does a refusal to wait. */
+export function isEmpty({ memory, compute, weight, gpus, select, wait }: Request): boolean {
+  const isWaiting = wait !== undefined && wait.seconds !== 0;
+  return !isWaiting && [memory, compute, weight, gpus, select].every((set) => set === undefined);
+}
+
+/** The first statement of each setting wins, and later ones are not parsed. */
+export function withSliceSettings(
+  request: Request,
+  statements: readonly SliceStatement[],
+): Request {
+  const whole = statements
+    .filter(
+      (statement) => statement === statements.find(({ setting }) => setting === statement.setting),
+    )
+    .reduce<Request>(
+      (all, { setting, source, text }) => ({ ...all, ...parseSliceSetting(setting, source, text) }),
+      request,
+    );
+  if (!whole.gpus || !whole.select || "devices" in whole.select) return whole;
+  const problem = `${sourcesOf({ gpus: whole.gpus }).join(", ")} is for a single GPU, and with ${whole.selectSource}=auto it is not known which GPUs there will be`;
+  throw new SliceError("BAD_REQUEST", problem, "give one value for all GPUs, or name the GPUs");
 }
 
 /** The names of everything that the request was read from. */

@@ -2,29 +2,56 @@
 import { SliceError } from "../../base/errors.js";
 import { closest, escapeControls, quote } from "../../base/text.js";
 import { MIB } from "../../base/units.js";
-import { buildRequest, type Request, SETTINGS, type Statement } from "./request.js";
+import {
+  buildRequest,
+  type Request,
+  SETTINGS,
+  type SliceStatement,
+  type Statement,
+  withSliceSettings,
+} from "./request.js";
+import { SLICE_SETTINGS, type SliceSetting } from "./slice-settings.js";
 import { parseCompute, parseMemory, unwrap } from "./values.js";
 
 export type Pairs = Readonly<Record<string, string>>;
 
 const MAX_KEY_CHARS = 80;
 
+export type ReadOptions = Readonly<{
+  /** Called only if one of another tool's variables is set. */
+  hasGpu?: () => boolean;
+  /** The variable that the configuration names as `userVariable`, if the container has it. */
+  userVariable?: Readonly<{ source: string; text: string }> | undefined;
+}>;
+
 /**
  * Other tools' variables are often set in an image, and then reach containers with no GPU too, such
- * as the steps of its build. There they are ignored. `hasGpu` is called only if there are any.
+ * as the steps of its build. There they are ignored.
  */
 export function readRequest(
   annotations: Pairs,
   environment: Pairs,
-  hasGpu = (): boolean => true,
+  { hasGpu = () => true, userVariable }: ReadOptions = {},
 ): Request {
   const variables = Object.entries(environment);
   const foreign = [variables.flatMap(fromHamiVariable), variables.flatMap(fromNvidiaVariable)];
-  return buildRequest([
+  const limits = buildRequest([
     Object.entries(annotations).flatMap(fromAnnotation),
     variables.flatMap(fromOwnVariable),
     ...(foreign.flat().length > 0 && hasGpu() ? foreign : []),
   ]);
+  // An image must not choose whom to bill, so there is no GPUSLICE_USER.
+  return withSliceSettings(limits, [
+    ...SLICE_SETTINGS.flatMap((setting) => lookUp(annotations, `gpuslice.${setting}`, setting)),
+    ...lookUp(environment, "GPUSLICE_GPUS", "gpus"),
+    ...lookUp(environment, "GPUSLICE_WAIT", "wait"),
+    ...(userVariable ? [{ ...userVariable, setting: "user" as const }] : []),
+  ]);
+}
+
+function lookUp(pairs: Pairs, source: string, setting: SliceSetting): SliceStatement[] {
+  const text = pairs[source];
+  return text === undefined ? [] : [{ source, setting, text }];
 }
 
 /** Splits "NAME=value" entries. The last of a name wins, as it does in the runtimes. */
@@ -45,8 +72,11 @@ function fromAnnotation([key, text]: [string, string]): Statement[] {
   const setting = SETTINGS.find((known) => known === word);
   if (setting && key.startsWith("gpuslice.")) return [{ source: nameOf(key), setting, gpu, text }];
 
-  const meant = closest(word, SETTINGS);
-  const known = SETTINGS.map((name) => `gpuslice.${name}`).join(", ");
+  if (SLICE_SETTINGS.some((name) => key === `gpuslice.${name}`)) return [];
+
+  const names = [...SETTINGS, ...SLICE_SETTINGS];
+  const meant = closest(word, names);
+  const known = names.map((name) => `gpuslice.${name}`).join(", ");
   const remedy = meant ? `did you mean gpuslice.${meant}?` : `the known ones are ${known}`;
   throw new SliceError("BAD_REQUEST", `unknown annotation ${quote(key)}`, remedy);
 }
@@ -58,7 +88,8 @@ function fromOwnVariable([key, text]: [string, string]): Statement[] {
   const setting = SETTINGS.find((known) => known.toUpperCase() === word);
   if (setting) return [{ source: nameOf(key), setting, gpu, text }];
 
-  // Images may use the prefix for their own purposes, such as GPUSLICE_VERSION.
+  // Images may use the prefix for their own purposes, such as GPUSLICE_VERSION. Only typos of the
+  // limits are refused: GPUSLICE_GPU and the like have always been ignored, and must stay so.
   const meant = closest(word, SETTINGS);
   if (!meant) return [];
   const remedy = `did you mean GPUSLICE_${meant.toUpperCase()}?`;

@@ -1,4 +1,4 @@
-// The spellings of one value: a size, a share of compute, a weight.
+// The spellings of one value: a size, a share of compute, a weight, a duration.
 import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
 import { formatBytes, GIB, KIB, MIB, roundPercent } from "../../base/units.js";
@@ -7,6 +7,7 @@ export type Percent = Readonly<{ percent: number }>;
 export type Memory = Readonly<{ bytes: number }> | Percent;
 
 export const DEFAULT_WEIGHT = 100;
+export const MAX_SLICE_GPUS = 16;
 export const MAX_WEIGHT = 10_000;
 
 const MAX_VALUE_CHARS = 64;
@@ -17,6 +18,16 @@ const UNIT_BYTES: Readonly<Record<string, number>> = {
   g: GIB,
   t: 1024 * GIB,
 };
+const UNIT_SECONDS: Readonly<Record<string, number>> = {
+  s: 1,
+  m: 60,
+  h: 3600,
+  d: 86_400,
+  w: 604_800,
+};
+const MAX_SECONDS = 100 * 365 * 86_400;
+const DURATION_PART =
+  /(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*/gi;
 const NUMBER_AND_UNIT = /^(\d+(?:\.\d+)?|\.\d+)\s*(%|b|[kmgt]i?b?)?$/i;
 
 /** `source` says where the text came from, such as "gpuslice.memory" or "--memory". */
@@ -106,4 +117,31 @@ export function parseWeight(source: string, text: string): number {
     throw badValue(source, text, "is out of range", `give ${example}`);
   }
   return value;
+}
+
+/** In seconds. */
+export function parseDuration(
+  source: string,
+  text: string,
+  example = "a time such as 10m, 1h30m or 7d",
+): number {
+  const bare = unwrap(text);
+  if (/^\d+(\.\d+)?$/.test(bare)) {
+    throw badValue(
+      source,
+      text,
+      "has no unit",
+      `write ${bare}s for seconds, ${bare}m for minutes or ${bare}h for hours`,
+    );
+  }
+  if (bare === "" || bare.length > MAX_VALUE_CHARS || bare.replace(DURATION_PART, "") !== "") {
+    throw badValue(source, text, "is not a duration", `give ${example}`);
+  }
+  const seconds = [...bare.matchAll(DURATION_PART)].reduce(
+    (sum, [, value, unit = ""]) =>
+      sum + Number(value) * (UNIT_SECONDS[unit.charAt(0).toLowerCase()] ?? 0),
+    0,
+  );
+  if (seconds > MAX_SECONDS) throw badValue(source, text, "is over 100 years", `give ${example}`);
+  return seconds;
 }

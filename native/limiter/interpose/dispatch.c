@@ -2,6 +2,7 @@
 
 #include "limiter/interpose/alloc.h"
 #include "limiter/interpose/init.h"
+#include "limiter/interpose/wait.h"
 #include "limiter/memory/managed.h"
 #include "limiter/memory/sharing.h"
 #include "limiter/memory/view.h"
@@ -88,6 +89,8 @@ long gs_dispatch_ioctl(const struct gs_call *call)
         return gs_forward(call);
 
     gs_init();
+    if (!gs_wait_until_admitted())
+        return -ENODEV;
     if (_IOC_NR(request) == NV_ESC_IOCTL_XFER_CMD &&
         _IOC_SIZE(request) == sizeof(nv_ioctl_xfer_t)) {
         const nv_ioctl_xfer_t *inner = call->argument;

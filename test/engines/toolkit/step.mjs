@@ -33,6 +33,14 @@ function editConfig(args) {
       config.mounts.push({ source: hostPath, destination: containerPath, options });
     }
     (config.linux.devices ??= []).push(...cdi.deviceNodes);
+    const rules = cdi.deviceNodes.map(({ type, major, minor }) => ({
+      allow: true,
+      type,
+      major,
+      minor,
+      access: "rw",
+    }));
+    ((config.linux.resources ??= {}).devices ??= []).push(...rules);
     (hooks.createContainer ??= []).push(...cdi.hooks.map(({ path, args }) => ({ path, args })));
     config.process.env.push("NVIDIA_VISIBLE_DEVICES=void");
   }
@@ -63,6 +71,10 @@ function mountDriver(pid, rootfs) {
       env: { PATH: "/usr/bin:/bin" },
     },
   );
+  const cgroup = /:devices:(.*)/.exec(fs.readFileSync(`/proc/${pid}/cgroup`, "utf8"))[1];
+  for (const { major, minor } of cdi.deviceNodes) {
+    fs.writeFileSync(`/sys/fs/cgroup/devices${cgroup}/devices.allow`, `c ${major}:${minor} rw`);
+  }
   linkLibraries(join(`/proc/${pid}/root`, rootfs));
 }
 

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 struct session session;
@@ -56,11 +58,18 @@ uint32_t control(uint32_t handle, uint32_t command, void *params, size_t bytes)
 }
 
 /* The real libraries skip a GPU whose node they cannot open. These nodes have no driver behind. */
+static bool is_gpu_node(const char *path)
+{
+    struct stat status; /* glibc 2.17 has no stat symbol */
+    return syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) == 0 && status.st_rdev >> 8 == 195;
+}
+
 static bool has_node(const struct nv_ioctl_card_info_t *info)
 {
     char path[32];
     snprintf(path, sizeof path, "/dev/nvidia%u", info->minor_number);
-    return info->valid && access(path, F_OK) == 0;
+    /* NVIDIA's libraries skip a GPU whose node is missing, covered, or denied by the cgroup. */
+    return info->valid && access(path, R_OK | W_OK) == 0 && is_gpu_node(path);
 }
 
 uint32_t open_session(void)

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { DEFAULT_CONFIG } from "../../../hook/policy/config.js";
-import { checkAdmission, MAX_SLICES } from "../../../hook/policy/admission.js";
+import { checkAdmission, checkSliceCount, MAX_SLICES } from "../../../hook/policy/admission.js";
 import { decide, needsSlice } from "../../../hook/policy/decide.js";
 import { changeGrants, planGrants } from "../../../hook/policy/grants.js";
 import { planSchedule, WHOLE_PPM } from "../../../hook/policy/schedule.js";
@@ -42,7 +42,7 @@ describe("the decision", () => {
     decide(
       { kind, request: ask(options), gpus: given },
       { policy: policyWith(changes), inventory, slices },
-    ).map(({ index, memoryBytes }) => [index, memoryBytes]);
+    )?.gpus.map(({ index, memoryBytes }) => [index, memoryBytes]) ?? [];
 
   test("gives a slice to a request, and to any GPU container where the host has a default", () => {
     const node = { names: ["/dev/nvidia2"] };
@@ -159,7 +159,9 @@ describe("admission", () => {
 
   test("there is a limit to the number of slices", () => {
     const light = slice({ weight: "1" });
-    expect(() => admit(light, Array<Reservation>(MAX_SLICES).fill(light))).toThrow(/4096 slices/);
+    expect(() => checkSliceCount(Array<Reservation>(MAX_SLICES).fill(light))).toThrow(
+      /4096 slices/,
+    );
   });
 
   test("shares that add up to 100% fit", () => {

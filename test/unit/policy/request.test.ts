@@ -63,7 +63,7 @@ describe("values", () => {
     ["memory.", "1g", /names no GPU/],
     ["mem", "1g", /did you mean gpuslice\.memory\?/],
     ["wieght", "1", /did you mean gpuslice\.weight\?/],
-    ["priority", "1", /the known ones are/],
+    ["colour", "1", /the known ones are/],
     ["compute", "1.0", /write 1% or 100%/],
     ["compute", "0.5%", /out of range/],
     ["compute", "100.5", /out of range/],

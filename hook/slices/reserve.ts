@@ -1,0 +1,55 @@
+// The part of creating a slice that runs under the state lock: the decision and the record.
+import { SliceError } from "../base/errors.js";
+import { processView } from "../linux/process-view.js";
+import type { Config } from "../policy/config.js";
+import { decide } from "../policy/decide.js";
+import { asHolder, hasPid } from "../store/holders.js";
+import { LivenessCheck } from "../store/liveness.js";
+import { isAgentRunning } from "../store/queue-files.js";
+import { isOwnedBy, newRecord, type Owner, type Slice } from "../store/records.js";
+import { type Memberships, storeGroups } from "./groups.js";
+import { type GpuFacts, serveQueue } from "./queue.js";
+import type { SliceSpec } from "./spec.js";
+import { inTransaction } from "./transaction.js";
+
+/** Everything that is slow to learn, and is therefore read before the lock is taken. */
+export type Facts = GpuFacts & Readonly<{ memberships: Memberships }>;
+
+/** An owner that has a slice already, as a job has from its second step on, joins that slice. */
+export function reserve(config: Config, spec: SliceSpec, facts: Facts): Slice {
+  checkOwnProc();
+  return inTransaction(config, (transaction) => {
+    const existing = transaction.slices.find((slice) => isOwnedBy(slice, spec.owner));
+    if (existing) return transaction.replace(withHolders(existing, spec.owner));
+
+    transaction.checkAllRecorded();
+    storeGroups(transaction, facts.memberships);
+    serveQueue(config, transaction, facts);
+    const { slices } = transaction;
+    const decision = decide(spec, { ...facts, policy: config, slices });
+    if (!decision) throw new Error("no slice is needed, though checkRequest said so");
+    if (decision.waiting && spec.kind === "container" && !isAgentRunning(config.stateDir)) {
+      const problem = `the container would have to wait (${decision.waiting.reason}), and the agent that admits waiting containers is not running`;
+      throw new SliceError(
+        "OVER_CAPACITY",
+        problem,
+        "start it with `sudo gpuslice install agent`, or drop gpuslice.wait",
+      );
+    }
+    return transaction.add(newRecord(config, spec, decision, slices));
+  });
+}
+
+/** The owner's PID would name some other process, whose end would release the slice. */
+function checkOwnProc(): void {
+  if (processView().pidNamespace !== undefined) return;
+  const problem = "/proc belongs to another PID namespace than this process";
+  throw new SliceError("HOST_FAULT", problem, "mount its own, as `unshare --mount-proc` does");
+}
+
+function withHolders(slice: Slice, { holders }: Owner): Slice {
+  const earlier = new LivenessCheck()
+    .remainingHolders(slice)
+    .filter((holder) => !holders.some(({ pid }) => hasPid(holder, pid)));
+  return { ...slice, holders: [...earlier, ...holders.map(asHolder)] };
+}

@@ -1,0 +1,41 @@
+#include "limiter/interpose/wait.h"
+
+#include "limiter/rm/process.h"
+#include "nolibc/sys.h"
+
+#include <string.h>
+
+#define POLL_NS (50 * GS_MS)
+
+static bool is_waiting(void)
+{
+    return gs_process_attached() && (GS_LOAD(gs_slice.limits->flags) & GS_WAITING);
+}
+
+/* These two lines are all that the limiter ever prints. Each process prints each at most once. */
+static void say_once(bool *said, const char *line)
+{
+    if (GS_CAS(*said, false, true))
+        gs_syscall(SYS_write, 2, (long)line, (long)strlen(line), 0);
+}
+
+bool gs_wait_until_admitted(void)
+{
+    static bool said_waiting;
+    static bool said_giving_up;
+    while (is_waiting()) {
+        uint64_t deadline = GS_LOAD(gs_slice.limits->wait_until_ns);
+        if (deadline != 0 && gs_now() >= deadline) {
+            say_once(&said_giving_up,
+                     "gpuslice: gave up waiting for room on a GPU, since the time in gpuslice.wait "
+                     "has passed; start the container again to queue anew\n");
+            return false;
+        }
+        say_once(&said_waiting, "gpuslice: waiting for room on a GPU; `gpuslice ps` on the host "
+                                "shows this container's place in the queue\n");
+        /* A signal's handler runs as usual, and only cuts this sleep short. */
+        struct timespec pause = gs_timespec(POLL_NS);
+        gs_syscall(SYS_nanosleep, (long)&pause, 0, 0, 0);
+    }
+    return true;
+}
