@@ -12,12 +12,14 @@ struct tables {
     ElfW(Sym) * symbols;
     const char *strings;
     const uint32_t *hash;
+    const uint32_t *sysv_hash;
     const uint16_t *versions;
 };
 
 struct search {
     const char *name;
     void *function;
+    void **original;
     bool past_ourselves;
     bool done;
 };
@@ -57,18 +59,39 @@ static struct tables tables_of(const struct dl_phdr_info *library)
             tables.strings = (const char *)address;
         else if (entry->d_tag == DT_GNU_HASH)
             tables.hash = (const uint32_t *)address;
+        else if (entry->d_tag == DT_HASH)
+            tables.sysv_hash = (const uint32_t *)address;
         else if (entry->d_tag == DT_VERSYM)
             tables.versions = (const uint16_t *)address;
     }
     return tables;
 }
 
+static bool is_definition(const struct tables *tables, uint32_t index, const char *name)
+{
+    const ElfW(Sym) *symbol = &tables->symbols[index];
+    return symbol->st_shndx != SHN_UNDEF &&
+           !(tables->versions && (tables->versions[index] & VERSYM_HIDDEN)) &&
+           strcmp(tables->strings + symbol->st_name, name) == 0;
+}
+
+/* For a library with only the older hash table, whose second word is the number of symbols. */
+static ElfW(Sym) * scan_symbols(const struct tables *tables, const char *name)
+{
+    for (uint32_t i = 0; tables->sysv_hash && i < tables->sysv_hash[1]; i++)
+        if (is_definition(tables, i, name))
+            return &tables->symbols[i];
+    return NULL;
+}
+
 /* The default version of a function that the library defines, through its GNU hash table. */
 static ElfW(Sym) * find_function(const struct dl_phdr_info *library, const char *name)
 {
     struct tables tables = tables_of(library);
-    if (!tables.symbols || !tables.strings || !tables.hash || tables.hash[0] == 0)
+    if (!tables.symbols || !tables.strings)
         return NULL;
+    if (!tables.hash || tables.hash[0] == 0)
+        return scan_symbols(&tables, name);
 
     uint32_t hash = 5381;
     for (const char *c = name; *c; c++)
@@ -79,15 +102,21 @@ static ElfW(Sym) * find_function(const struct dl_phdr_info *library, const char 
     const uint32_t *chain = buckets + bucket_count;
 
     for (uint32_t i = buckets[hash % bucket_count]; i && i >= first_hashed; i++) {
-        ElfW(Sym) *symbol = &tables.symbols[i];
-        if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
-            !(tables.versions && (tables.versions[i] & VERSYM_HIDDEN)) &&
-            strcmp(tables.strings + symbol->st_name, name) == 0)
-            return symbol;
+        if (is_definition(&tables, i, name))
+            return &tables.symbols[i];
         if (chain[i - first_hashed] & 1)
             break;
     }
     return NULL;
+}
+
+/* The symbol of an indirect function names a resolver, which returns the function's address. */
+static void *address_of(const struct dl_phdr_info *library, const ElfW(Sym) * symbol)
+{
+    void *address = (void *)(library->dlpi_addr + symbol->st_value);
+    if (ELF64_ST_TYPE(symbol->st_info) != STT_GNU_IFUNC)
+        return address;
+    return ((void *(*)(unsigned long))address)(getauxval(AT_HWCAP));
 }
 
 static int visit_for_path(struct dl_phdr_info *library, size_t size, void *path)
@@ -112,7 +141,7 @@ static int visit_for_next(struct dl_phdr_info *library, size_t size, void *conte
     struct search *search = context;
     const ElfW(Sym) *symbol = search->past_ourselves ? find_function(library, search->name) : NULL;
     if (symbol)
-        search->function = (void *)(library->dlpi_addr + symbol->st_value);
+        search->function = address_of(library, symbol);
     search->past_ourselves |= is_ourselves(library);
     return symbol != NULL;
 }
@@ -140,6 +169,11 @@ static int visit_for_patch(struct dl_phdr_info *library, size_t size, void *cont
     if (!segment)
         return 1;
 
+    if (address_of(library, symbol) == search->function) { /* another thread was first */
+        search->done = true;
+        return 1;
+    }
+    GS_STORE(*search->original, address_of(library, symbol));
     int protection = PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
                      (segment->p_flags & PF_X ? PROT_EXEC : 0);
     long page = (long)((uintptr_t)&symbol->st_value & ~(getauxval(AT_PAGESZ) - 1));
@@ -152,9 +186,9 @@ static int visit_for_patch(struct dl_phdr_info *library, size_t size, void *cont
 }
 
 /* dl_iterate_phdr holds the loader's lock, so two threads cannot undo each other's mprotect. */
-bool gs_loader_patch_libc(const char *name, void *function)
+bool gs_loader_patch_libc(const char *name, void *function, void **original)
 {
-    struct search search = {.name = name, .function = function};
+    struct search search = {.name = name, .function = function, .original = original};
     dl_iterate_phdr(visit_for_patch, &search);
     return search.done;
 }

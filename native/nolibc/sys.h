@@ -1,7 +1,7 @@
 /*
  * Raw system calls and small helpers, for code that runs inside other people's programs. The calls
  * return a negative errno and leave `errno` alone. They bypass libc, so no interposer sees them:
- * not a sanitizer, not libfaketime, and not our own ioctl and mmap.
+ * not a sanitizer, not libfaketime, and not our own ioctl.
  */
 #ifndef GPUSLICE_SYS_H
 #define GPUSLICE_SYS_H
@@ -132,7 +132,7 @@ static inline void gs_unmap(const void *at, size_t bytes)
 
 /*
  * Allocates or enlarges zeroed memory, or returns NULL and leaves `old` alone. The limiter cannot
- * use malloc, since allocators call mmap and so call the limiter.
+ * use malloc, since an allocator's locks may be held by a thread that is waiting for ours.
  */
 static inline void *gs_grow(void *old, size_t old_bytes, size_t new_bytes)
 {

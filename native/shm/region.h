@@ -114,9 +114,10 @@ struct gs_slot_gpu {
  */
 struct gs_slot {
     uint32_t taken;
-    uint32_t pid;    /* in the process's own PID namespace */
-    uint64_t pid_ns; /* inode of that namespace; 0 if it has no /proc */
-    uint64_t reserved;
+    uint32_t pid;              /* in the process's own PID namespace */
+    uint64_t pid_ns;           /* inode of that namespace; 0 if it has no /proc */
+    uint32_t reclaim_answered; /* the last of gs_usage.reclaim_requests that it has dealt with */
+    uint32_t reserved;
     uint32_t clients[GS_SLOT_CLIENTS]; /* its RM client handles, so importers can find the owner */
     struct gs_slot_gpu gpus[GS_MAX_GPUS];
 };
@@ -153,7 +154,7 @@ struct gs_usage {
     uint32_t slots_used;  /* no slot at or past this index was ever taken */
     uint32_t shares_used; /* the same, for shares */
     uint32_t fault;
-    uint32_t reserved0;
+    uint32_t reclaim_requests; /* a futex (memory/reclaim.c); the host ignores it */
     uint64_t generation; /* advances whenever the use may rise, or a charge moves (ledger.c) */
     uint64_t fault_ns;   /* when `fault` last happened; 0 if unknown, or GS_FAULT_IS_OVER */
     uint64_t reserved1[250];

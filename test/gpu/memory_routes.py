@@ -16,4 +16,5 @@ DEVICE_ROUTES = [
     "heap",
     "contexts",
 ]
+# It never refuses managed memory.
 ROUTES = [*DEVICE_ROUTES, "managed"]

@@ -3,14 +3,13 @@
 import pynvml
 import pytest
 from harness import CARD, GIB, MIB, PROGRAMS, Peak, ask_all, until
-from memory_routes import DEVICE_ROUTES, ROUTES
+from memory_routes import DEVICE_ROUTES
 
 OUT_OF_MEMORY = 2
 VULKAN_OUT_OF_MEMORY = -2
 
-# What a full card answers, if not OUT_OF_MEMORY. It never refuses managed memory, and libcuda turns
-# no refusal of that into OUT_OF_MEMORY.
-OTHER_ERRORS = {"heap": 701, "managed": 999}
+# What a full card answers, if not OUT_OF_MEMORY.
+OTHER_ERRORS = {"heap": 701}
 
 
 def assert_agrees_with_driver(container):
@@ -19,7 +18,7 @@ def assert_agrees_with_driver(container):
     return status
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", DEVICE_ROUTES)
 def test_six_gib_do_not_fit_in_two(host, route):
     container = host.start(memory="2g")
     with Peak(container.driver_bytes) as peak:
@@ -64,6 +63,17 @@ def test_managed_memory_is_charged_until_it_is_freed(host):
     assert program.ask("take", "managed", 1024)["free"] == before - GIB
     assert program.ask("free")["free"] == before
     assert program.ask("info")["pageable"] == 0
+
+
+def test_managed_memory_over_the_limit_is_granted(host):
+    container = host.start(memory="2g")
+    program = container.program("routes")
+    answer = program.ask("take", "managed", 3072)
+    assert answer["status"] == 0
+    status = assert_agrees_with_driver(container)
+    assert 1700 * MIB < status["usedBytes"] < 1800 * MIB
+    assert status["refusals"] == 0
+    assert program.ask("take", "block", 200)["status"] == 0
 
 
 def test_a_context_that_does_not_fit_is_an_ordinary_error(host):

@@ -8,7 +8,6 @@ import {
   HOST_ROUTES,
   MiB,
   OUT_OF_MEMORY,
-  UNKNOWN_ERROR,
   VIDEO_ROUTES,
   describeWith,
 } from "../support/index.js";
@@ -118,7 +117,6 @@ describeWith(CONTAINERS, "managed memory", () => {
     const { host, container } = await testSlice({ memory: "2g" });
     const client = await clientAfter(container, "context");
     const { id } = await client.must("alloc 1g managed");
-    expect((await client.ask("alloc 1g managed")).status).toBe(UNKNOWN_ERROR);
     expect((await client.ask("alloc 1g")).status).toBe(OUT_OF_MEMORY);
     expect((await host.driver.process(client.hostPid)).managedBytes).toBe(GiB + 2 * MiB);
     expect(await gpuStatusOf(container)).toMatchObject({

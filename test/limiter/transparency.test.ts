@@ -12,7 +12,6 @@ import {
   NATIVE,
   OUT_OF_MEMORY,
   type Spec,
-  UNKNOWN_ERROR,
   addFile,
   describeWith,
   exportsOf,
@@ -49,8 +48,8 @@ describeWith(CONTAINERS, "the limit", () => {
     const { container } = await testSlice({ memory: "2g" });
     const client = await clientAfter(container, "deepbind", "context");
     expect((await client.ask("alloc 6g")).status).toBe(OUT_OF_MEMORY);
-    expect((await client.ask("alloc 6g managed")).status).toBe(UNKNOWN_ERROR);
-    await client.must("cycle 1g 3 managed");
+    await client.must("cycle 1g 3 managed", "alloc 6g managed");
+    expect((await client.must("meminfo")).free).toBeLessThan(GiB / 2);
     expect((await client.must("nvml-memory 0")).total).toBe(2 * GiB);
   });
 });
@@ -88,7 +87,7 @@ describeWith(CONTAINERS, "the limiter", () => {
     if (content !== undefined)
       for (const name of ["limits", "usage", "census"]) host.write(join(host.dir, name), content);
     const env = { LD_PRELOAD: join(host.dir, "lib/any/libgpuslice.so") };
-    for (const route of ["device", "heap", "managed"]) {
+    for (const route of ["device", "heap"]) {
       const commands = ["gpu-client", "context 0 bare", `alloc 2m ${route}`];
       expect((await host.run(commands, { env })).code, route).toBe(1);
     }
@@ -108,9 +107,6 @@ describeWith([...HOST, program("objdump")], "the libraries", () => {
       "dlopen",
       "gpuslice_view",
       "ioctl",
-      "mmap",
-      "mmap64",
-      "munmap",
     ]);
     const nvml = exportsOf(join(NATIVE, "libnvidia-ml.so.1"));
     expect(nvml.filter((name) => !name.startsWith("nvml"))).toEqual([]);

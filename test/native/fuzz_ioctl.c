@@ -104,13 +104,18 @@ void *gs_loader_next(const char *name)
     return NULL; /* so no throttle thread starts */
 }
 
+static long forward(const struct gs_call *call)
+{
+    return gs_device_ioctl(call->fd, call->request, call->argument);
+}
+
 static void call(uint32_t escape, void *argument, uint32_t size, bool wrapped)
 {
     nv_ioctl_xfer_t transfer = {escape, size, argument};
     struct gs_call direct = {-2, _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_MAGIC, escape, size),
-                             argument};
+                             argument, forward};
     struct gs_call indirect = {-2, _IOWR(NV_IOCTL_MAGIC, NV_ESC_IOCTL_XFER_CMD, nv_ioctl_xfer_t),
-                               &transfer};
+                               &transfer, forward};
     gs_dispatch_ioctl(wrapped ? &indirect : &direct);
 }
 

@@ -22,7 +22,9 @@ TEST(ranges_are_a_set_of_addresses)
             for (uint64_t at = start; at < start + length; at++)
                 overlap += plain[at];
             CHECK_EQUAL(gs_ranges_overlap(&set, start, length), overlap);
-            CHECK(overlap == 0 || gs_ranges_may_overlap(&set, start, length));
+            struct gs_range asked = {start, start + length};
+            CHECK((gs_range_bytes(gs_ranges_first_inside(&set, asked)) > 0) == (overlap > 0));
+            CHECK((gs_range_bytes(gs_ranges_first_outside(&set, asked)) > 0) == (overlap < length));
             if (add && gs_ranges_reserve(&set))
                 gs_ranges_add(&set, start, length);
             else

@@ -32,12 +32,23 @@ enum escape {
 };
 
 enum uvm_request {
+    UVM_SET_PREFERRED_LOCATION = 42,
+    UVM_UNSET_PREFERRED_LOCATION = 43,
+    UVM_ENABLE_READ_DUPLICATION = 44,
+    UVM_DISABLE_READ_DUPLICATION = 45,
+    UVM_MIGRATE = 51,
     UVM_ALLOC_SEMAPHORE_POOL = 68,
     UVM_VALIDATE_VA_RANGE = 72,
+    /* Not NVIDIA's. The real driver learns these from its mmap handlers and from page faults. */
+    SIM_UVM_MAPPED = 0xf0,
+    SIM_UVM_UNMAPPED = 0xf1,
+    SIM_UVM_TOUCHED = 0xf2,
     UVM_INITIALIZE = 0x30000001,
     UVM_DEINITIALIZE = 0x30000002,
 };
 #define UVM_INIT_FLAGS_DISABLE_HMM 1U
+#define UVM_MIGRATE_FLAG_ASYNC 1U
+#define UVM_CPU_UUID "\xa6\x5e\x0f\x4e\xd7\xd4\x7b\xa2\x50\x47\x41\x2c\x14\x2a\x77\x73"
 
 enum status {
     NV_OK = 0,
@@ -230,6 +241,24 @@ struct UVM_INITIALIZE_PARAMS {
 
 struct UVM_VALIDATE_VA_RANGE_PARAMS {
     uint64_t base, length;
+    uint32_t rmStatus;
+};
+
+struct UVM_SET_PREFERRED_LOCATION_PARAMS {
+    uint64_t requestedBase, length;
+    uint8_t preferredLocation[16];
+    int32_t preferredCpuNumaNode;
+    uint32_t rmStatus;
+};
+
+struct UVM_MIGRATE_PARAMS {
+    uint64_t base, length;
+    uint8_t destinationUuid[16];
+    uint32_t flags;
+    uint64_t semaphoreAddress;
+    uint32_t semaphorePayload;
+    int32_t cpuNumaNode;
+    uint64_t userSpaceStart, userSpaceLength;
     uint32_t rmStatus;
 };
 

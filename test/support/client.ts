@@ -5,9 +5,6 @@ import { Dialogue, type Result } from "./processes.js";
 /** CUDA's status for a full card. */
 export const OUT_OF_MEMORY = 2;
 
-/** CUDA's status for a refused mapping of managed memory, among other things. */
-export const UNKNOWN_ERROR = 999;
-
 /** The routes of `alloc` that take video memory through libc's ioctl. */
 export const VIDEO_ROUTES = [
   "device",

@@ -109,6 +109,9 @@ export type ProcessTruth = Readonly<{
   importedBytes: number;
   /** All that it has mapped of the UVM device, with 2 MiB a context. No part of any usedBytes. */
   managedBytes: number;
+  /** The part of its managed memory that is on a GPU, now and at most. */
+  residentBytes: number;
+  peakResidentBytes: number;
   busyNs: number;
   pausedNs: number;
   pauses: number;

@@ -1,7 +1,7 @@
 #include "limiter/interpose/alloc.h"
 
-#include "limiter/memory/managed.h"
 #include "limiter/memory/memory.h"
+#include "limiter/memory/residency.h"
 #include "limiter/memory/view.h"
 #include "limiter/rm/engines.h"
 #include "limiter/rm/lifetime.h"
@@ -33,7 +33,7 @@ static int gpu_of_new_device(int fd, const struct creation *creation)
 
 /*
  * A compute or graphics object lets the process run on a GPU. It needs a slot to be listed in, and
- * room for its managed memory, which can migrate to that GPU from now on.
+ * a charge for its managed memory, which can migrate to that GPU from now on.
  */
 static uint32_t admit_engine(struct gs_object *engine)
 {
@@ -43,7 +43,7 @@ static uint32_t admit_engine(struct gs_object *engine)
     }
     uint32_t kind = gs_engines_kind(engine->class_id);
     if (!gs_slots_acquire(&gs_slice) ||
-        (kind == GS_KIND_COMPUTE && !gs_managed_charge_gpu(engine->gpu)))
+        (kind == GS_KIND_COMPUTE && !gs_residency_charge_gpu(engine->gpu)))
         return NV_ERR_NO_MEMORY;
     engine->charge.kind = kind;
     gs_engines_count(engine->gpu, kind, 1);

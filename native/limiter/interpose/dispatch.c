@@ -72,14 +72,18 @@ static long decode(const struct gs_call *call, uint32_t escape, void *argument, 
     return gs_forward(call);
 }
 
+bool gs_dispatch_may_concern_us(unsigned long request)
+{
+    return _IOC_TYPE(request) == NV_IOCTL_MAGIC || gs_managed_handles((uint32_t)request);
+}
+
 long gs_dispatch_ioctl(const struct gs_call *call)
 {
+    gs_init_notice_fork();
     /* The kernel takes the request as 32 bits, and callers often sign-extend it. */
     uint32_t request = (uint32_t)call->request;
-    if ((request == UVM_INITIALIZE || request == UVM_ALLOC_SEMAPHORE_POOL) && call->argument &&
-        gs_device_is(call->fd, GS_DEVICE_UVM)) {
-        if (request == UVM_INITIALIZE)
-            gs_init();
+    if (gs_managed_handles(request) && call->argument && gs_device_is(call->fd, GS_DEVICE_UVM)) {
+        gs_init();
         return gs_managed_ioctl(call);
     }
     if (request == _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_CONTROL, NVOS54_PARAMETERS) && call->argument)

@@ -4,6 +4,9 @@
 
 #include "limiter/rm/driver.h"
 
+/* A quick test by the number alone. If it is false, the ioctl can be passed on directly. */
+bool gs_dispatch_may_concern_us(unsigned long request);
+
 /*
  * Makes an ioctl for the program. One that is not NVIDIA's is passed on, and its argument is not
  * read. Returns the ioctl's result, or a negative errno.

@@ -1,10 +1,10 @@
 /*
  * The limiter's exported functions, which exports.map lists. The library is preloaded, so these
- * definitions take the place of libc's in every process of a slice.
+ * definitions come before libc's in every process of a slice. Each passes the program's call on to
+ * the next definition, so a library that hooks the same function sees what it would see without us.
  */
 #include "limiter/interpose/dispatch.h"
 #include "limiter/interpose/init.h"
-#include "limiter/memory/managed.h"
 #include "limiter/memory/view.h"
 #include "nolibc/loader.h"
 #include "nolibc/sys.h"
@@ -14,41 +14,90 @@
 #include <sys/ioctl.h>
 
 #define EXPORT __attribute__((visibility("default")))
-#define EXPORT_AS(function) __attribute__((visibility("default"), alias(#function)))
 
-/* Converts a raw system call result (a negative errno) to libc's convention (-1 and errno). */
-static long with_errno(long result)
+typedef int ioctl_function(int fd, unsigned long request, ...);
+
+static void *next_ioctl; /* the first definition after ours: a hook's, or libc's */
+static void *libc_ioctl; /* set when libc's symbol is patched */
+
+/* The request that this thread is passing on to next_ioctl, or 0. */
+static __thread unsigned long request_in_progress __attribute__((tls_model("initial-exec")));
+
+/* Another library's constructor may call us before ours has run. */
+static ioctl_function *find_next_ioctl(void)
 {
+    if (!GS_LOAD(next_ioctl))
+        GS_STORE(next_ioctl, gs_loader_next("ioctl"));
+    return GS_LOAD(next_ioctl);
+}
+
+/*
+ * Takes glibc's locks now, so that ioctl need not. It may be called where they cannot be taken: in
+ * a signal handler, in a fork handler, or in the child of a process with threads.
+ */
+__attribute__((constructor)) static void on_load(void)
+{
+    find_next_ioctl();
+    gs_init_early();
+}
+
+/* Returns a negative errno on failure, as the rest of the limiter expects. */
+static long call_through(ioctl_function *function, const struct gs_call *call)
+{
+    int result = function(call->fd, call->request, call->argument);
+    return result == -1 && errno > 0 ? -errno : result;
+}
+
+static long forward_to_next(const struct gs_call *call)
+{
+    unsigned long outer = request_in_progress;
+    request_in_progress = call->request;
+    long result = call_through(find_next_ioctl(), call);
+    request_in_progress = outer;
+    return result;
+}
+
+static long forward_to_libc(const struct gs_call *call)
+{
+    return call_through(GS_LOAD(libc_ioctl), call);
+}
+
+/* Returns as libc does: -1 and errno on failure. */
+static int dispatch(const struct gs_call *call)
+{
+    long result = gs_dispatch_ioctl(call);
     if (!gs_failed(result))
-        return result;
+        return (int)result;
     errno = (int)-result;
     return -1;
 }
 
-static int limited_ioctl(int fd, unsigned long request, ...)
+EXPORT int ioctl(int fd, unsigned long request, ...)
 {
     va_list arguments;
     va_start(arguments, request);
-    struct gs_call call = {fd, request, va_arg(arguments, void *)};
+    void *argument = va_arg(arguments, void *);
     va_end(arguments);
-    return (int)with_errno(gs_dispatch_ioctl(&call));
+    if (!gs_dispatch_may_concern_us(request))
+        return find_next_ioctl()(fd, request, argument);
+    return dispatch(&(struct gs_call){fd, request, argument, forward_to_next});
 }
 
-static void *limited_mmap(void *at, size_t bytes, int protection, int flags, int fd, off_t offset)
+/*
+ * What libc's own symbol resolves to once it is patched. Its callers asked for libc's function, so
+ * no hook comes after it. One of them may be a hook that we have just called, and that found this
+ * function with RTLD_NEXT; that call must not be accounted for twice.
+ */
+static int patched_libc_ioctl(int fd, unsigned long request, ...)
 {
-    struct gs_mapping mapping = {(uintptr_t)at, bytes, protection, flags, fd, offset};
-    return (void *)with_errno(gs_managed_map(&mapping));
+    va_list arguments;
+    va_start(arguments, request);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    if (!gs_dispatch_may_concern_us(request) || request == request_in_progress)
+        return ((ioctl_function *)GS_LOAD(libc_ioctl))(fd, request, argument);
+    return dispatch(&(struct gs_call){fd, request, argument, forward_to_libc});
 }
-
-static int limited_munmap(void *at, size_t bytes)
-{
-    return (int)with_errno(gs_managed_unmap((uintptr_t)at, bytes));
-}
-
-EXPORT_AS(limited_ioctl) __typeof__(ioctl) ioctl;
-EXPORT_AS(limited_mmap) __typeof__(mmap) mmap;
-EXPORT_AS(limited_mmap) __typeof__(mmap64) mmap64;
-EXPORT_AS(limited_munmap) __typeof__(munmap) munmap;
 
 bool gpuslice_view(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view)
 {
@@ -64,16 +113,14 @@ EXPORT const char *__asan_default_options(void)
 /*
  * A library opened with RTLD_DEEPBIND resolves symbols in its own dependencies first, so it would
  * get libc's ioctl and bypass the limiter. The first such dlopen therefore patches libc's symbol
- * table to point at our functions. Programs that never use the flag pay nothing.
+ * table to point at our function. Programs that never use the flag pay nothing.
  */
 static bool patch_libc_once(void)
 {
     static bool done;
+    find_next_ioctl(); /* while libc's symbol is still its own */
     if (!GS_LOAD(done))
-        GS_STORE(done, gs_loader_patch_libc("ioctl", (void *)limited_ioctl) &&
-                           gs_loader_patch_libc("mmap", (void *)limited_mmap) &&
-                           gs_loader_patch_libc("mmap64", (void *)limited_mmap) &&
-                           gs_loader_patch_libc("munmap", (void *)limited_munmap));
+        GS_STORE(done, gs_loader_patch_libc("ioctl", (void *)patched_libc_ioctl, &libc_ioctl));
     return GS_LOAD(done);
 }
 

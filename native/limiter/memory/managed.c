@@ -1,14 +1,13 @@
 #include "limiter/memory/managed.h"
 
-#include "limiter/memory/ranges.h"
+#include "limiter/memory/reclaim.h"
+#include "limiter/memory/residency.h"
 #include "limiter/rm/process.h"
+#include "limiter/rm/uvm.h"
 #include "shm/ledger.h"
 
-#include <sys/auxv.h>
-
-static bool initialized;        /* UVM_INITIALIZE was seen; until then mmap is not inspected */
-static struct gs_ranges ranges; /* the charged mappings */
-static uint64_t semaphore_pool; /* address of the next UVM mapping that is not managed memory */
+/* Announced and not yet mapped. libcuda maps one as it does managed memory, but it never moves. */
+static struct gs_ranges semaphore_pools;
 
 static bool has_memory_limit(void)
 {
@@ -18,144 +17,230 @@ static bool has_memory_limit(void)
     return false;
 }
 
-static bool is_charged(void)
+static bool is_exempt(void)
 {
-    return !(GS_LOAD(gs_slice.limits->flags) & GS_MANAGED_IS_FREE);
+    return gs_process_attached() && (GS_LOAD(gs_slice.limits->flags) & GS_MANAGED_IS_FREE);
+}
+
+static struct gs_range range_of(const struct gs_call *call)
+{
+    const UVM_VALIDATE_VA_RANGE_PARAMS *params = call->argument;
+    return (struct gs_range){params->base, gs_sum(params->base, params->length)};
+}
+
+/* With HMM, plain malloc memory could migrate to the GPU without any call that we see. */
+static long initialize(const struct gs_call *call)
+{
+    uint64_t *flags = call->argument;
+    if (!gs_process_attached() || (has_memory_limit() && !is_exempt()))
+        *flags |= UVM_INIT_FLAGS_DISABLE_HMM;
+    return gs_forward(call);
+}
+
+static long announce_semaphore_pool(const struct gs_call *call)
+{
+    long result = gs_forward(call);
+    struct gs_range range = range_of(call);
+    GS_HOLD(gs_process_lock);
+    if (result == 0 && gs_range_bytes(range) && gs_ranges_reserve(&semaphore_pools))
+        gs_ranges_add(&semaphore_pools, range.start, gs_range_bytes(range));
+    return result;
+}
+
+/* The addresses of freed managed memory may be reused for a mapping of video memory. */
+static long create_external_range(const struct gs_call *call)
+{
+    const UVM_VALIDATE_VA_RANGE_PARAMS *params = call->argument;
+    long result = gs_forward(call);
+    GS_HOLD(gs_process_lock);
+    if (result == 0 && params->rmStatus == NV_OK)
+        gs_residency_forget(range_of(call));
+    return result;
+}
+
+/* libcuda validates each mapping of the device right after it has made it, before any use. */
+static long add_range(const struct gs_call *call)
+{
+    UVM_VALIDATE_VA_RANGE_PARAMS *params = call->argument;
+    long result = gs_forward(call);
+    struct gs_range range = range_of(call);
+    if (result != 0 || params->rmStatus != NV_OK || gs_range_bytes(range) == 0)
+        return result;
+
+    gs_mutex_lock(&gs_process_lock);
+    gs_residency_forget(range);
+    gs_residency_release_freed_if_cheap();
+    bool counts = !gs_ranges_remove(&semaphore_pools, range.start, params->length) && !is_exempt();
+    bool is_short = counts && !gs_residency_has_room(params->length);
+    gs_mutex_unlock(&gs_process_lock);
+    if (!counts)
+        return 0;
+    if (is_short)
+        gs_reclaim_freed();
+    gs_reclaim_start_thread();
+
+    GS_HOLD(gs_process_lock);
+    if (!gs_residency_add(call->fd, range)) {
+        gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_LAYOUT);
+        params->rmStatus = NV_ERR_NO_MEMORY;
+    }
+    return 0;
+}
+
+static struct gs_range first_movable_part(struct gs_range range)
+{
+    GS_HOLD(gs_process_lock);
+    return gs_ranges_first_outside(gs_residency_on_host(), range);
+}
+
+/* Makes a call about `part` only. If the part is empty, it reports success without a call. */
+typedef long part_caller(const struct gs_call *call, struct gs_range part, bool is_last);
+
+static long forward_part(const struct gs_call *call, struct gs_range part)
+{
+    UVM_VALIDATE_VA_RANGE_PARAMS *params = call->argument;
+    uint64_t base = params->base;
+    uint64_t length = params->length;
+    params->base = part.start;
+    params->length = gs_range_bytes(part);
+    long result = gs_forward(call);
+    params->base = base;
+    params->length = length;
+    return result;
+}
+
+static long advise_part(const struct gs_call *call, struct gs_range part, bool is_last)
+{
+    (void)is_last;
+    if (gs_range_bytes(part))
+        return forward_part(call, part);
+    if ((uint32_t)call->request == UVM_SET_PREFERRED_LOCATION) {
+        UVM_SET_PREFERRED_LOCATION_PARAMS *params = call->argument;
+        params->preferredCpuNumaNode = NV_OK; /* the status, in the older layout */
+        params->rmStatus = NV_OK;
+    } else {
+        ((UVM_VALIDATE_VA_RANGE_PARAMS *)call->argument)->rmStatus = NV_OK;
+    }
+    return 0;
+}
+
+/* The program's stream waits for the semaphore, so the last call releases it, even if empty. */
+static long prefetch_part(const struct gs_call *call, struct gs_range part, bool is_last)
+{
+    UVM_MIGRATE_PARAMS *params = call->argument;
+    uint64_t address = params->semaphoreAddress;
+    uint32_t payload = params->semaphorePayload;
+    if (!is_last) {
+        params->semaphoreAddress = 0;
+        params->semaphorePayload = 0;
+    }
+    params->rmStatus = NV_OK;
+    long result = gs_range_bytes(part) || params->semaphoreAddress ? forward_part(call, part) : 0;
+    params->semaphoreAddress = address;
+    params->semaphorePayload = payload;
+    return result;
+}
+
+/*
+ * Applies a prefetch or advice to the parts of its range that may be on a GPU, and leaves out the
+ * rest. Both are only hints, so the program's results are the same. It gets the last part's status.
+ */
+static long apply_to_movable_parts(const struct gs_call *call, part_caller *call_part)
+{
+    struct gs_range range = range_of(call);
+    if (gs_range_bytes(range) == 0)
+        return gs_forward(call);
+
+    long result = 0;
+    struct gs_range part = first_movable_part(range);
+    do {
+        struct gs_range next = first_movable_part((struct gs_range){part.end, range.end});
+        result = call_part(call, part, gs_range_bytes(next) == 0);
+        part = next;
+    } while (result == 0 && gs_range_bytes(part));
+    return result;
+}
+
+static long prefetch(const struct gs_call *call)
+{
+    const UVM_MIGRATE_PARAMS *params = call->argument;
+    if (gs_uvm_is_cpu(params->destinationUuid))
+        return gs_forward(call);
+    gs_mutex_lock(&gs_process_lock);
+    if (gs_ranges_overlap(gs_residency_on_host(), params->base, params->length)) {
+        gs_residency_release_freed();
+        gs_residency_admit(range_of(call));
+    }
+    gs_mutex_unlock(&gs_process_lock);
+    return apply_to_movable_parts(call, prefetch_part);
+}
+
+/* We do not know which ranges a group has, so it stays where it is if any range must. */
+static long prefetch_group(const struct gs_call *call)
+{
+    UVM_MIGRATE_RANGE_GROUP_PARAMS *params = call->argument;
+    gs_mutex_lock(&gs_process_lock);
+    bool any_must_stay = gs_residency_on_host()->count > 0;
+    gs_mutex_unlock(&gs_process_lock);
+    if (!any_must_stay || gs_uvm_is_cpu(params->destinationUuid))
+        return gs_forward(call);
+    params->rmStatus = NV_OK;
+    return 0;
+}
+
+static long advise(const struct gs_call *call)
+{
+    return apply_to_movable_parts(call, advise_part);
+}
+
+static long set_preferred_location(const struct gs_call *call)
+{
+    const UVM_SET_PREFERRED_LOCATION_PARAMS *params = call->argument;
+    return gs_uvm_is_cpu(params->preferredLocation) ? gs_forward(call) : advise(call);
+}
+
+typedef long uvm_handler(const struct gs_call *call);
+
+static uvm_handler *handler_for(uint32_t request)
+{
+    bool in_use = gs_residency_in_use();
+    switch (request) {
+    case UVM_INITIALIZE:
+        return initialize;
+    case UVM_ALLOC_SEMAPHORE_POOL:
+        return announce_semaphore_pool;
+    case UVM_VALIDATE_VA_RANGE:
+        return add_range;
+    case UVM_CREATE_EXTERNAL_RANGE:
+        return in_use ? create_external_range : NULL;
+    case UVM_MIGRATE:
+        return in_use ? prefetch : NULL;
+    case UVM_MIGRATE_RANGE_GROUP:
+        return in_use ? prefetch_group : NULL;
+    case UVM_SET_PREFERRED_LOCATION:
+        return in_use ? set_preferred_location : NULL;
+    case UVM_UNSET_PREFERRED_LOCATION:
+    case UVM_ENABLE_READ_DUPLICATION:
+        return in_use ? advise : NULL;
+    default:
+        return NULL;
+    }
+}
+
+bool gs_managed_handles(uint32_t request)
+{
+    return handler_for(request) != NULL;
 }
 
 long gs_managed_ioctl(const struct gs_call *call)
 {
-    uint64_t *first_field = call->argument;
-    if ((uint32_t)call->request == UVM_ALLOC_SEMAPHORE_POOL) {
-        GS_STORE(semaphore_pool, *first_field);
-        return gs_forward(call);
-    }
-    /* With HMM, plain malloc memory could migrate to the GPU without any call that we see. */
-    if (!gs_process_attached() || (has_memory_limit() && is_charged()))
-        *first_field |= UVM_INIT_FLAGS_DISABLE_HMM;
-    GS_STORE(initialized, true);
-    return gs_forward(call);
-}
-
-/* Raises a GPU's charge for managed memory to `total` bytes, if that fits. */
-static bool raise_charge(int gpu, uint64_t total)
-{
-    struct gs_slot_gpu *own = &gs_slice.slot->gpus[gpu];
-    uint64_t more = gs_excess(total, GS_LOAD(own->managed_bytes));
-    if (more == 0)
-        return true;
-    if (!gs_ledger_charge(&gs_slice, gpu, more)) {
-        gs_ledger_note_refusal(&gs_slice, gpu, more);
-        return false;
-    }
-    GS_STORE(own->managed_bytes, total);
-    return true;
-}
-
-/* Lowers each GPU's charge for managed memory to what is still mapped. */
-static void trim_charges(void)
-{
-    for (uint32_t gpu = 0; gs_slice.slot && gpu < gs_region_gpus(&gs_slice); gpu++) {
-        struct gs_slot_gpu *own = &gs_slice.slot->gpus[gpu];
-        uint64_t charged = GS_LOAD(own->managed_bytes);
-        uint64_t kept = gs_min(charged, ranges.bytes);
-        GS_STORE(own->managed_bytes, kept);
-        gs_ledger_release(&gs_slice, (int)gpu, charged - kept);
-        if (kept)
-            gs_ledger_note_peak(&gs_slice, (int)gpu);
-    }
-}
-
-bool gs_managed_charge_gpu(int gpu)
-{
-    return raise_charge(gpu, ranges.bytes);
-}
-
-/* Raises the charge on every GPU where this process has a compute context. */
-static bool charge_contexts(uint64_t total)
-{
-    if (!gs_process_attached() || !gs_slots_acquire(&gs_slice))
-        return false;
-    for (uint32_t gpu = 0; gpu < gs_region_gpus(&gs_slice); gpu++)
-        if ((GS_LOAD(gs_slice.slot->gpus[gpu].kinds) & GS_KIND_COMPUTE) &&
-            !raise_charge((int)gpu, total))
-            return false;
-    return true;
-}
-
-static long real_map(const struct gs_mapping *m)
-{
-    return gs_syscall6(SYS_mmap, (long)m->at, (long)m->bytes, m->protection, m->flags, m->fd,
-                       m->offset);
-}
-
-static uint64_t whole_pages(size_t bytes)
-{
-    return gs_round_up(bytes, getauxval(AT_PAGESZ));
-}
-
-/*
- * Mapping and unmapping happen under the lock. Otherwise another thread could be given the same
- * addresses before our record of them is gone.
- */
-static long map_managed(const struct gs_mapping *mapping)
-{
-    GS_HOLD(gs_process_lock);
-    uint64_t bytes = whole_pages(mapping->bytes);
-    uint64_t replaced =
-        mapping->flags & MAP_FIXED ? gs_ranges_overlap(&ranges, mapping->at, bytes) : 0;
-    long result = -ENOMEM;
-    if (gs_ranges_reserve(&ranges) && charge_contexts(gs_sum(ranges.bytes - replaced, bytes)))
-        result = real_map(mapping);
-    if (!gs_failed(result))
-        gs_ranges_add(&ranges, (uint64_t)result, bytes);
-    trim_charges();
-    return result;
-}
-
-static void unmapped(uintptr_t at, size_t bytes)
-{
-    if (gs_ranges_remove(&ranges, at, whole_pages(bytes)))
-        trim_charges();
-}
-
-static bool is_managed(const struct gs_mapping *mapping)
-{
-    return GS_LOAD(initialized) && mapping->fd >= 0 && !(mapping->flags & MAP_ANONYMOUS) &&
-           (mapping->flags & MAP_SHARED) && gs_device_is(mapping->fd, GS_DEVICE_UVM) &&
-           !(mapping->at && GS_CAS(semaphore_pool, mapping->at, 0)) &&
-           (!gs_process_attached() || is_charged());
-}
-
-long gs_managed_map(const struct gs_mapping *mapping)
-{
-    if (is_managed(mapping))
-        return map_managed(mapping);
-    /* libcuda frees managed memory by mapping over it. */
-    if (!(mapping->flags & MAP_FIXED) ||
-        !gs_ranges_may_overlap(&ranges, mapping->at, mapping->bytes))
-        return real_map(mapping);
-
-    GS_HOLD(gs_process_lock);
-    long result = real_map(mapping);
-    if (!gs_failed(result))
-        unmapped(mapping->at, mapping->bytes);
-    return result;
-}
-
-long gs_managed_unmap(uintptr_t at, size_t bytes)
-{
-    if (!gs_ranges_may_overlap(&ranges, at, bytes))
-        return gs_syscall(SYS_munmap, (long)at, (long)bytes, 0, 0);
-
-    GS_HOLD(gs_process_lock);
-    long result = gs_syscall(SYS_munmap, (long)at, (long)bytes, 0, 0);
-    if (result == 0)
-        unmapped(at, bytes);
-    return result;
+    uvm_handler *handler = handler_for((uint32_t)call->request);
+    return handler ? handler(call) : gs_forward(call);
 }
 
 void gs_managed_after_fork(void)
 {
-    gs_ranges_remove(&ranges, 0, UINT64_MAX);
+    semaphore_pools = (struct gs_ranges){0};
+    gs_residency_after_fork();
+    gs_reclaim_after_fork();
 }

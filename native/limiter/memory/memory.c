@@ -1,5 +1,7 @@
 #include "limiter/memory/memory.h"
 
+#include "limiter/memory/reclaim.h"
+#include "limiter/memory/residency.h"
 #include "limiter/rm/lifetime.h"
 #include "limiter/rm/process.h"
 #include "shm/ledger.h"
@@ -36,14 +38,22 @@ static bool try_charge(uint32_t client, int gpu, uint64_t bytes)
 /* Charges the GPU that the allocation's parent is on. Returns that GPU's index, or -1 to refuse. */
 static int reserve(const struct gs_allocation *allocation, uint64_t bytes)
 {
-    GS_HOLD(gs_process_lock);
+    gs_mutex_lock(&gs_process_lock);
+    gs_residency_release_freed_if_cheap(); /* so that it does not count towards the peak */
     const struct gs_object *parent = gs_objects_find(allocation->client, allocation->parent);
-    if (!parent || parent->gpu < 0) {
+    int gpu = parent ? parent->gpu : -1;
+    bool charged = gpu >= 0 && try_charge(allocation->client, gpu, bytes);
+    gs_mutex_unlock(&gs_process_lock);
+
+    if (gpu < 0) {
         gs_region_fault(&gs_slice, GS_FAULT_UNKNOWN_GPU);
         return -1;
     }
-    int gpu = parent->gpu;
-    if (try_charge(allocation->client, gpu, bytes))
+    if (charged)
+        return gpu;
+    gs_reclaim_freed();
+    GS_HOLD(gs_process_lock);
+    if (gs_ledger_charge(&gs_slice, gpu, bytes))
         return gpu;
     gs_ledger_note_refusal(&gs_slice, gpu, bytes);
     return -1;

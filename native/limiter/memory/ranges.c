@@ -40,8 +40,6 @@ static void splice_in(struct gs_ranges *set, size_t first, size_t last,
     memmove(&set->items[first + count], &set->items[last], (set->count - last) * sizeof *items);
     memcpy(&set->items[first], items, count * sizeof *items);
     set->count = set->count - (last - first) + count;
-    GS_STORE(set->lowest, set->count ? set->items[0].start : 0);
-    GS_STORE(set->highest, set->count ? set->items[set->count - 1].end : 0);
 }
 
 uint64_t gs_ranges_overlap(const struct gs_ranges *set, uint64_t start, uint64_t bytes)
@@ -51,6 +49,25 @@ uint64_t gs_ranges_overlap(const struct gs_ranges *set, uint64_t start, uint64_t
     for (size_t i = first_after(set, start); i < set->count && set->items[i].start < end; i++)
         overlap += gs_min(end, set->items[i].end) - gs_max(start, set->items[i].start);
     return overlap;
+}
+
+struct gs_range gs_ranges_first_inside(const struct gs_ranges *set, struct gs_range within)
+{
+    size_t i = first_after(set, within.start);
+    if (i == set->count || set->items[i].start >= within.end)
+        return (struct gs_range){within.end, within.end};
+    return (struct gs_range){gs_max(within.start, set->items[i].start),
+                             gs_min(within.end, set->items[i].end)};
+}
+
+struct gs_range gs_ranges_first_outside(const struct gs_ranges *set, struct gs_range within)
+{
+    struct gs_range inside = gs_ranges_first_inside(set, within);
+    while (inside.start == within.start && within.start < within.end) {
+        within.start = inside.end;
+        inside = gs_ranges_first_inside(set, within);
+    }
+    return (struct gs_range){within.start, inside.start};
 }
 
 bool gs_ranges_remove(struct gs_ranges *set, uint64_t start, uint64_t bytes)

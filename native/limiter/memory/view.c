@@ -1,5 +1,6 @@
 #include "limiter/memory/view.h"
 
+#include "limiter/memory/residency.h"
 #include "limiter/rm/engines.h"
 #include "limiter/rm/lifetime.h"
 #include "limiter/rm/process.h"
@@ -30,6 +31,7 @@ static int gpu_of(uint32_t client, uint32_t handle)
 static void release_stale_charges(uint32_t busy_client)
 {
     gs_lifetime_reap(busy_client);
+    gs_residency_release_freed();
     gs_slots_sweep(&gs_slice);
 }
 

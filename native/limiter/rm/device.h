@@ -1,4 +1,4 @@
-/* The driver's device files. Every call to the driver passes here, so tests can replace it. */
+/* The driver's device files. All our own calls to it pass here, so tests can replace it. */
 #ifndef GPUSLICE_DEVICE_H
 #define GPUSLICE_DEVICE_H
 
@@ -15,7 +15,7 @@ bool gs_device_is(int fd, enum gs_device device);
 /* Returns a new descriptor or a negative errno. */
 int gs_device_open(enum gs_device device);
 
-/* The real ioctl. Returns a negative errno on failure. */
+/* A raw ioctl, which no other library sees. Returns a negative errno on failure. */
 long gs_device_ioctl(int fd, unsigned long request, void *argument);
 
 #endif

@@ -11,11 +11,17 @@ struct gs_call {
     int fd;
     unsigned long request;
     void *argument;
+    long (*forward)(const struct gs_call *call);
 };
 
+/*
+ * Passes the call on to the definition of ioctl that it would have reached outside a slice. That
+ * may be another library's, so gs_process_lock must not be held. Returns a negative errno on
+ * failure.
+ */
 static inline long gs_forward(const struct gs_call *call)
 {
-    return gs_device_ioctl(call->fd, call->request, call->argument);
+    return call->forward(call);
 }
 
 /* A driver object, and a descriptor through which it can be reached. */

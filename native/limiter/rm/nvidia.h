@@ -290,10 +290,52 @@ typedef struct {
 #define GS_UTIL_SAMPLE_LAYOUTS(layout) layout(776, 136) layout(704, 124) layout(472, 124)
 #define GS_UTIL_FULL_SCALE 10000 /* gr.util when the GPU is always busy */
 
-/* The ioctls of /dev/nvidia-uvm are plain numbers. Both arguments start with a uint64_t. */
-#define UVM_INITIALIZE 0x30000001U   /* flags */
-#define UVM_ALLOC_SEMAPHORE_POOL 68U /* base address */
+/* The ioctls of /dev/nvidia-uvm are plain numbers. */
+#define UVM_INITIALIZE 0x30000001U /* its argument starts with 64 bits of flags */
 #define UVM_INIT_FLAGS_DISABLE_HMM 1U
+#define UVM_SET_PREFERRED_LOCATION 42U
+#define UVM_UNSET_PREFERRED_LOCATION 43U
+#define UVM_ENABLE_READ_DUPLICATION 44U
+#define UVM_MIGRATE 51U
+#define UVM_MIGRATE_RANGE_GROUP 53U
+#define UVM_ALLOC_SEMAPHORE_POOL 68U
+#define UVM_VALIDATE_VA_RANGE 72U
+#define UVM_CREATE_EXTERNAL_RANGE 73U
+
+/*
+ * Also the argument of UVM_UNSET_PREFERRED_LOCATION, UVM_CREATE_EXTERNAL_RANGE and
+ * UVM_ENABLE_READ_DUPLICATION. Every other argument that names a range starts with the same two
+ * fields.
+ */
+typedef struct {
+    uint64_t base, length;
+    uint32_t rmStatus;
+} UVM_VALIDATE_VA_RANGE_PARAMS;
+
+/* Before driver 550 there is no NUMA node, and the status is in its place. The size is the same. */
+typedef struct {
+    uint64_t requestedBase, length;
+    uint8_t preferredLocation[16];
+    int32_t preferredCpuNumaNode;
+    uint32_t rmStatus;
+} UVM_SET_PREFERRED_LOCATION_PARAMS;
+
+typedef struct {
+    uint64_t base, length;
+    uint8_t destinationUuid[16];
+    uint32_t flags;
+    uint64_t semaphoreAddress; /* if not 0, the driver writes the payload there when it is done */
+    uint32_t semaphorePayload;
+    int32_t cpuNumaNode;
+    uint64_t unused[2];
+    uint32_t rmStatus;
+} UVM_MIGRATE_PARAMS;
+
+typedef struct {
+    uint64_t rangeGroupId;
+    uint8_t destinationUuid[16];
+    uint32_t rmStatus;
+} UVM_MIGRATE_RANGE_GROUP_PARAMS;
 
 #define GS_SIZE_IS(type, bytes) _Static_assert(sizeof(type) == (bytes), #type)
 #define GS_OFFSET_IS(type, field, at) _Static_assert(offsetof(type, field) == (at), #field)
@@ -320,5 +362,9 @@ GS_SIZE_IS(NV2080_CTRL_GPU_GET_PID_INFO_PARAMS, 14408);
 GS_SIZE_IS(NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS, 536);
 GS_SIZE_IS(NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS, 32);
 GS_SIZE_IS(NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS, 16);
+GS_SIZE_IS(UVM_VALIDATE_VA_RANGE_PARAMS, 24);
+GS_SIZE_IS(UVM_SET_PREFERRED_LOCATION_PARAMS, 40);
+GS_SIZE_IS(UVM_MIGRATE_PARAMS, 80);
+GS_SIZE_IS(UVM_MIGRATE_RANGE_GROUP_PARAMS, 32);
 
 #endif

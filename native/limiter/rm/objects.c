@@ -2,11 +2,16 @@
 
 #include "nolibc/sys.h"
 
+#include <string.h>
+
 #define FIRST_CAPACITY 256U
 
 /*
  * A hash table with chaining, over one array. Links are indexes, since the array moves as it grows.
  * Index 0 means "none", and that entry also serves as the parent of all clients.
+ *
+ * Another thread may fork at any point of a change. So an entry is in use exactly while it has a
+ * serial number, which is written last and cleared first, and the child rebuilds all the links.
  */
 static struct gs_object *pool;
 static uint32_t *buckets;
@@ -32,21 +37,38 @@ static void put_in_bucket(uint32_t index)
     *bucket = index;
 }
 
+static void put_under_parent(uint32_t index)
+{
+    struct gs_object *parent = &pool[pool[index].parent];
+    pool[index].previous_sibling = 0;
+    pool[index].next_sibling = parent->first_child;
+    if (parent->first_child)
+        pool[parent->first_child].previous_sibling = index;
+    parent->first_child = index;
+}
+
+static void put_on_free_list(uint32_t index)
+{
+    pool[index] = (struct gs_object){.next_in_bucket = free_list};
+    free_list = index;
+}
+
 /* Only called when the free list is empty, so every entry below high_water is in use. */
 static bool grow(void)
 {
     uint32_t larger = capacity ? capacity * 2 : FIRST_CAPACITY;
     uint32_t *new_buckets = gs_grow(NULL, 0, larger * sizeof *buckets);
-    struct gs_object *new_pool =
-        new_buckets ? gs_grow(pool, capacity * sizeof *pool, larger * sizeof *pool) : NULL;
+    struct gs_object *new_pool = new_buckets ? gs_grow(NULL, 0, larger * sizeof *pool) : NULL;
     if (!new_pool) {
         gs_unmap(new_buckets, larger * sizeof *buckets);
         return false;
     }
-    gs_unmap(buckets, capacity * sizeof *buckets);
-    pool = new_pool;
-    buckets = new_buckets;
-    capacity = larger;
+    if (pool)
+        memcpy(new_pool, pool, capacity * sizeof *pool);
+    gs_unmap(__atomic_exchange_n(&pool, new_pool, __ATOMIC_SEQ_CST), capacity * sizeof *pool);
+    gs_unmap(__atomic_exchange_n(&buckets, new_buckets, __ATOMIC_SEQ_CST),
+             capacity * sizeof *buckets);
+    GS_STORE(capacity, larger);
     for (uint32_t index = 1; index < high_water; index++)
         put_in_bucket(index);
     return true;
@@ -85,15 +107,12 @@ struct gs_object *gs_objects_add(uint32_t client, uint32_t parent, uint32_t hand
 
     pool[index] = (struct gs_object){
         .name = gs_name(client, handle),
-        .serial = ++serial,
         .class_id = class_id,
         .gpu = above ? pool[above].gpu : -1,
         .parent = above,
-        .next_sibling = pool[above].first_child,
     };
-    if (pool[above].first_child)
-        pool[pool[above].first_child].previous_sibling = index;
-    pool[above].first_child = index;
+    GS_STORE(pool[index].serial, ++serial);
+    put_under_parent(index);
     put_in_bucket(index);
     return &pool[index];
 }
@@ -101,6 +120,7 @@ struct gs_object *gs_objects_add(uint32_t client, uint32_t parent, uint32_t hand
 static void remove_leaf(uint32_t index)
 {
     struct gs_object *leaf = &pool[index];
+    (void)__atomic_exchange_n(&leaf->serial, 0, __ATOMIC_SEQ_CST);
     uint32_t *link = bucket_of(leaf->name);
     while (*link != index)
         link = &pool[*link].next_in_bucket;
@@ -113,8 +133,7 @@ static void remove_leaf(uint32_t index)
     if (leaf->next_sibling)
         pool[leaf->next_sibling].previous_sibling = leaf->previous_sibling;
 
-    *leaf = (struct gs_object){.next_in_bucket = free_list};
-    free_list = index;
+    put_on_free_list(index);
 }
 
 void gs_objects_remove(struct gs_object *object, gs_object_visitor *before_removal)
@@ -154,8 +173,21 @@ struct gs_object *gs_objects_above(struct gs_object *object, uint32_t class_id)
     return object;
 }
 
-void gs_objects_clear_charges(void)
+void gs_objects_after_fork(void)
 {
-    for (uint32_t index = 1; index < high_water; index++)
+    if (capacity == 0)
+        return;
+    memset(buckets, 0, capacity * sizeof *buckets);
+    free_list = 0;
+    for (uint32_t index = 0; index < high_water; index++)
+        pool[index].first_child = 0;
+    for (uint32_t index = 1; index < high_water; index++) {
+        if (pool[index].serial == 0) {
+            put_on_free_list(index);
+            continue;
+        }
         pool[index].charge = (struct gs_charge){0};
+        put_under_parent(index);
+        put_in_bucket(index);
+    }
 }

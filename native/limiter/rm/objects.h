@@ -70,6 +70,7 @@ struct gs_object *gs_objects_next_sibling(const struct gs_object *object);
 /* The object itself or its nearest ancestor of this class, or NULL. */
 struct gs_object *gs_objects_above(struct gs_object *object, uint32_t class_id);
 
-void gs_objects_clear_charges(void);
+/* In a forked child: clears the charges, and repairs a change that another thread was making. */
+void gs_objects_after_fork(void);
 
 #endif

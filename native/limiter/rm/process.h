@@ -7,7 +7,8 @@
 
 /*
  * Guards the region handle, the objects and the managed ranges. It is never held across a call
- * that the program asked for. Take gs_groups_lock first if both are needed.
+ * that the program asked for, a call into another library, or a fork.
+ * Take gs_groups_lock first if both are needed.
  */
 extern struct gs_mutex gs_process_lock;
 

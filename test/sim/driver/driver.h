@@ -36,6 +36,8 @@ struct process {
     uint64_t pid_ns;
     unsigned clients;
     bool hmm;
+    struct uvm_range *ranges;
+    uint64_t peak_resident_bytes;
     struct process_use {
         uint64_t used_bytes, peak_bytes, imported_bytes, busy_ns, paused_ns, pauses;
         unsigned devices, compute_objects, graphics_objects;
@@ -165,7 +167,10 @@ void note_peaks(const struct call *call);
 uint32_t selector_of(uint32_t escape, const void *arguments);
 int run_escape(const struct call *call, uint32_t escape, void *arguments, size_t bytes,
                uint32_t forced_status);
+
+/* uvm.c */
 int run_uvm(const struct call *call, uint32_t forced_status);
+uint64_t resident_bytes(const struct process *process);
 
 /* controls.c, and the controls that other files answer */
 struct control {

@@ -1,4 +1,4 @@
-/* The escapes of the control device, and the requests of the UVM device. */
+/* The escapes of the control device. */
 #include "driver.h"
 
 #include <errno.h>
@@ -248,32 +248,5 @@ uint32_t selector_of(uint32_t escape, const void *arguments)
         return ((const struct NVOS32_PARAMETERS *)arguments)->function;
     default:
         return 0;
-    }
-}
-
-static int write_status(const struct call *call, size_t offset, uint32_t status)
-{
-    return copy_out(call, call->address + offset, &status, sizeof status) ? 0 : EFAULT;
-}
-
-int run_uvm(const struct call *call, uint32_t forced_status)
-{
-    struct UVM_INITIALIZE_PARAMS initialize;
-    struct process *process;
-    switch (call->request) {
-    case UVM_INITIALIZE:
-        process = process_of(call->thread);
-        if (!process || !copy_in(call, &initialize, call->address, sizeof initialize))
-            return EFAULT;
-        process->hmm = !(initialize.flags & UVM_INIT_FLAGS_DISABLE_HMM);
-        return write_status(call, offsetof(struct UVM_INITIALIZE_PARAMS, rmStatus), forced_status);
-    case UVM_VALIDATE_VA_RANGE:
-        return write_status(call, offsetof(struct UVM_VALIDATE_VA_RANGE_PARAMS, rmStatus),
-                            forced_status);
-    case UVM_ALLOC_SEMAPHORE_POOL:
-    case UVM_DEINITIALIZE:
-        return 0;
-    default:
-        return ENOSYS;
     }
 }

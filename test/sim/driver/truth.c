@@ -32,6 +32,8 @@ static void print_process(const struct gpu *gpu, const struct process *process)
            ",\"managedBytes\":%" PRIu64,
            use->used_bytes, use->peak_bytes, use->imported_bytes,
            use->devices ? managed_bytes(process) : 0);
+    printf(",\"residentBytes\":%" PRIu64 ",\"peakResidentBytes\":%" PRIu64,
+           use->devices ? resident_bytes(process) : 0, process->peak_resident_bytes);
     printf(",\"busyNs\":%" PRIu64 ",\"pausedNs\":%" PRIu64 ",\"pauses\":%" PRIu64 ",\"groups\":[",
            use->busy_ns, use->paused_ns, use->pauses);
     print_groups(gpu, process);

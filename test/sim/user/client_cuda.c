@@ -121,6 +121,12 @@ static int free_block(char **rest)
     return result;
 }
 
+static int manage(char **rest)
+{
+    const struct block *block = *named_block(rest);
+    return CUDA(simManage)(block, word(rest, ""));
+}
+
 static int meminfo(char **rest)
 {
     size_t free = 0, total = 0;
@@ -218,6 +224,7 @@ const struct command cuda_commands[] = {
     {"fill", fill},
     {"cycle", cycle},
     {"free", free_block},
+    {"manage", manage},
     {"meminfo", meminfo},
     {"share", share},
     {"dup", duplicate},

@@ -28,4 +28,7 @@ extern int uvm_fd;
 
 int cuda_result(uint32_t status);
 
+/* Makes one of the SIM_UVM requests, by a system call that no library sees. */
+void tell_driver(enum uvm_request request, const struct block *block);
+
 #endif

@@ -50,6 +50,8 @@ int cuMemGetInfo_v2(size_t *free, size_t *total);
 
 int simAlloc(struct block **made, size_t bytes, const char *route);
 int simMemGetInfo(size_t *free, size_t *total, const char *route);
+/* Touches a block of managed memory from the GPU, prefetches it, or gives advice about it. */
+int simManage(const struct block *block, const char *action);
 int simLaunch(uint64_t duration_ns);
 /* `what` is "device" or "client", freed with all below it, or "descriptor", which is closed. */
 int simAbandon(const char *what);

@@ -100,6 +100,7 @@ static uint32_t by_memory_escape(const struct route *route, struct block *block)
 
 static void unmap(const struct block *block)
 {
+    tell_driver(SIM_UVM_UNMAPPED, block);
     (void)mmap(block->mapping, block->bytes, PROT_NONE, RESERVATION | MAP_FIXED, -1, 0);
     munmap(block->mapping, block->bytes);
 }
@@ -124,6 +125,7 @@ static uint32_t by_mapping(const struct route *route, struct block *block)
         return NV_ERR_GENERIC;
     }
     madvise(block->mapping, block->bytes, MADV_DONTFORK); /* the real driver marks it so */
+    tell_driver(SIM_UVM_MAPPED, block);
     TEMP_FAILURE_RETRY(ioctl(uvm_fd, UVM_VALIDATE_VA_RANGE, &range));
     return NV_OK;
 }
