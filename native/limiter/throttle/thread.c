@@ -2,10 +2,8 @@
 
 #include "limiter/throttle/groups.h"
 #include "limiter/throttle/step.h"
-#include "nolibc/loader.h"
+#include "nolibc/thread.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <sys/prctl.h>
 
 static struct gs_mutex start_lock;
@@ -28,31 +26,13 @@ static void *run(void *throttle)
     return NULL;
 }
 
-/* Before glibc 2.34, pthread_create is in libpthread, which NVIDIA's libraries load. */
-static bool create_thread(struct gs_throttle *throttle)
-{
-    __typeof__(pthread_create) *create = gs_loader_next("pthread_create");
-    if (!create)
-        return false;
-    int saved_errno = errno;
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    bool created = create(&thread, NULL, run, throttle) == 0;
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    errno = saved_errno;
-    return created;
-}
-
 bool gs_thread_start(void)
 {
     GS_HOLD(start_lock);
     if (running)
         return true;
     struct gs_throttle *throttle = gs_grow(NULL, 0, sizeof *throttle);
-    if (throttle && create_thread(throttle))
+    if (throttle && gs_create_thread(run, throttle))
         GS_STORE(running, throttle);
     else
         gs_unmap(throttle, sizeof *throttle);
