@@ -114,8 +114,14 @@ function withLogging<T>(config: Config, use: (transaction: Transaction) => T): T
   try {
     return use(transaction);
   } finally {
-    for (const [event, { key, engine, id, name, user, gpus }] of transaction.events) {
-      openLog(config.logFile).info({ key, engine, id, name, user, gpus }, event);
+    for (const [
+      event,
+      { key, engine, id, name, user, createdAt, admittedAt, gpus },
+    ] of transaction.events) {
+      openLog(config.logFile).info(
+        { key, engine, id, name, user, createdAt, admittedAt, gpus },
+        event,
+      );
     }
   }
 }

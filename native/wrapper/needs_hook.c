@@ -77,6 +77,10 @@ static enum request request_in_annotation(const char *key)
         return REQUEST_POSSIBLE; /* the name is cut off */
     if (strncasecmp(name, "gpuslice", strlen("gpuslice")) != 0)
         return REQUEST_NONE;
+    if (strcmp(key, "gpuslice.user") == 0)
+        return REQUEST_NONE;
+    if (strcmp(key, "gpuslice.wait") == 0)
+        return REQUEST_POSSIBLE; /* it may say "false" */
     char next = name[strlen("gpuslice")];
     return next == '\0' || strchr("./_-", next) != NULL ? REQUEST_CERTAIN : REQUEST_NONE;
 }
@@ -95,7 +99,8 @@ static enum request request_in_variable(const char *variable)
 {
     if (starts_with(variable, "GPUSLICE_")) {
         const char *rest = after_one_of(variable + strlen("GPUSLICE_"), SETTINGS);
-        bool is_setting = rest != NULL && (*rest == '=' || *rest == '_');
+        bool is_setting = (rest != NULL && (*rest == '=' || *rest == '_')) ||
+                          starts_with(variable, "GPUSLICE_GPUS=");
         return is_setting ? REQUEST_CERTAIN : REQUEST_POSSIBLE; /* a typo, or the image's own */
     }
     const char *rest = after_one_of(variable, FOREIGN_VARIABLES);

@@ -20,6 +20,8 @@ def container_start():
     with Host() as host:
         ways = {"no hook": {"edit": without_hooks}, "no request": {}, "gpuslice": {"memory": "8g"}}
         compare("runc run", ways, start, ROUNDS)
+        ways = {"named": {"memory": "8g"}, "auto": {"memory": "8g", "gpus": "auto"}}
+        compare("runc run, placement", ways, start, ROUNDS)
 
 
 def plain_node(directory):
