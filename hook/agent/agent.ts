@@ -17,6 +17,7 @@ import { refreshGroups } from "../slices/groups.js";
 import { type Action, Guard, CHECK_INTERVAL_MS } from "./guard.js";
 import type { LiveConfig } from "./live-config.js";
 import { CONTENT_TYPE, DRIVER_PATIENCE_MS, Metrics } from "./metrics.js";
+import { saveInBackground } from "../slices/history/record.js";
 import { QUEUE_INTERVAL_MS, QueueServer } from "./queue.js";
 
 export type Address = Readonly<{ host: string; port: number }>;
@@ -25,6 +26,7 @@ const REPEAT_FAILURE_MS = 60_000;
 /** With no guard, the timer only notices and logs a driver that fails. */
 const UNGUARDED_INTERVAL_MS = 5000;
 const CONFIG_INTERVAL_MS = 1000;
+const HISTORY_INTERVAL_MS = 60_000;
 
 type ReportFailure = (message: string) => void;
 
@@ -62,6 +64,11 @@ export async function runAgent(live: LiveConfig, address: Address | undefined): 
         () => CONFIG_INTERVAL_MS,
         stop.signal,
         () => followConfig(live, report),
+      ),
+      repeat(
+        () => HISTORY_INTERVAL_MS,
+        stop.signal,
+        () => isHostRoot() && saveInBackground(live.current, "soon"),
       ),
     ]);
   } finally {

@@ -1,6 +1,7 @@
 // Small synchronous file operations that node:fs lacks, and a blocking sleep.
 import {
   closeSync,
+  fsyncSync,
   openSync,
   readFileSync,
   readSync,
@@ -8,6 +9,7 @@ import {
   type Stats,
   writeFileSync,
 } from "node:fs";
+import { dirname } from "node:path";
 import { hasErrno, tolerate } from "../base/errors.js";
 import { formatBytes } from "../base/units.js";
 
@@ -60,6 +62,16 @@ export function readAt(fd: number, position: number, length: number): Buffer {
 export function writeByRename(path: string, text: string, mode = 0o666): void {
   writeFileSync(`${path}.new`, text, { mode });
   renameSync(`${path}.new`, path);
+}
+
+/** As `writeByRename`, and once it returns the new content also survives a loss of power. */
+export function writeDurably(path: string, content: string | Buffer): void {
+  withFile(`${path}.new`, "w", (fd) => {
+    writeFileSync(fd, content);
+    fsyncSync(fd);
+  });
+  renameSync(`${path}.new`, path);
+  withFile(dirname(path), "r", fsyncSync);
 }
 
 export function isSameFile(one: Stats | undefined, other: Stats | undefined): boolean {

@@ -1,6 +1,7 @@
 // The host's configuration (oci-config/config.schema.json): parsed, checked, with its defaults.
 import validate from "schema:config";
 import { SliceError } from "../base/errors.js";
+import { MIB } from "../base/units.js";
 import type { Policy, Quota } from "./types.js";
 import { parseSetting, type Setting, type Settings, SETTINGS } from "./request/request.js";
 import { parseSliceSetting, parseUser, type SliceSettings } from "./request/slice-settings.js";
@@ -11,6 +12,8 @@ export type Config = Policy &
   Readonly<{
     stateDir: string;
     logFile: string;
+    historyDir: string;
+    historyBytes: number;
     nvmlLibrary?: string;
     guard: "kill" | "warn" | "off";
     userVariable?: string;
@@ -20,6 +23,8 @@ export type Config = Policy &
 export const DEFAULT_CONFIG: Config = {
   stateDir: "/run/gpuslice",
   logFile: "/var/log/gpuslice.log",
+  historyDir: "/var/lib/gpuslice/history",
+  historyBytes: 256 * MIB,
   default: {},
   maximum: {},
   reservedMemory: { bytes: 0 },
@@ -32,18 +37,19 @@ export const DEFAULT_CONFIG: Config = {
 
 type RawValue = string | number;
 type RawConfig = Partial<
-  Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas">
+  Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas" | "historyBytes">
 > & {
   default?: Partial<Record<Setting | "gpus" | "wait", RawValue | boolean>>;
   quotas?: Record<string, { memory?: RawValue; slices?: number }>;
   maximum?: Partial<Record<Setting, RawValue>>;
   reservedMemory?: RawValue;
+  historySize?: RawValue;
   overcommit?: Partial<Config["overcommit"]>;
 };
 
 export function parseConfig(path: string, bytes: Buffer): Config {
   const file = parseConfigFile(path, bytes, validate);
-  const { quotas, ...raw } = file.value as RawConfig;
+  const { quotas, historySize, ...raw } = file.value as RawConfig;
   const settings = (section: "default" | "maximum"): Settings =>
     SETTINGS.reduce<Settings>((found, setting) => {
       const value = raw[section]?.[setting];
@@ -57,6 +63,11 @@ export function parseConfig(path: string, bytes: Buffer): Config {
     ...raw,
     default: { ...settings("default"), ...sliceDefaults(file, raw.default) },
     ...(quotas && { quotas: parseQuotas(file, quotas) }),
+    ...(historySize !== undefined && {
+      historyBytes: atLineOf(file, ["historySize"], (source) =>
+        parseDiskSize(source, String(historySize)),
+      ),
+    }),
     maximum: settings("maximum"),
     reservedMemory: atLineOf(file, ["reservedMemory"], (source) =>
       parseSizeOrZero(source, String(raw.reservedMemory ?? 0)),
@@ -111,6 +122,12 @@ function parseQuotas(
     ];
   });
   return Object.fromEntries(entries);
+}
+
+function parseDiskSize(source: string, text: string): number {
+  const size = parseMemory(source, text);
+  if ("bytes" in size) return size.bytes;
+  throw new SliceError("BAD_CONFIG", `${source} is a percentage`, "give a size such as 256m");
 }
 
 function parseSizeOrZero(source: string, text: string): Memory {

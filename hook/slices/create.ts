@@ -19,6 +19,7 @@ import { listSlices } from "../store/listing.js";
 import { dropOtherSlicesMounts } from "../store/propagation.js";
 import { newRecord, type Slice } from "../store/records.js";
 import { type Memberships, readMemberships, withGroups } from "./groups.js";
+import { recordRefusal } from "./history/record.js";
 import { readCandidates } from "./overview.js";
 import { type GpuFacts, minorsOutside } from "./queue.js";
 import { releaseSlices } from "./release.js";
@@ -32,7 +33,16 @@ type Into<Name extends Injection["into"]> = Extract<Injection, { into: Name }>;
  * Returns undefined if the workload needs no slice. Call it in the host's mount namespace, since it
  * mounts under the state directory. A caller that has asked the driver already passes `known`.
  */
-export function createSlice(config: Config, given: SliceSpec, known?: GpuFacts): Slice | undefined {
+export function createSlice(config: Config, spec: SliceSpec, known?: GpuFacts): Slice | undefined {
+  try {
+    return createOrRefuse(config, spec, known);
+  } catch (error) {
+    recordRefusal(config, spec, error);
+    throw error;
+  }
+}
+
+function createOrRefuse(config: Config, given: SliceSpec, known?: GpuFacts): Slice | undefined {
   if (!needsSlice(given.request, config, given.gpus)) return undefined;
   checkHasGpus(given);
   const facts = {

@@ -13,6 +13,7 @@ import { setQueueMarker } from "../store/queue-files.js";
 import { type Slice, type StoredGrant, writeRecord } from "../store/records.js";
 import { writeScanMarker } from "../store/scan-marker.js";
 import { createSliceFiles, keepSliceDirectory, removeSliceFiles } from "../store/slice-files.js";
+import { logHistoryFailure, recordEnd, saveInBackground } from "./history/record.js";
 import { explainUnrecorded } from "./record-problems.js";
 
 export class Transaction {
@@ -20,6 +21,7 @@ export class Transaction {
   slices: readonly Slice[] = [];
   /** For the log, which is written after the lock is released. */
   readonly events: [event: string, slice: Slice][] = [];
+  historyFailure: unknown;
 
   #unrecorded: readonly UnrecordedSlice[] = [];
 
@@ -30,7 +32,7 @@ export class Transaction {
     const { live, dead, unrecorded, hasSearched } = readListing(this.stateDir, {
       searchForLost: true,
     });
-    for (const { key, slice } of dead) this.remove(key, slice);
+    for (const { key, slice } of dead) this.remove(key, slice, { wasFoundDead: true });
     for (const { key } of unrecorded) keepSliceDirectory(this.stateDir, key);
     if (hasSearched) writeScanMarker(this.stateDir);
     this.slices = live;
@@ -86,7 +88,9 @@ export class Transaction {
   }
 
   /** `slice` is undefined for a directory that has no readable record. */
-  remove(key: string, slice: Slice | undefined): void {
+  remove(key: string, slice: Slice | undefined, { wasFoundDead = false } = {}): void {
+    const failure = slice && recordEnd(this.stateDir, slice, wasFoundDead);
+    this.historyFailure ??= failure;
     removeSliceFiles(this.stateDir, key);
     this.slices = this.slices.filter((each) => each.key !== key);
     if (slice) this.events.push(["released", slice]);
@@ -123,5 +127,10 @@ function withLogging<T>(config: Config, use: (transaction: Transaction) => T): T
         event,
       );
     }
+    const { events, historyFailure } = transaction;
+    if (historyFailure) logHistoryFailure(config, historyFailure);
+    // The host may be shutting down, so an end is saved without delay, unless a start is under way.
+    const hasOnlyEnds = events.every(([event]) => event === "released");
+    if (events.length > 0) saveInBackground(config, hasOnlyEnds ? "now" : "soon");
   }
 }

@@ -4,6 +4,7 @@ import { quote } from "../base/text.js";
 import type { Config } from "../policy/config.js";
 import { checkChange } from "../policy/decide.js";
 import { changeGrants, type Liftable } from "../policy/grants.js";
+import { addEarlierLimit, countedBytes, type EarlierLimit } from "../policy/history/entry.js";
 import type { Request } from "../policy/request/request.js";
 import { type Grant, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
@@ -40,10 +41,10 @@ export function updateSlice(
     const wanted = changeGrants(slice.gpus, request, lifted, config);
     if (wanted.some((grant, at) => isRaised(grant, slice.gpus[at]))) transaction.checkAllRecorded();
     checkChange(slice, wanted, { policy: config, slices: transaction.slices, candidates });
-    const gpus = wanted.map((grant) => {
+    const gpus = wanted.map((grant, at) => {
       const { memoryBytes: now, highestMemoryBytes: before } = grant;
       const highestMemoryBytes = now === null || before === null ? null : Math.max(now, before);
-      return { ...grant, highestMemoryBytes };
+      return { ...grant, highestMemoryBytes, earlierLimits: limitsBefore(slice, at, grant) };
     });
     const updated = transaction.changeLimits(slice, gpus);
     transaction.events.push(["updated", updated]);
@@ -55,6 +56,18 @@ export function updateSlice(
 function readQueueFacts(config: Config): Partial<GpuFacts> {
   const slices = hasQueueMarker(config.stateDir) ? listSlices(config.stateDir) : [];
   return slices.some((slice) => isQueued(slice)) ? readCandidates(config, slices) : {};
+}
+
+/** The memory limits that the slice has had on one GPU, before `wanted`. */
+function limitsBefore(
+  slice: Slice,
+  position: number,
+  wanted: Grant,
+): readonly EarlierLimit[] | undefined {
+  const held = slice.gpus[position];
+  if (!held || countedBytes(held) === countedBytes(wanted)) return held?.earlierLimits;
+  const startMs = Date.parse(slice.admittedAt ?? slice.createdAt);
+  return addEarlierLimit(held.earlierLimits ?? [], [Date.now(), countedBytes(held)], startMs);
 }
 
 function isRaised(wanted: Grant, held: Grant | undefined): boolean {

@@ -59,7 +59,7 @@ function withLockFile<T>(stateDir: string, use: (fd: number) => T): T {
 }
 
 /** Makes a directory, or checks that nobody else could have put anything in the one there. */
-function ensureOwnDirectory(path: string, mode: number): void {
+export function ensureOwnDirectory(path: string, mode: number): void {
   tolerate(["EEXIST"], () => mkdirSync(path, { mode }));
   const stats = statSync(path);
   const user = process.geteuid?.();

@@ -1,18 +1,19 @@
 // The stored record of a slice (oci-config/slice.schema.json).
-import { readFileSync } from "node:fs";
+import { readFileSync, statSync, utimesSync } from "node:fs";
 import validate from "schema:slice";
-import { hasErrno } from "../base/errors.js";
+import { hasErrno, tolerate } from "../base/errors.js";
 import type { DeviceCgroup } from "../linux/device-cgroup.js";
 import { writeByRename } from "../linux/files.js";
 import * as proc from "../linux/processes.js";
 import type { Decision } from "../policy/decide.js";
+import type { EarlierLimit } from "../policy/history/entry.js";
 import type { Grant, Policy, User, Waiting } from "../policy/types.js";
 import { asHolder, type Holder } from "./holders.js";
 import { isInForce } from "./limits-file.js";
 import { slicePaths } from "./paths.js";
 
 export const RECORD_VERSION = 1;
-const MAX_NAME_CHARS = 256;
+export const MAX_NAME_CHARS = 256;
 
 /** The container, command or job that a slice belongs to. */
 export type Owner = Readonly<{
@@ -39,6 +40,8 @@ export type StoredGrant = Grant &
   Readonly<{
     /** The most that was ever allowed, which the slice may still hold. Null if it had no limit. */
     highestMemoryBytes: number | null;
+    /** For the history. It is part of the grant so that it changes in one step with the limit. */
+    earlierLimits?: readonly EarlierLimit[] | undefined;
   }>;
 
 /** What it takes to hide GPUs from a container. `minors` are those of /dev/nvidiaN. */
@@ -107,7 +110,7 @@ export function toStoredGrants(grants: readonly Grant[]): StoredGrant[] {
 }
 
 /** The key is no secret; it only has to differ from the others. */
-function newKey(slices: readonly Slice[]): string {
+export function newKey(slices: readonly Slice[]): string {
   for (;;) {
     const key = (1 + Math.floor(Math.random() * 0xfffffffe)).toString(16).padStart(8, "0");
     if (!slices.some((slice) => slice.key === key)) return key;
@@ -117,6 +120,18 @@ function newKey(slices: readonly Slice[]): string {
 export function writeRecord(stateDir: string, slice: Slice): void {
   const { record } = slicePaths(stateDir, slice.key);
   writeByRename(record, `${JSON.stringify(slice)}\n`, 0o644);
+}
+
+/** The record's modification time is the last time at which its slice was known to live. */
+export function markSeen(stateDir: string, key: string, atMs: number): void {
+  tolerate(["ENOENT"], () =>
+    utimesSync(slicePaths(stateDir, key).record, atMs / 1000, atMs / 1000),
+  );
+}
+
+export function lastSeenMs(stateDir: string, key: string): number {
+  const stats = statSync(slicePaths(stateDir, key).record, { throwIfNoEntry: false });
+  return Math.round(stats?.mtimeMs ?? 0);
 }
 
 /** `gpus` is what is in force, also if a change to it was interrupted. */

@@ -58,12 +58,29 @@ export function createUsageFile(path: string, mode: number): void {
 
 /** Undefined if the file is gone, out of reach or no longer a usage file. */
 export function readUsage(stateDir: string, slice: Slice): Usage | undefined {
+  return withUsageFile(stateDir, slice, (fd) => decode(fd, slice.gpus.length));
+}
+
+/** When any of the slice's processes, live or dead, last measured its GPU time. 0 if none has. */
+export function readLastMeasuredMs(stateDir: string, slice: Slice): number | undefined {
+  return withUsageFile(stateDir, slice, (fd) => {
+    const count = Math.min(readAt(fd, USAGE.slotsUsed, 4).readUInt32LE(), REGION.maxSlots);
+    const table = readAt(fd, USAGE.slots, count * SLOT.size);
+    let lastNs = 0;
+    for (let at = SLOT.gpus + SLOT_GPU.measuredNs; at < table.length; at += SLOT.size) {
+      for (const position of slice.gpus.keys()) {
+        lastNs = Math.max(lastNs, read64(table, at + position * SLOT_GPU.size));
+      }
+    }
+    return Math.floor(lastNs / 1e6);
+  });
+}
+
+function withUsageFile<T>(stateDir: string, slice: Slice, use: (fd: number) => T): T | undefined {
   const path = viewedUsagePath(stateDir, slice);
   // Without O_NONBLOCK, a lease taken inside the slice would hold up the open.
   return tolerate(["ENOENT", "EACCES", "EAGAIN"], () =>
-    withFile(path, constants.O_RDONLY | constants.O_NONBLOCK, (fd) =>
-      decode(fd, slice.gpus.length),
-    ),
+    withFile(path, constants.O_RDONLY | constants.O_NONBLOCK, use),
   );
 }
 

@@ -47,7 +47,8 @@ async function perform(bare: Stage): Promise<void> {
   const { machine } = bare;
   const config = join(machine.dir, "config.json");
   const [stateDir, logFile] = [join(machine.dir, "state"), join(machine.dir, "log")];
-  writeFileSync(config, JSON.stringify({ stateDir, logFile }));
+  const historyDir = join(machine.dir, "history");
+  writeFileSync(config, JSON.stringify({ stateDir, logFile, historyDir }));
   const stage = { ...bare, options: { ...bare.options, config } };
 
   console.log("\nTwo containers start under runc, on one GPU:");

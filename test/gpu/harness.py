@@ -144,6 +144,7 @@ class Host:
         self.directory.chmod(0o755)
         self.config = self.directory / "config.json"
         paths = {"stateDir": self.directory / "state", "logFile": self.directory / "log"}
+        paths["historyDir"] = self.directory / "history"
         self.config.write_text(json.dumps({key: str(path) for key, path in paths.items()}))
         self.command = [str(GPUSLICE), "--config", str(self.config)]
         self.runc = ["runc", "--root", str(self.directory / "runc")]

@@ -2,6 +2,7 @@
 import { messageOf, reportOf, SliceError } from "../../base/errors.js";
 import { openLog } from "../../base/log.js";
 import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
+import { confirmEnd } from "../../slices/history/record.js";
 import { releaseSlices } from "../../slices/release.js";
 import { loadConfig } from "../../store/config-file.js";
 import { type OciState, readOciState } from "./documents.js";
@@ -29,7 +30,9 @@ export function runHook({ stage, config: configPath }: HookCall): void {
 /** If the configuration is broken the slice stays, and the next change to any slice removes it. */
 function poststop({ id, bundle }: OciState, configPath: string | undefined): void {
   const config = usableConfig(configPath);
-  if (config) releaseSlices(config, (slice) => slice.id === id && slice.scope === bundle);
+  if (!config) return;
+  releaseSlices(config, (slice) => slice.id === id && slice.scope === bundle);
+  confirmEnd(config, id, bundle);
 }
 
 function usableConfig(path: string | undefined): Config | undefined {

@@ -1,0 +1,130 @@
+// What `gpuslice report` shows of each kind of row: in the table, in CSV and in JSON.
+import { formatBytes, formatSeconds } from "../base/units.js";
+import type { End } from "../policy/history/entry.js";
+import type { Figures, GpuRow, SliceRow, UserRow } from "../policy/history/report.js";
+
+export type Cell = string | number | null | undefined;
+export type Columns<Row> = Readonly<Record<string, (row: Row) => Cell>>;
+
+/** A self-reported figure has `*` in the table, a prefix in CSV and an object of its own in JSON. */
+export type Layout<Row> = Readonly<{
+  table: Columns<Row>;
+  csv: Columns<Row>;
+  json: (row: Row) => object;
+}>;
+
+const TABLE_FIGURES: Columns<Figures> = {
+  "GIB-HOURS": (row) => row.reservedGibHours.toFixed(2),
+  "PEAK/LIMIT*": ({ selfReported: own }) => own && `${Math.round(own.peakPercent)}%`,
+  "GPU-HOURS*": (row) => row.selfReported?.gpuHours.toFixed(2),
+  "REFUSED ALLOCS*": (row) => row.selfReported?.refusedAllocations,
+  WAITED: (row) => formatSeconds(row.waitedSeconds),
+};
+
+const TABLE_SUMS: Columns<Figures> = {
+  SLICES: (row) => row.slices,
+  ...TABLE_FIGURES,
+  "REFUSED STARTS": (row) => row.refusedRequests,
+  "UNOBSERVED ENDS": (row) => row.unobservedEnds,
+};
+
+const CSV_FIGURES: Columns<Figures> = {
+  reserved_gib_hours: (row) => row.reservedGibHours,
+  waited_seconds: (row) => row.waitedSeconds,
+  self_reported_peak_percent: (row) => row.selfReported?.peakPercent,
+  self_reported_gpu_hours: (row) => row.selfReported?.gpuHours,
+  self_reported_refused_allocations: (row) => row.selfReported?.refusedAllocations,
+};
+
+const CSV_SUMS: Columns<Figures> = {
+  slices: (row) => row.slices,
+  unobserved_ends: (row) => row.unobservedEnds,
+  refused_requests: (row) => row.refusedRequests,
+  ...CSV_FIGURES,
+};
+
+export const BY_USER: Layout<UserRow> = {
+  table: { USER: (row) => row.user ?? "(none)", ...TABLE_SUMS },
+  csv: { user: (row) => row.user, ...CSV_SUMS },
+  json: (row) => row,
+};
+
+export const BY_GPU: Layout<GpuRow> = {
+  table: { GPU: (row) => row.gpu ?? "(none)", ...TABLE_SUMS, UUID: (row) => row.uuid },
+  csv: { gpu: (row) => row.gpu, uuid: (row) => row.uuid, ...CSV_SUMS },
+  json: (row) => row,
+};
+
+const END_NOTES: Readonly<Partial<Record<End, string>>> = {
+  unobserved: " or later",
+  reboot: " or later (reboot)",
+};
+
+function describeEnd({ entry: { end, endMs } }: SliceRow): string {
+  if (end === "running" || end === "waiting" || end === "refused") return end;
+  return localTime(endMs) + (END_NOTES[end] ?? "");
+}
+
+export const BY_SLICE: Layout<SliceRow> = {
+  table: {
+    NAME: ({ entry }) => entry.name,
+    USER: ({ entry }) => entry.user,
+    GPU: ({ entry }) => entry.gpus.map(({ index }) => index).join(",") || null,
+    LIMIT: (row) => (row.limitBytes > 0 ? formatBytes(row.limitBytes) : null),
+    "PEAK*": (row) => row.selfReported && formatBytes(row.peakBytes),
+    ...TABLE_FIGURES,
+    CREATED: ({ entry }) => localTime(entry.createdMs),
+    ENDED: describeEnd,
+  },
+  csv: {
+    name: ({ entry }) => entry.name,
+    user: ({ entry }) => entry.user,
+    engine: ({ entry }) => entry.engine,
+    id: ({ entry }) => entry.id,
+    gpus: ({ entry }) => entry.gpus.map(({ index }) => index).join(" "),
+    created_at: ({ entry }) => isoTime(entry.createdMs),
+    ended_at: endedAt,
+    end: ({ entry }) => entry.end,
+    limit_bytes: (row) => row.limitBytes,
+    ...CSV_FIGURES,
+    self_reported_peak_bytes: (row) => row.selfReported && row.peakBytes,
+  },
+  json: (row) => {
+    const { entry, selfReported: own } = row;
+    return {
+      name: entry.name,
+      user: entry.user ?? null,
+      engine: entry.engine,
+      id: entry.id,
+      gpus: entry.gpus.map(({ index }) => index),
+      createdAt: isoTime(entry.createdMs),
+      endedAt: endedAt(row),
+      end: entry.end,
+      limitBytes: row.limitBytes,
+      reservedGibHours: row.reservedGibHours,
+      waitedSeconds: row.waitedSeconds,
+      selfReported: own && {
+        peakBytes: row.peakBytes,
+        peakPercent: own.peakPercent,
+        gpuHours: own.gpuHours,
+        refusedAllocations: own.refusedAllocations,
+      },
+    };
+  },
+};
+
+function endedAt({ entry: { end, endMs } }: SliceRow): string | null {
+  return end === "running" || end === "waiting" ? null : isoTime(endMs);
+}
+
+export function isoTime(ms: number): string {
+  return new Date(ms).toISOString();
+}
+
+/** To the minute, in the host's time zone. */
+export function localTime(ms: number): string {
+  const time = new Date(ms);
+  const two = (part: number): string => (part < 10 ? `0${part}` : String(part));
+  const day = `${time.getFullYear()}-${two(time.getMonth() + 1)}-${two(time.getDate())}`;
+  return `${day} ${two(time.getHours())}:${two(time.getMinutes())}`;
+}

@@ -1,0 +1,80 @@
+// Writes the rows of a report as a table, CSV or JSON, a batch at a time: there may be millions.
+import { stringify } from "csv-stringify/sync";
+import { escapeControls, escapeJsonControls } from "../base/text.js";
+import type { Period } from "../policy/history/period.js";
+import { type Cell, isoTime, type Layout, localTime } from "./report-columns.js";
+import { formatTable } from "./table.js";
+
+const BATCH_ROWS = 1000;
+
+export type Report<Row> = Readonly<{
+  by: string;
+  period: Period;
+  layout: Layout<Row>;
+  rows: Iterable<Row>;
+  /** Complete only once `rows` has been read. */
+  warnings: () => readonly string[];
+}>;
+
+/** The first batch comes even if it is empty, to carry the headings. */
+function* inBatches<Row, T>(
+  rows: Iterable<Row>,
+  convert: (row: Row) => T,
+): Generator<[batch: T[], isFirst: boolean]> {
+  let batch: T[] = [];
+  let isFirst = true;
+  for (const row of rows) {
+    if (batch.push(convert(row)) < BATCH_ROWS) continue;
+    yield [batch, isFirst];
+    [batch, isFirst] = [[], false];
+  }
+  if (isFirst || batch.length > 0) yield [batch, isFirst];
+}
+
+/** Each batch is a table of its own, with headings. */
+export function* asTable<Row>({ period, layout, rows }: Report<Row>): Generator<string> {
+  const [headings, columns] = [Object.keys(layout.table), Object.values(layout.table)];
+  const cellsOf = (row: Row): string[] => columns.map((cell) => String(cell(row) ?? "-"));
+  for (const [batch, isFirst] of inBatches(rows, cellsOf)) {
+    yield `${isFirst ? "" : "\n"}${formatTable([headings, ...batch])}\n`;
+  }
+  const { sinceMs, untilMs } = period;
+  const since = Number.isFinite(sinceMs) ? localTime(sinceMs) : "the start of the history";
+  yield `\nFrom ${since} until ${Number.isFinite(untilMs) ? localTime(untilMs) : "now"}.\n`;
+  yield "* Self-reported: the slice's own processes write these figures, and could falsify them.\n";
+}
+
+/**
+ * Spreadsheets may split a line at a semicolon whatever the quotes, and may trim a cell. So a
+ * formula's first character gets its apostrophe there too, and not only at the start of the text.
+ */
+function asPlainText(cell: Cell): Cell {
+  if (typeof cell !== "string") return cell;
+  return escapeControls(cell).replace(/(^\s|;)(?=[\s"]*[-=+@])/g, (at) =>
+    at === ";" ? ";'" : `'${at}`,
+  );
+}
+
+export function* asCsv<Row>({ layout, rows }: Report<Row>): Generator<string> {
+  const [headings, columns] = [Object.keys(layout.csv), Object.values(layout.csv)];
+  const cellsOf = (row: Row): Cell[] => columns.map((cell) => asPlainText(cell(row)));
+  for (const [batch, isFirst] of inBatches(rows, cellsOf)) {
+    yield stringify(isFirst ? [headings, ...batch] : batch, { escape_formulas: true });
+  }
+}
+
+/** One document, with a row on each line. */
+export function* asJson<Row>({
+  by,
+  period,
+  layout,
+  rows,
+  warnings,
+}: Report<Row>): Generator<string> {
+  const moment = (ms: number): string => JSON.stringify(Number.isFinite(ms) ? isoTime(ms) : null);
+  const start = `{"by":"${by}","since":${moment(period.sinceMs)},"until":${moment(period.untilMs)},"rows":[`;
+  for (const [batch, isFirst] of inBatches(rows, (row) => JSON.stringify(layout.json(row)))) {
+    yield `${isFirst ? start : ","}\n${escapeJsonControls(batch.join(",\n"))}`;
+  }
+  yield `\n],"warnings":${escapeJsonControls(JSON.stringify(warnings()))}}\n`;
+}
