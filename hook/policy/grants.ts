@@ -81,7 +81,12 @@ function maximumGrant(gpu: Gpu, policy: Policy): Grant {
 function apply<Held extends Grant>(settings: Settings, base: Held, policy: Policy): Held {
   const { memory, compute, weight } = settings;
   const maximum = maximumGrant(base, policy);
-  let grant = base;
+  // A limit that `update --keep` has lifted has a source and no value.
+  let grant = {
+    ...base,
+    memorySource: settings.memorySource ?? base.memorySource,
+    computeSource: settings.computeSource ?? base.computeSource,
+  };
   if (memory) {
     const memoryBytes = memoryOn(base, memory, policy);
     checkMaximum(
@@ -90,7 +95,7 @@ function apply<Held extends Grant>(settings: Settings, base: Held, policy: Polic
       maximum.memoryBytes,
       sameUnitFor([memoryBytes, maximum.memoryBytes ?? 0]),
     );
-    grant = { ...grant, memoryBytes, memorySource: settings.memorySource };
+    grant = { ...grant, memoryBytes };
   }
   if (compute) {
     checkMaximum("compute", compute.percent, maximum.computePercent, formatPercent);
@@ -98,7 +103,6 @@ function apply<Held extends Grant>(settings: Settings, base: Held, policy: Polic
     grant = {
       ...grant,
       computePercent: compute.percent < 100 ? compute.percent : null,
-      computeSource: settings.computeSource,
     };
   }
   if (weight !== undefined) {

@@ -5,7 +5,8 @@ import type { Config } from "../policy/config.js";
 import { checkChange } from "../policy/decide.js";
 import { changeGrants, type Liftable } from "../policy/grants.js";
 import { addEarlierLimit, countedBytes, type EarlierLimit } from "../policy/history/entry.js";
-import type { Request } from "../policy/request/request.js";
+import { asKept } from "../policy/kept.js";
+import type { Request, Setting } from "../policy/request/request.js";
 import { type Grant, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { hasQueueMarker } from "../store/queue-files.js";
@@ -17,7 +18,7 @@ import { inTransaction } from "./transaction.js";
 
 /**
  * Changes the settings that the request mentions, and takes the limit off those in `lifted`.
- * Running processes follow at once.
+ * Running processes follow at once. The settings in `kept` get `update --keep` as their source.
  */
 export function updateSlice(
   config: Config,
@@ -25,6 +26,7 @@ export function updateSlice(
   request: Request,
   lifted: readonly Liftable[] = [],
   { candidates }: Partial<GpuFacts> = readQueueFacts(config),
+  kept: readonly Setting[] = [],
 ): Slice {
   const memberships = readMemberships(config);
   return inTransaction(config, (transaction) => {
@@ -44,7 +46,11 @@ export function updateSlice(
     const gpus = wanted.map((grant, at) => {
       const { memoryBytes: now, highestMemoryBytes: before } = grant;
       const highestMemoryBytes = now === null || before === null ? null : Math.max(now, before);
-      return { ...grant, highestMemoryBytes, earlierLimits: limitsBefore(slice, at, grant) };
+      return {
+        ...asKept(grant, kept),
+        highestMemoryBytes,
+        earlierLimits: limitsBefore(slice, at, grant),
+      };
     });
     const updated = transaction.changeLimits(slice, gpus);
     transaction.events.push(["updated", updated]);

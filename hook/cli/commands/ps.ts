@@ -1,11 +1,13 @@
 // `gpuslice ps`: prints a table with a row for each GPU of each slice.
+import { SliceError } from "../../base/errors.js";
 import { escapeControls, toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
 import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
 import { readListing } from "../../store/listing.js";
-import { type Command, JSON_OPTION } from "../command.js";
+import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { warnOfRecords } from "../record-warnings.js";
+import { parseFilters } from "../slice-filter.js";
 import { formatTable } from "../table.js";
 import { warnOfSmallLimit } from "../warnings.js";
 
@@ -71,15 +73,39 @@ function describe(slices: readonly SliceStatus[]): string {
   ].join("\n");
 }
 
-const command: Command<{ json: boolean }> = {
+const command: Command<{ json: boolean; quiet: boolean; filter: string[] }> = {
   command: "ps",
   describe: "List the slices, their use and their processes",
-  builder: (yargs) => yargs.option("json", JSON_OPTION),
-  handler: ({ config, json }) => {
+  builder: (yargs) =>
+    yargs
+      .option("json", JSON_OPTION)
+      .option("quiet", {
+        alias: "q",
+        type: "boolean",
+        default: false,
+        describe: "Print only the ids",
+      })
+      .option("filter", {
+        ...STRING_OPTION,
+        alias: "f",
+        array: true,
+        default: [] as string[],
+        describe: "KEY=VALUE, for name, id, user, gpu, engine or state",
+      })
+      .example("docker stop $($0 ps -q -f user=alice -f engine=docker)", ""),
+  handler: ({ config, json, quiet, filter }) => {
+    if (json && quiet)
+      throw new SliceError("BAD_USAGE", "--json and --quiet are both given", "give one");
+    const matches = parseFilters(filter);
     const { stateDir } = loadConfig(config);
     const listing = readListing(stateDir, { searchForLost: true });
-    const slices = readStatus(stateDir, listing.live);
-    console.log(json ? toJson(slices) : describe(slices));
+    if (quiet) for (const { id } of listing.live.filter(matches)) console.log(escapeControls(id));
+    else {
+      // A place in the queue depends on the other slices, so they are left out only afterwards.
+      const keys = new Set(listing.live.filter(matches).map(({ key }) => key));
+      const slices = readStatus(stateDir, listing.live).filter(({ key }) => keys.has(key));
+      console.log(json ? toJson(slices) : describe(slices));
+    }
     warnOfRecords(stateDir, listing);
   },
 };

@@ -40,7 +40,7 @@ const command: Command<Options> = {
       })
       .option("by", {
         choices: GROUPINGS,
-        default: GROUPINGS[0] as Options["by"],
+        default: GROUPINGS[0],
         requiresArg: true,
         describe: "What a row is",
       })

@@ -2,6 +2,8 @@
 import { SliceError } from "../../base/errors.js";
 import { escapeControls, toJson } from "../../base/text.js";
 import { formatPercent, sameUnitFor } from "../../base/units.js";
+import { forgetKept, updateAndKeep } from "../../integrations/oci/keep.js";
+import { NO_LIMIT } from "../../policy/kept.js";
 import {
   isEmpty,
   requestFromOptions,
@@ -18,7 +20,6 @@ import { readUsage } from "../../store/usage-file.js";
 import { type Command, SLICE_ARGUMENT, STRING_OPTION } from "../command.js";
 import { warnOfSmallLimit } from "../warnings.js";
 
-const NO_LIMIT = "max";
 /** libcuda reads the GPU's total memory only once in each process (driver 580). */
 const STALE_TOTAL =
   "gpuslice: running CUDA programs get the new limit now, but show the old total until they restart";
@@ -37,7 +38,10 @@ function describeChange(before: Grant, after: Grant): string {
   return changes.join(", ") || "no change";
 }
 
-type Options = { slice: string; json: boolean } & Record<Setting, string | string[] | undefined>;
+type Options = { slice: string; json: boolean; keep: boolean; forget: boolean } & Record<
+  Setting,
+  string | string[] | undefined
+>;
 
 const command: Command<Options> = {
   command: "update <slice>",
@@ -48,6 +52,16 @@ const command: Command<Options> = {
       .option("memory", { ...STRING_OPTION, describe: `8g or 50%; ${NO_LIMIT} lifts the limit` })
       .option("compute", { ...STRING_OPTION, describe: `A cap in percent; ${NO_LIMIT} lifts it` })
       .option("weight", { ...STRING_OPTION, describe: "Share under contention, from 1 to 10000" })
+      .option("keep", {
+        type: "boolean",
+        default: false,
+        describe: "Apply it again each time that the container starts",
+      })
+      .option("forget", {
+        type: "boolean",
+        default: false,
+        describe: "Undo --keep, from the container's next start",
+      })
       .option("json", { type: "boolean", default: false, describe: "Print the slice as JSON" })
       .example("$0 update trainer --memory 20g", "")
       .example("$0 update trainer --memory 0=20g,1=8g", "One value for each of its GPUs"),
@@ -57,7 +71,10 @@ const command: Command<Options> = {
       ...argv,
       ...Object.fromEntries(lifted.map((key) => [key, undefined])),
     });
-    if (isEmpty(request) && lifted.length === 0) {
+    if (argv.keep && argv.forget)
+      throw new SliceError("BAD_USAGE", "--keep and --forget are both given", "give one");
+    const isResize = argv.keep || !isEmpty(request) || lifted.length > 0;
+    if (!isResize && !argv.forget) {
       throw new SliceError(
         "BAD_USAGE",
         "nothing to change",
@@ -66,14 +83,21 @@ const command: Command<Options> = {
     }
     const config = loadConfig(argv.config);
     const before = findSlice(listSlices(config.stateDir), argv.slice);
-    const after = updateSlice(config, before, request, lifted);
+    if (argv.forget) {
+      const outcome = forgetKept(before)
+        ? "its next start follows its own request again"
+        : "no limits were kept";
+      console.error(`gpuslice: ${escapeControls(before.name)}: ${outcome}`);
+    }
+    const resize = argv.keep ? updateAndKeep : updateSlice;
+    const after = isResize ? resize(config, before, request, lifted) : before;
 
     if (argv.json) console.log(toJson(readStatus(config.stateDir, [after])[0]));
     const usage = readUsage(config.stateDir, after);
     after.gpus.forEach((grant, slot) => {
       const where = `${escapeControls(after.name)} on GPU ${grant.index}`;
       const change = describeChange(before.gpus[slot] ?? grant, grant);
-      if (!argv.json) console.log(`${where}: ${change}`);
+      if (!argv.json && isResize) console.log(`${where}: ${change}${argv.keep ? " (kept)" : ""}`);
       const usedBytes = usage?.gpus[slot]?.usedBytes ?? 0;
       if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
       const size = sameUnitFor([usedBytes, grant.memoryBytes]);

@@ -1,5 +1,5 @@
 // Finds a container's engine and name. The OCI documents hold neither, so each engine needs its own way.
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { commandLineOf, parentOf } from "../../linux/processes.js";
 import type { OciConfig } from "./documents.js";
@@ -21,20 +21,36 @@ export function identifyContainer(id: string, bundle: string, config: OciConfig)
   return { engine: isContainerd ? "containerd" : "oci", name: given || shortId };
 }
 
+/**
+ * The directory that the engine keeps for as long as the container exists, restarts and reboots
+ * included. `ctr` has none, and under Kubernetes a restart makes a new container.
+ */
+export function containerDirOf(id: string, bundle: string, config: OciConfig): string | undefined {
+  const annotations = config.annotations ?? {};
+  if (annotations["io.container.manager"] === "libpod") return bundle;
+  const nerdctl = annotations["nerdctl/state-dir"];
+  return dockerDirOf(id, config) ?? (nerdctl?.endsWith(`/${id}`) ? nerdctl : undefined);
+}
+
 /** Docker keeps a container's settings beside the files that it mounts in /etc. */
+function dockerDirOf(id: string, config: OciConfig): string | undefined {
+  const mounted = /^(.*\/containers)\/[0-9a-f]{64}\/(hostname|hosts|resolv\.conf)$/;
+  return (config.mounts ?? [])
+    .flatMap(({ source = "" }) => mounted.exec(source)?.[1] ?? [])
+    .map((store) => `${store}/${basename(id)}`)
+    .find((directory) => existsSync(`${directory}/config.v2.json`));
+}
+
 function dockerName(id: string, config: OciConfig): string | undefined {
-  for (const { source = "" } of config.mounts ?? []) {
-    const store = /^(.*\/containers)\/[0-9a-f]{64}\/(hostname|hosts|resolv\.conf)$/.exec(source);
-    if (!store) continue;
-    try {
-      const text = readFileSync(`${store[1]}/${basename(id)}/config.v2.json`, "utf8");
-      const { Name: name } = JSON.parse(text) as { Name?: unknown };
-      if (typeof name === "string") return name.replace(/^\//, "");
-    } catch {
-      // The id will do.
-    }
+  const directory = dockerDirOf(id, config);
+  if (directory === undefined) return undefined;
+  try {
+    const text = readFileSync(`${directory}/config.v2.json`, "utf8");
+    const { Name: name } = JSON.parse(text) as { Name?: unknown };
+    return typeof name === "string" ? name.replace(/^\//, "") : undefined;
+  } catch {
+    return undefined; // the id will do
   }
-  return undefined;
 }
 
 /** Podman tells conmon, which started the runtime that started the hook. */

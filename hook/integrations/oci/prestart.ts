@@ -5,11 +5,13 @@ import { separateDeviceCgroupOf } from "../../linux/device-cgroup.js";
 import { cgroupOf, commandLineOf, identify, namespaceOf } from "../../linux/processes.js";
 import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
 import { needsSlice } from "../../policy/decide.js";
+import { withKept } from "../../policy/kept.js";
 import { isEmpty, type Request } from "../../policy/request/request.js";
 import { readRequest } from "../../policy/request/sources.js";
 import { createSlice } from "../../slices/create.js";
 import type { SliceSpec } from "../../slices/spec.js";
 import { loadConfig } from "../../store/config-file.js";
+import { keptPath, readKept } from "../../store/kept-file.js";
 import { gpusOf } from "./devices.js";
 import {
   environmentOf,
@@ -19,7 +21,7 @@ import {
   programOf,
   readOciConfig,
 } from "./documents.js";
-import { identifyContainer } from "./names.js";
+import { containerDirOf, identifyContainer } from "./names.js";
 
 const MAX_LIBRARY_DIRS = 32;
 
@@ -43,7 +45,9 @@ export function prestart(state: OciState, configPath: string | undefined): void 
     return;
   }
 
-  const request = requestOf(oci, config, hasGpu);
+  const containerDir = containerDirOf(state.id, state.bundle, oci);
+  const kept = containerDir === undefined ? undefined : readKept(containerDir, state.id);
+  const request = withKept(requestOf(oci, config, hasGpu), kept ?? {});
   if (!needsSlice(request, config)) return;
   try {
     if (isGvisor(pid) && (!isEmpty(request) || hasGpu())) {
@@ -52,6 +56,10 @@ export function prestart(state: OciState, configPath: string | undefined): void 
     }
     createSlice(config, specOf(state, pid, oci, request));
   } catch (cause) {
+    if (containerDir && kept && cause instanceof SliceError) {
+      const undo = `it has limits from \`gpuslice update --keep\`, and removing ${keptPath(containerDir)} undoes them`;
+      throw new SliceError(cause.code, cause.problem, `${cause.remedy} (${undo})`, { cause });
+    }
     if (!isEmpty(request) || !(cause instanceof SliceError)) throw cause;
     const problem = `this host gives every GPU container a slice, but ${cause.problem}`;
     throw new SliceError(cause.code, problem, cause.remedy, { cause });

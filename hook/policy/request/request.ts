@@ -43,9 +43,13 @@ export type Statement = Readonly<{
 export type SliceStatement = Readonly<{ source: string; setting: SliceSetting; text: string }>;
 
 /** A user's name asks for nothing, and nor does a refusal to wait. */
-export function isEmpty({ memory, compute, weight, gpus, select, wait }: Request): boolean {
+export function isEmpty(request: Request): boolean {
+  const { memory, compute, weight, gpus, select, wait, memorySource, computeSource } = request;
   const isWaiting = wait !== undefined && wait.seconds !== 0;
-  return !isWaiting && [memory, compute, weight, gpus, select].every((set) => set === undefined);
+  const lifted = memorySource ?? computeSource; // a source with no value asks for no limit
+  return (
+    !isWaiting && [memory, compute, weight, gpus, select, lifted].every((set) => set === undefined)
+  );
 }
 
 /** The first statement of each setting wins, and later ones are not parsed. */
