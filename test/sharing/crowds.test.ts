@@ -16,9 +16,9 @@ const WORK = ["gpu-client", "context", "alloc 19g", "hold"];
 async function server(settings: object, { withPodman = false } = {}) {
   const host = await testHost({ gpus: 8 });
   configure(host, settings);
+  const podman = ["podman", "run", ...(withPodman ? await setUpPodman(host) : [])];
   const docker = await Docker.start(host);
   await docker.install();
-  const podman = ["podman", "run", ...(withPodman ? await setUpPodman(host) : [])];
   if (withPodman) host.defer(() => host.run(["podman", "rm", "--force", "--all"]));
   const devices = [
     ...host.gpus.map(({ minor }) => `--device=/dev/nvidia${minor}`),
