@@ -8,6 +8,7 @@ const CONTROLS = /[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u20
 
 /** Makes text from a container harmless on one line of a terminal, a log or a metric label. */
 export function escapeControls(text: string): string {
+  if (text.search(CONTROLS) < 0) return text; // much quicker than a replace() that finds nothing
   return text.replace(CONTROLS, (char) => {
     const code = char.charCodeAt(0);
     const [prefix, width] = code < 0x100 ? ["\\x", 2] : ["\\u", 4];

@@ -9,6 +9,8 @@ export type Columns<Row> = Readonly<Record<string, (row: Row) => Cell>>;
 /** A self-reported figure has `*` in the table, a prefix in CSV and an object of its own in JSON. */
 export type Layout<Row> = Readonly<{
   table: Columns<Row>;
+  /** The first columns in CSV: text that others chose. The rest are numbers, times and our own words. */
+  csvText: Columns<Row>;
   csv: Columns<Row>;
   json: (row: Row) => object;
 }>;
@@ -45,13 +47,15 @@ const CSV_SUMS: Columns<Figures> = {
 
 export const BY_USER: Layout<UserRow> = {
   table: { USER: (row) => row.user ?? "(none)", ...TABLE_SUMS },
-  csv: { user: (row) => row.user, ...CSV_SUMS },
+  csvText: { user: (row) => row.user },
+  csv: CSV_SUMS,
   json: (row) => row,
 };
 
 export const BY_GPU: Layout<GpuRow> = {
   table: { GPU: (row) => row.gpu ?? "(none)", ...TABLE_SUMS, UUID: (row) => row.uuid },
-  csv: { gpu: (row) => row.gpu, uuid: (row) => row.uuid, ...CSV_SUMS },
+  csvText: { gpu: (row) => row.gpu, uuid: (row) => row.uuid },
+  csv: CSV_SUMS,
   json: (row) => row,
 };
 
@@ -76,11 +80,13 @@ export const BY_SLICE: Layout<SliceRow> = {
     CREATED: ({ entry }) => localTime(entry.createdMs),
     ENDED: describeEnd,
   },
-  csv: {
+  csvText: {
     name: ({ entry }) => entry.name,
     user: ({ entry }) => entry.user,
     engine: ({ entry }) => entry.engine,
     id: ({ entry }) => entry.id,
+  },
+  csv: {
     gpus: ({ entry }) => entry.gpus.map(({ index }) => index).join(" "),
     created_at: ({ entry }) => isoTime(entry.createdMs),
     ended_at: endedAt,
@@ -117,14 +123,26 @@ function endedAt({ entry: { end, endMs } }: SliceRow): string | null {
   return end === "running" || end === "waiting" ? null : isoTime(endMs);
 }
 
+const DAY_MS = 86_400_000;
+const isoDays = new Map<number, string>();
+
+/** The same as toISOString(), which would take a fifth of the time of a long report. */
 export function isoTime(ms: number): string {
-  return new Date(ms).toISOString();
+  const day = Math.floor(ms / DAY_MS);
+  let date = isoDays.get(day);
+  if (date === undefined) isoDays.set(day, (date = new Date(ms).toISOString().slice(0, -13)));
+  const rest = Math.floor(ms - day * DAY_MS);
+  const part = (unitMs: number): string => two(Math.floor(rest / unitMs) % 60);
+  return `${date}${part(3_600_000)}:${part(60_000)}:${part(1000)}.${String(rest % 1000).padStart(3, "0")}Z`;
+}
+
+function two(part: number): string {
+  return part < 10 ? `0${part}` : String(part);
 }
 
 /** To the minute, in the host's time zone. */
 export function localTime(ms: number): string {
   const time = new Date(ms);
-  const two = (part: number): string => (part < 10 ? `0${part}` : String(part));
   const day = `${time.getFullYear()}-${two(time.getMonth() + 1)}-${two(time.getDate())}`;
   return `${day} ${two(time.getHours())}:${two(time.getMinutes())}`;
 }

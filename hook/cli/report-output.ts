@@ -55,11 +55,17 @@ function asPlainText(cell: Cell): Cell {
   );
 }
 
+/** Only the text needs quoting, and it has no newline left. Quoting the figures too takes twice as long. */
 export function* asCsv<Row>({ layout, rows }: Report<Row>): Generator<string> {
-  const [headings, columns] = [Object.keys(layout.csv), Object.values(layout.csv)];
-  const cellsOf = (row: Row): Cell[] => columns.map((cell) => asPlainText(cell(row)));
-  for (const [batch, isFirst] of inBatches(rows, cellsOf)) {
-    yield stringify(isFirst ? [headings, ...batch] : batch, { escape_formulas: true });
+  const [texts, figures] = [Object.values(layout.csvText), Object.values(layout.csv)];
+  const headings = `${Object.keys({ ...layout.csvText, ...layout.csv }).join(",")}\n`;
+  for (const [batch, isFirst] of inBatches(rows, (row) => row)) {
+    const cells = batch.map((row) => texts.map((cell) => asPlainText(cell(row))));
+    const starts = stringify(cells, { escape_formulas: true }).split("\n");
+    const lines = batch.map(
+      (row, at) => `${starts[at]},${figures.map((cell) => cell(row)).join(",")}\n`,
+    );
+    yield (isFirst ? headings : "") + lines.join("");
   }
 }
 

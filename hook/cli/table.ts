@@ -1,6 +1,11 @@
 // Aligns text in columns by display width: an ideograph or an emoji takes two cells of a terminal.
-import widthOf from "fast-string-width";
+import stringWidth from "fast-string-width";
 import { escapeControls } from "../base/text.js";
+
+/** A report can have millions of cells, nearly all of them ASCII. */
+function widthOf(text: string): number {
+  return /[^ -~]/.test(text) ? stringWidth(text) : text.length;
+}
 
 /** Each column is as wide as its widest cell. Control characters are escaped. */
 export function formatTable(rows: readonly (readonly string[])[]): string {

@@ -16,15 +16,18 @@ export function withDefaults(value: unknown, node: Schema = schema): unknown {
     ...definitions[node.$ref?.split("/").at(-1) ?? ""],
     ...node,
   };
-  if (!properties) return value ?? fallback;
+  if (!properties && typeof value !== "object") return value ?? fallback;
+  if (Array.isArray(value)) return value;
   const given = (value ?? {}) as Readonly<Record<string, unknown>>;
-  const entries = Object.entries(properties)
+  const entries = Object.entries(properties ?? {})
     .map(([key, child]) => [key, withDefaults(given[key], child)] as const)
     .filter(([, filled]) => filled !== undefined);
   if (value === undefined && entries.length === 0) return undefined;
-  return { ...Object.fromEntries(entries), ...omit(given, Object.keys(properties)) };
+  return { ...Object.fromEntries(entries), ...omit(given, Object.keys(properties ?? {})) };
 }
 
+/** Sorted, so that the output does not depend on the order in the file. */
 function omit(object: object, keys: readonly string[]): object {
-  return Object.fromEntries(Object.entries(object).filter(([key]) => !keys.includes(key)));
+  const rest = Object.entries(object).filter(([key]) => !keys.includes(key));
+  return Object.fromEntries(rest.sort(([a], [b]) => (a < b ? -1 : 1)));
 }

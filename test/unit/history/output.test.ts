@@ -1,8 +1,10 @@
+import fc from "fast-check";
 import { spawnSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
+import { isoTime } from "../../../hook/cli/report-columns.js";
 import { GPUSLICE } from "../../support/paths.js";
 import { scratchDir } from "../scratch.js";
 
@@ -88,4 +90,12 @@ test("what cannot be read is named, and the rest is counted", () => {
 
 test.each([["--json --csv"], ["--by name"], ["--since 1d --since 2d"]])("%s is refused", (args) => {
   expect(reporter({})(...args.split(" "))).toMatchObject({ status: 2, stdout: "" });
+});
+
+test("times are written as toISOString() writes them", () => {
+  const property = fc.property(
+    fc.integer({ min: -1e13, max: 1e15 }),
+    (ms) => isoTime(ms) === new Date(ms).toISOString(),
+  );
+  fc.assert(property, { seed: 1, numRuns: 5000 });
 });
