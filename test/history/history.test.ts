@@ -10,7 +10,7 @@ import {
   until,
 } from "../support/index.js";
 import { asNobody } from "../support/nobody.js";
-import { reboot, rowsOf, saved } from "./history.js";
+import { HISTORY, reboot, rowsOf, saved } from "./history.js";
 
 const ALICE = { request: { memory: "2g", user: "alice" } };
 
@@ -71,6 +71,22 @@ describeWith(CONTAINERS, "the history", () => {
     await (await Container.start(host, ALICE)).remove();
     await saved(host);
     expect(await rowsOf(host)).toMatchObject([rows[0], { end: "released" }]);
+  });
+
+  test("is saved by the agent while nothing starts or stops", async () => {
+    const host = await testHost();
+    await Container.start(host, ALICE);
+    await saved(host);
+    const startedMs = Date.now();
+    const agent = host.spawn([GPUSLICE, "agent", "--listen", "none"]);
+    await until("a checkpoint", async () => {
+      const lines = await host.run(["sh", "-c", `cat ${HISTORY}/running-*.jsonl`]);
+      return lines.code === 0 && JSON.parse(lines.stdout).endMs > startedMs;
+    });
+    agent.kill();
+    await saved(host);
+    await reboot(host);
+    expectWithin(Date.parse((await rowsOf(host))[0].endedAt), [startedMs, Date.now()]);
   });
 
   test("has the true end of a container whose slice another start removed", async () => {
