@@ -1,5 +1,5 @@
-// The optional daemon. It runs the memory guard and the queue on timers, and serves Prometheus
-// metrics. It never blocks on the driver, and outlasts any failure of it.
+// The optional daemon. It runs the memory guard and the queue on timers, serves Prometheus metrics,
+// and makes slices for users without root. It never blocks on the driver, and outlasts any failure of it.
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import { close as closeDebugger } from "node:inspector";
@@ -19,6 +19,7 @@ import type { LiveConfig } from "./live-config.js";
 import { CONTENT_TYPE, DRIVER_PATIENCE_MS, Metrics } from "./metrics.js";
 import { saveInBackground } from "../slices/history/record.js";
 import { QUEUE_INTERVAL_MS, QueueServer } from "./queue.js";
+import { UserSocket } from "./socket/server.js";
 
 export type Address = Readonly<{ host: string; port: number }>;
 
@@ -42,6 +43,7 @@ export async function runAgent(live: LiveConfig, address: Address | undefined): 
   for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => stop.abort());
   const driver = new DriverSession(config.nvmlLibrary);
   const queue = isHostRoot() ? new QueueServer(config) : undefined;
+  const socket = isHostRoot() ? new UserSocket(live) : undefined;
   stop.signal.addEventListener("abort", () => [driver, queue].forEach((each) => each?.close()));
   const metrics = new Metrics(live, driver);
   const report = reporter(live);
@@ -49,16 +51,26 @@ export async function runAgent(live: LiveConfig, address: Address | undefined): 
     queue?.serve(live.current).catch((error: unknown) => {
       if (!stop.signal.aborted) report(`the agent cannot serve the queue: ${messageOf(error)}`);
     });
+  const serveUsers = async (): Promise<void> => {
+    try {
+      await socket?.follow();
+      socket?.removeEndedSlices();
+    } catch (error) {
+      report(`the agent cannot serve users without root: ${messageOf(error)}`);
+    }
+  };
   const server = address && (await serve(metrics, address));
   try {
     await driver.read(DRIVER_PATIENCE_MS).catch(() => undefined); // guardStep() reports a failure
     const queueing = repeat(() => QUEUE_INTERVAL_MS, stop.signal, serveQueue);
+    await serveUsers();
     const where = server ? `at ${urlOf(server)}` : "off";
     console.log(`agent started: guard ${config.guard}, metrics ${where}`);
     const guardMs = (): number =>
       live.current.guard === "off" ? UNGUARDED_INTERVAL_MS : CHECK_INTERVAL_MS;
     await Promise.all([
       queueing,
+      repeat(() => CONFIG_INTERVAL_MS, stop.signal, serveUsers),
       repeat(guardMs, stop.signal, guardStep(live, { driver, metrics, report, stop: stop.signal })),
       repeat(
         () => CONFIG_INTERVAL_MS,
@@ -73,6 +85,7 @@ export async function runAgent(live: LiveConfig, address: Address | undefined): 
     ]);
   } finally {
     server?.close().closeAllConnections();
+    socket?.close();
     driver.close();
   }
 }

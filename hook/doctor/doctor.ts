@@ -12,6 +12,7 @@ import { proveLimits } from "./proof.js";
 import { checkRecords } from "./records.js";
 import { checkSlurm } from "./slurm.js";
 import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
+import { checkUserSlices } from "./user-slices.js";
 
 export type DoctorOptions = Readonly<{
   config: string | undefined;
@@ -44,6 +45,7 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
   yield* await checkEngines(host).catch((error: unknown) => [findingOf("engines", error)]);
   yield* attempt("slurm", () => checkSlurm(host));
   yield* attempt("records", () => checkRecords(config));
+  yield* attempt("user slices", () => checkUserSlices(config));
   yield* attempt("containers", () => checkContainers(host, config));
 
   const canProve = [...configuration, ...driver].every(({ status }) => status !== "fail");

@@ -6,6 +6,7 @@ import * as mounts from "../linux/mounts.js";
 import { namespaceOf } from "../linux/processes.js";
 import { hostPaths, slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
+import { writableUsagePath } from "../store/user-files.js";
 import { type HostFile, placeFile, withHostFiles } from "./host-files.js";
 import {
   NESTED_PRELOAD_NAME,
@@ -46,7 +47,8 @@ export function checkTarget({ pid, rootfs = "/" }: MountTarget, program: Program
 /** Programs that start in the namespace from now on are limited. Doing it twice changes nothing. */
 export function attachSlice(stateDir: string, slice: Slice, target: MountTarget): void {
   if (namespaceOf(target.pid, "mnt") === slice.hostMountNamespace) throw sharesHostMounts();
-  const { limits, usage } = slicePaths(stateDir, slice.key);
+  const { limits } = slicePaths(stateDir, slice.key);
+  const usage = writableUsagePath(stateDir, slice);
   try {
     const hostEtc = statSync("/etc");
     withHostFiles((take) => {

@@ -2,20 +2,38 @@
 // and LD_PRELOAD points into it.
 import * as fs from "node:fs";
 import { messageOf, SliceError, tolerate } from "../base/errors.js";
+import { passOnDescriptor } from "../linux/exec.js";
 import { withoutUmask } from "../linux/files.js";
 import { processView } from "../linux/process-view.js";
 import { allPids, isRunning, type ProcessId, readProcFile } from "../linux/processes.js";
 import { planSchedule } from "../policy/schedule.js";
 import { encodeLimits } from "../store/limits-file.js";
-import { hostPaths } from "../store/paths.js";
+import { hostPaths, slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
 import { createUsageFile } from "../store/usage-file.js";
+import { takeCallersLock, writableUsagePath } from "../store/user-files.js";
 import { limiterEntry, writeLimiter } from "./layout.js";
 
 /** The owner's PID, start time and PID namespace. Older names lack the last. */
 const NAME = /^gpuslice-run-(\d+)-(\d+)-(?:(\d+)-)?/;
 
-/** Limits the programs that this process starts from now on. `others` are the host's slices. */
+/** Puts `limits` and `usage` in the directory. */
+type PlaceRegion = (directory: string) => void;
+
+/**
+ * Limits the programs that this process starts from now on, by a slice that the agent has stored. The
+ * limiter is a copy even so: a program that outlasts the slice finds it, and is refused all memory.
+ */
+export function preloadStoredSlice(stateDir: string, slice: Slice, self: ProcessId): void {
+  // The lock, and the key in the directory's name, keep the slice for children that outlive the command.
+  passOnDescriptor(takeCallersLock(stateDir, slice));
+  preload(stateDir, `${prefixOf(self)}${slice.key}-`, (directory) => {
+    fs.symlinkSync(slicePaths(stateDir, slice.key).limits, `${directory}/limits`);
+    fs.symlinkSync(writableUsagePath(stateDir, slice), `${directory}/usage`);
+  });
+}
+
+/** The same for a slice that is stored nowhere. `others` are the host's slices. */
 export function preloadSlice(
   stateDir: string,
   slice: Slice,
@@ -23,12 +41,23 @@ export function preloadSlice(
   self: ProcessId,
 ): void {
   const limits = encodeLimits(slice, planSchedule([...others, slice]).at(-1) ?? []);
-  const directory = makeDirectory(self, limits, hostPaths(stateDir).presence);
+  preload(stateDir, prefixOf(self), (directory) => {
+    fs.writeFileSync(`${directory}/limits`, limits, { mode: 0o444 });
+    createUsageFile(`${directory}/usage`, 0o666);
+  });
+}
+
+function prefixOf({ pid, startTicks }: ProcessId): string {
+  return `gpuslice-run-${pid}-${startTicks}-${ownPidNamespace()}-`;
+}
+
+function preload(stateDir: string, prefix: string, placeRegion: PlaceRegion): void {
+  const directory = makeDirectory(prefix, placeRegion, hostPaths(stateDir).presence);
   process.env.LD_PRELOAD = `${process.env.LD_PRELOAD ?? ""} ${limiterEntry(directory)}`.trim();
 }
 
 /** `presence` is the host's presence file, which is used if it exists. */
-function makeDirectory(owner: ProcessId, limits: Buffer, presence: string): string {
+function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence: string): string {
   const { TMPDIR = "", HOME = "" } = process.env;
   const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
   let cause: unknown;
@@ -37,11 +66,9 @@ function makeDirectory(owner: ProcessId, limits: Buffer, presence: string): stri
     let directory: string | undefined;
     try {
       removeAbandoned(place);
-      directory = fs.mkdtempSync(
-        `${place}/gpuslice-run-${owner.pid}-${owner.startTicks}-${ownPidNamespace()}-`,
-      );
+      directory = fs.mkdtempSync(`${place}/${prefix}`);
       const sliceDir = process.geteuid?.() === 0 ? shareWithOtherUsers(directory) : directory;
-      fill(sliceDir, limits, presence);
+      fill(sliceDir, placeRegion, presence);
       return sliceDir;
     } catch (error) {
       if (directory) fs.rmSync(directory, { recursive: true, force: true });
@@ -64,12 +91,13 @@ function shareWithOtherUsers(directory: string): string {
   return hidden;
 }
 
-function fill(directory: string, limits: Buffer, presence: string): void {
+function fill(directory: string, placeRegion: PlaceRegion, presence: string): void {
   withoutUmask(() => {
-    fs.writeFileSync(`${directory}/limits`, limits, { mode: 0o555 });
     // From a noexec mount the loader would only warn, and run the command unlimited.
-    fs.accessSync(`${directory}/limits`, fs.constants.X_OK);
-    createUsageFile(`${directory}/usage`, 0o666);
+    fs.writeFileSync(`${directory}/probe`, "", { mode: 0o500 });
+    fs.accessSync(`${directory}/probe`, fs.constants.X_OK);
+    fs.rmSync(`${directory}/probe`);
+    placeRegion(directory);
     if (fs.existsSync(presence)) fs.symlinkSync(presence, `${directory}/census`);
     else fs.writeFileSync(`${directory}/census`, "", { mode: 0o444 });
     writeLimiter(directory);

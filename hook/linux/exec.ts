@@ -5,12 +5,15 @@ import { tolerate } from "../base/errors.js";
 import { libcFunction } from "./libc.js";
 import { readProcFile } from "./processes.js";
 
+const F_DUPFD = 0;
 const F_SETFD = 2;
 const F_GETFL = 3;
 const F_SETFL = 4;
 const O_NONBLOCK = 0o4000;
 const SIG_DFL = 0;
 const RLIMIT_NOFILE = 7;
+/** Above the numbers that shell scripts redirect. */
+const FIRST_SPARE_FD = 100;
 
 const fcntl = libcFunction<[number, number, number]>("int fcntl(int, int, long)");
 const signal = libcFunction<[number, number]>("long signal(int, long)");
@@ -47,6 +50,11 @@ export function noteInheritedDescriptors(): void {
     const info = tolerate(["ENOENT"], () => readFileSync(`/proc/self/fdinfo/${fd}`, "utf8")) ?? "";
     return (Number.parseInt(/^flags:\s*(\d+)/m.exec(info)?.[1] ?? "0", 8) & O_NONBLOCK) === 0;
   });
+}
+
+/** Gives the program that this process executes a copy of the descriptor. */
+export function passOnDescriptor(fd: number): void {
+  tolerate(["EINVAL"], () => fcntl(fd, F_DUPFD, FIRST_SPARE_FD)); // EINVAL: `ulimit -n` is lower
 }
 
 /** Runs the last `count` arguments of this process, byte for byte. Returns only by throwing. */

@@ -38,9 +38,26 @@ export function lockHolderOf(fd: number): number | undefined {
 }
 
 export function isByteWriteLocked(fd: number, offset: number): boolean {
-  const query = Buffer.alloc(FLOCK.bytes);
-  query.writeUInt32LE(offset, FLOCK.start);
-  query.writeUInt32LE(1, FLOCK.length);
+  return isWriteLocked(fd, offset, 1);
+}
+
+/** The lock belongs to the open file, so it is inherited along with the descriptor. */
+export function tryWriteLockByte(fd: number, offset: number): boolean {
+  const lock = rangeOf(offset, 1);
+  lock.writeInt16LE(F_WRLCK, FLOCK.type);
+  return tolerate(["EAGAIN"], () => fcntl(fd, F_OFD_SETLK, lock)) !== undefined;
+}
+
+function rangeOf(offset: number, length: number): Buffer {
+  const range = Buffer.alloc(FLOCK.bytes);
+  range.writeUInt32LE(offset, FLOCK.start);
+  range.writeUInt32LE(length, FLOCK.length);
+  return range;
+}
+
+/** Whether any byte in the range is. A length of 0 has no end. */
+export function isWriteLocked(fd: number, offset: number, length: number): boolean {
+  const query = rangeOf(offset, length);
   fcntl(fd, F_OFD_GETLK, query);
   return query.readInt16LE(FLOCK.type) !== F_UNLCK;
 }

@@ -16,10 +16,15 @@ export function ownUserName(): string {
   }
 }
 
+/** Undefined if the uid has no account. It throws if the name service does not answer. */
+export function accountNameOf(uid: number): string | undefined {
+  return getent("passwd", [String(uid)])[0]?.split(":")[0];
+}
+
 /** The uid itself, if the name service has no name for it or does not answer. */
 export function userNameOf(uid: number): string {
   try {
-    return getent("passwd", [String(uid)])[0]?.split(":")[0] ?? String(uid);
+    return accountNameOf(uid) ?? String(uid);
   } catch {
     return String(uid);
   }

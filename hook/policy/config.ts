@@ -17,6 +17,7 @@ export type Config = Policy &
     nvmlLibrary?: string;
     guard: "kill" | "warn" | "off";
     userVariable?: string;
+    userSlices: boolean;
     slurm?: Readonly<{ compute?: "weight" | "cap" }>;
   }>;
 
@@ -33,6 +34,7 @@ export const DEFAULT_CONFIG: Config = {
   readEnvironment: true,
   chargeManagedMemory: true,
   guard: "kill",
+  userSlices: false,
 };
 
 type RawValue = string | number;

@@ -18,6 +18,7 @@ import { isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { dropOtherSlicesMounts } from "../store/propagation.js";
 import { newRecord, type Slice } from "../store/records.js";
+import { shouldAskAgent } from "./ask-agent.js";
 import { type Memberships, readMemberships, withGroups } from "./groups.js";
 import { recordRefusal } from "./history/record.js";
 import { readCandidates } from "./overview.js";
@@ -25,6 +26,7 @@ import { type GpuFacts, minorsOutside } from "./queue.js";
 import { releaseSlices } from "./release.js";
 import { type Facts, reserve } from "./reserve.js";
 import type { Injection, SliceSpec } from "./spec.js";
+import { sliceThroughAgent } from "./through-agent.js";
 import { serveUnlessAgentDoes, waitUntilActive } from "./wait.js";
 
 type Into<Name extends Injection["into"]> = Extract<Injection, { into: Name }>;
@@ -45,6 +47,10 @@ export function createSlice(config: Config, spec: SliceSpec, known?: GpuFacts): 
 function createOrRefuse(config: Config, given: SliceSpec, known?: GpuFacts): Slice | undefined {
   if (!needsSlice(given.request, config, given.gpus)) return undefined;
   checkHasGpus(given);
+  // The agent comes back to this function, as root and with a spec of its own making.
+  const answer = given.kind !== "job" && shouldAskAgent(config) && sliceThroughAgent(config, given);
+  if (answer) return answer.slice;
+
   const facts = {
     ...(known ?? readGpuFacts(config, given)),
     memberships: membershipsFor(config, given),

@@ -6,15 +6,22 @@ import type { Slice } from "../store/records.js";
 /** These have sequential ids, which must not be matched by prefix: job 12 is not job 123. */
 const NUMBERING_ENGINES = ["slurm", "run"];
 
-/** Finds a slice by its name, its id, its key or the start of a container's id. */
+/**
+ * Finds a slice by its name, its id, its key or the start of a container's id. Users without root
+ * choose their own names, so those never hide another slice from anyone but themselves.
+ */
 export function findSlice(slices: readonly Slice[], reference: string): Slice {
-  const exact = slices.filter(({ id, name }) => id === reference || name === reference);
+  const named = slices.filter(({ id, name }) => id === reference || name === reference);
+  const own = named.filter(({ uid }) => uid === process.geteuid?.());
+  const exact = named.filter(({ uid }) => uid === undefined);
   const partial = slices.filter(
     ({ engine, id }) =>
       reference !== "" && !NUMBERING_ENGINES.includes(engine) && id.startsWith(reference),
   );
   const keyed = slices.filter(({ key }) => key === reference);
-  const [found, ...others] = [exact, keyed, partial].find(({ length }) => length > 0) ?? [];
+  const [found, ...others] =
+    [own, exact, keyed, [...new Set([...named, ...partial])]].find(({ length }) => length > 0) ??
+    [];
   if (!found) {
     const problem = `no slice is called ${quote(reference)}`;
     throw new SliceError("NOT_FOUND", problem, "`gpuslice ps` lists them");

@@ -12,7 +12,10 @@ import { type Candidate, type Grant, type Inventory, isActive } from "../policy/
 import { listSlices } from "../store/listing.js";
 import { setQueueMarker } from "../store/queue-files.js";
 import { type Slice, toStoredGrants } from "../store/records.js";
+import { isCallersLockHeld } from "../store/user-files.js";
 import { inTransactionIfFree, type Transaction } from "./transaction.js";
+
+const HIDING_DEADLINE_MS = 10_000;
 
 /** Read from the driver before the lock is taken. */
 export type GpuFacts = Readonly<{
@@ -34,7 +37,9 @@ export function advanceQueue(config: Config, facts: GpuFacts): void {
       slices = transaction.slices;
     });
   }
-  const admitted = slices.filter((slice) => isActive(slice) && slice.waiting);
+  const admitted = slices.filter(
+    (slice) => isActive(slice) && slice.waiting && !isStillHiding(config, slice),
+  );
   if (admitted.length === 0) return;
   for (const slice of admitted) hideOtherGpus(config, slice);
   inTransactionIfFree(config, (transaction) => {
@@ -43,6 +48,12 @@ export function advanceQueue(config: Config, facts: GpuFacts): void {
         transaction.replace({ ...slice, waiting: undefined });
     }
   });
+}
+
+/** A rootless container's GPUs are hidden by a process of its user (rootless-hiding.ts), which may hang. */
+function isStillHiding({ stateDir }: Config, slice: Slice): boolean {
+  const isLate = Date.now() - Date.parse(slice.admittedAt ?? "") > HIDING_DEADLINE_MS;
+  return slice.uid !== undefined && !isLate && isCallersLockHeld(stateDir, slice);
 }
 
 export function clearMarkerIfEmpty(config: Config): void {

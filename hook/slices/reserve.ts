@@ -1,6 +1,7 @@
 // The part of creating a slice that runs under the state lock: the decision and the record.
 import { SliceError } from "../base/errors.js";
 import { processView } from "../linux/process-view.js";
+import { MAX_SLICES } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
 import { decide } from "../policy/decide.js";
 import { asHolder, hasPid } from "../store/holders.js";
@@ -12,6 +13,8 @@ import { type GpuFacts, serveQueue } from "./queue.js";
 import type { SliceSpec } from "./spec.js";
 import { inTransaction } from "./transaction.js";
 
+const MAX_SLICES_PER_USER = 256;
+
 /** Everything that is slow to learn, and is therefore read before the lock is taken. */
 export type Facts = GpuFacts & Readonly<{ memberships: Memberships }>;
 
@@ -19,6 +22,7 @@ export type Facts = GpuFacts & Readonly<{ memberships: Memberships }>;
 export function reserve(config: Config, spec: SliceSpec, facts: Facts): Slice {
   checkOwnProc();
   return inTransaction(config, (transaction) => {
+    checkUsersSlice(spec.owner, transaction.slices);
     const existing = transaction.slices.find((slice) => isOwnedBy(slice, spec.owner));
     if (existing) return transaction.replace(withHolders(existing, spec.owner));
 
@@ -38,6 +42,20 @@ export function reserve(config: Config, spec: SliceSpec, facts: Facts): Slice {
     }
     return transaction.add(newRecord(config, spec, decision, slices));
   });
+}
+
+/** A user's request never joins a slice. However small the slices are, room is left for root's. */
+export function checkUsersSlice({ uid, scope }: Owner, slices: readonly Slice[]): void {
+  if (uid === undefined) return;
+  const ofUsers = slices.filter((slice) => slice.uid !== undefined);
+  const own = ofUsers.filter((slice) => slice.uid === uid);
+  if (own.some((slice) => slice.scope === scope)) {
+    const problem = "this process has a slice already";
+    throw new SliceError("BAD_USAGE", problem, "change that one with `gpuslice update`");
+  }
+  if (own.length < MAX_SLICES_PER_USER && ofUsers.length < MAX_SLICES / 2) return;
+  const problem = `without root, a user can have ${MAX_SLICES_PER_USER} slices and all users together ${MAX_SLICES / 2}, waiting ones included`;
+  throw new SliceError("OVER_CAPACITY", problem, `you have ${own.length}; wait until some end`);
 }
 
 /** The owner's PID would name some other process, whose end would release the slice. */

@@ -18,9 +18,9 @@ export type Injection =
       variablesFor: (gpus: readonly Gpu[]) => Record<string, string>;
       onWait: (reason: string) => void;
     }>
-  /** Through LD_PRELOAD, for a user who cannot mount. Such a slice is not stored on the host. */
-  | Readonly<{ into: "environment"; self: ProcessId }>
-  /** Later, with `attachSlice`: Slurm starts a job's tasks one by one. */
+  /** Through LD_PRELOAD, for a user who cannot mount. Only the agent can store such a slice. */
+  | Readonly<{ into: "environment"; self: ProcessId; onWait: (reason: string) => void }>
+  /** Later: Slurm starts a job's tasks one by one, and a user who asked the agent injects it. */
   | Readonly<{ into: "nothing-yet" }>;
 
 export type SliceSpec = Workload &

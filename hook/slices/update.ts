@@ -11,6 +11,7 @@ import { type Grant, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { hasQueueMarker } from "../store/queue-files.js";
 import type { Owner, Slice } from "../store/records.js";
+import { askAgent, shouldAskAgent } from "./ask-agent.js";
 import { readMemberships, storeGroups } from "./groups.js";
 import { readCandidates } from "./overview.js";
 import { type GpuFacts, isQueued } from "./queue.js";
@@ -25,9 +26,14 @@ export function updateSlice(
   target: Slice,
   request: Request,
   lifted: readonly Liftable[] = [],
-  { candidates }: Partial<GpuFacts> = readQueueFacts(config),
+  known?: Partial<GpuFacts>,
   kept: readonly Setting[] = [],
 ): Slice {
+  const answer = shouldAskAgent(config)
+    ? askAgent(config, { update: { key: target.key, request, lifted } })
+    : undefined;
+  if (answer?.slice) return answer.slice;
+  const { candidates } = known ?? readQueueFacts(config);
   const memberships = readMemberships(config);
   return inTransaction(config, (transaction) => {
     storeGroups(transaction, memberships);

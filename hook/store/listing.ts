@@ -10,6 +10,7 @@ import { originsOf } from "./mounted-slices.js";
 import { hostPaths } from "./paths.js";
 import { readRecord, type Slice, type UnusableRecord } from "./records.js";
 import { readScanMarker } from "./scan-marker.js";
+import { hasRemainingProcess } from "./user-files.js";
 
 /** A slice that may be running, and whose reservation is not known. */
 export type UnrecordedSlice = Readonly<{
@@ -84,7 +85,11 @@ function buildListing(stateDir: string, searchForLost: boolean): SliceListing {
   }
 
   for (const [slice, holders] of doubtful) {
-    const liveness = check.withoutRunningHolder(slice, holders);
+    const isUsersCommand = slice.uid !== undefined && slice.engine === "run";
+    const liveness =
+      isUsersCommand && hasRemainingProcess(stateDir, slice)
+        ? "running"
+        : check.withoutRunningHolder(slice, holders);
     if (liveness === "ended") listing.dead.push({ key: slice.key, slice });
     else listing.live.push(slice);
     if (liveness === "unknown") listing.unproven.push(slice);

@@ -1,5 +1,6 @@
 // The state lock, which makes one process at a time the only writer of the state directory.
 import {
+  accessSync,
   chmodSync,
   closeSync,
   constants,
@@ -45,6 +46,19 @@ export function withStateLockIfFree(stateDir: string, action: () => void): void 
 /** Makes the directories and files that do not belong to any slice. */
 export function prepareStateDir(stateDir: string): void {
   withLockFile(stateDir, () => undefined);
+}
+
+/** Whether this process is not the host's root, and the state directory is not its own either. */
+export function isRootless(stateDir: string): boolean {
+  if (isHostRoot()) return false;
+  let nearest = stateDir;
+  while (!existsSync(nearest)) nearest = dirname(nearest);
+  try {
+    accessSync(nearest, constants.W_OK);
+    return false;
+  } catch {
+    return true;
+  }
 }
 
 function withLockFile<T>(stateDir: string, use: (fd: number) => T): T {
@@ -118,7 +132,9 @@ function explain(cause: unknown, stateDir: string): unknown {
   if (cause instanceof SliceError) return cause;
   const problem = `cannot change the slices in ${stateDir} (${messageOf(cause)})`;
   if (hasErrno(cause, "EACCES", "EPERM") && !isHostRoot()) {
-    const remedy = "this takes the host's root, so use sudo (a rootless engine cannot have slices)";
+    const remedy =
+      'use sudo; for slices without root, as with a rootless engine, the administrator has to set "userSlices": true ' +
+      "in gpuslice's configuration and start the agent with `sudo gpuslice install agent`";
     return new SliceError("NOT_PERMITTED", problem, remedy, { cause });
   }
   const remedy = hasErrno(cause, "ENOSPC", "EDQUOT")

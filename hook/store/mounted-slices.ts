@@ -39,7 +39,7 @@ export function findMountedSlices(): MountedSlices {
 }
 
 /** Any user can mount a limits file in a user namespace, but a tmpfs made there shows that user's uid. */
-function isMadeByGpuslice({ source, superOptions }: Mount): boolean {
+export function isMadeByGpuslice({ source, superOptions }: Mount): boolean {
   return source === "gpuslice" && !/\buid=/.test(superOptions);
 }
 

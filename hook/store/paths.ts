@@ -1,12 +1,15 @@
 /*
  * The state directory:
  *
+ *   agent.sock              Where users without root ask the agent for slices, if `userSlices` is on.
  *   census                  Empty. Slices learn of each other from the presence locks they hold on it.
  *   queue                   Empty. It exists while a slice may be waiting (queue-files.ts).
  *   scanned                 A symbolic link that serves as a marker (scan-marker.ts).
  *   slices/KEY/record.json  Written last and removed first.
  *   slices/KEY/limits       Rewritten in place, since running processes have it mapped.
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
+ *   slices/KEY/user/        Only if the agent made the slice for a user, who alone can enter it.
+ *   slices/KEY/user/mount/  private/KEY again, for that user (user-files.ts).
  *   whole-gpus/NAME.json    Marks the GPUs of a job that has no slice (whole-gpus.ts).
  *   private/                Only root can enter it.
  *   private/lock
@@ -16,18 +19,38 @@
 
 export type HostPaths = Readonly<
   Record<
-    "presence" | "queue" | "agent" | "scanned" | "slices" | "wholeGpus" | "private" | "lock",
+    | "presence"
+    | "socket"
+    | "queue"
+    | "agent"
+    | "scanned"
+    | "slices"
+    | "wholeGpus"
+    | "private"
+    | "lock",
     string
   >
 >;
 
 export type SlicePaths = Readonly<
-  Record<"directory" | "record" | "limits" | "view" | "viewedUsage" | "private" | "usage", string>
+  Record<
+    | "directory"
+    | "record"
+    | "limits"
+    | "view"
+    | "viewedUsage"
+    | "user"
+    | "userMount"
+    | "private"
+    | "usage",
+    string
+  >
 >;
 
 export function hostPaths(stateDir: string): HostPaths {
   return {
     presence: `${stateDir}/census`,
+    socket: `${stateDir}/agent.sock`,
     queue: `${stateDir}/queue`,
     agent: `${stateDir}/private/agent`,
     scanned: `${stateDir}/scanned`,
@@ -46,6 +69,8 @@ export function slicePaths(stateDir: string, key: string): SlicePaths {
     limits: `${directory}/limits`,
     view: `${directory}/view`,
     viewedUsage: `${directory}/view/usage`,
+    user: `${directory}/user`,
+    userMount: `${directory}/user/mount`,
     private: `${stateDir}/private/${key}`,
     usage: `${stateDir}/private/${key}/usage`,
   };

@@ -24,6 +24,8 @@ export type Owner = Readonly<{
   scope?: string | undefined;
   /** As people know it. Untrusted text. */
   name: string;
+  /** Only if the agent made it for this user. Then no other user's process is ever in it. */
+  uid?: number | undefined;
   /** The slice lasts as long as any of these processes runs. */
   holders: readonly Holder[];
   /** It also lasts while any process has its files mounted: a command's children may outlive it. */

@@ -9,6 +9,7 @@ import { mountParentsIfEmpty, unmountParentsIfEmpty } from "./propagation.js";
 import { type Slice, writeRecord } from "./records.js";
 import { USAGE } from "./region.js";
 import { createUsageFile } from "./usage-file.js";
+import { exposeToUser } from "./user-files.js";
 
 /** Leaves nothing behind if it fails. */
 export function createSliceFiles(stateDir: string, slice: Slice): void {
@@ -39,6 +40,7 @@ function writeSliceFiles(stateDir: string, slice: Slice): void {
   mounts.setMountFlags(paths.private, mounts.MS_DATA | mounts.MS_RDONLY);
   mounts.bindMount(paths.private, paths.view);
   mounts.setMountFlags(paths.private, mounts.MS_DATA);
+  if (slice.uid !== undefined) exposeToUser(stateDir, slice.key, slice.uid);
 
   writeRecord(stateDir, slice);
 }
@@ -69,6 +71,7 @@ export function keepSliceDirectory(stateDir: string, key: string): void {
 export function removeSliceFiles(stateDir: string, key: string): void {
   const paths = slicePaths(stateDir, key);
   tolerate(["ENOENT", "ENOTDIR", "EISDIR"], () => unlinkSync(paths.record));
+  mounts.unmountIfMounted(paths.userMount);
   mounts.unmountIfMounted(paths.view);
   mounts.unmountIfMounted(paths.private);
   rmSync(paths.private, { recursive: true, force: true });

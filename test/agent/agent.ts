@@ -1,12 +1,37 @@
 /** A running `gpuslice agent`. */
 import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import type { Container } from "../support/container.js";
 import type { Host } from "../support/host.js";
-import { GPUSLICE } from "../support/paths.js";
+import { GPUSLICE, ROOT } from "../support/paths.js";
 import { outcome, until } from "../support/processes.js";
 
-export async function startAgent(host: Host, ...args: string[]) {
-  const child = host.spawn([GPUSLICE, "agent", ...args]);
+export function startAgent(host: Host, ...args: string[]) {
+  return launch(host, [GPUSLICE, "agent", ...args]);
+}
+
+/** With the capabilities and NoNewPrivileges of the unit that ships, and a service's environment. */
+export function startAgentAsUnit(host: Host) {
+  const unit = readFileSync(join(ROOT, "packaging/gpuslice-agent.service"), "utf8");
+  const kept = [...unit.matchAll(/^CapabilityBoundingSet=(.*)$/gm)]
+    .flatMap(([, names]) => names.split(" "))
+    .map((name) => `+${name.slice("CAP_".length).toLowerCase()}`);
+  const restrictions = ["--no-new-privs", `--bounding-set=-all,${kept.join(",")}`];
+  return launch(host, [
+    "env",
+    "-C",
+    "/",
+    "-u",
+    "HOME",
+    "setpriv",
+    ...restrictions,
+    GPUSLICE,
+    "agent",
+  ]);
+}
+
+async function launch(host: Host, command: string[]) {
+  const child = host.spawn(command);
   const ended = outcome(child);
   let said = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (said += text));

@@ -5,6 +5,7 @@ import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
 import { confirmEnd } from "../../slices/history/record.js";
 import { releaseSlices } from "../../slices/release.js";
 import { loadConfig } from "../../store/config-file.js";
+import { isRootless } from "../../store/lock.js";
 import { type OciState, readOciState } from "./documents.js";
 import type { HookCall } from "./hook-call.js";
 import { prestart } from "./prestart.js";
@@ -30,7 +31,7 @@ export function runHook({ stage, config: configPath }: HookCall): void {
 /** If the configuration is broken the slice stays, and the next change to any slice removes it. */
 function poststop({ id, bundle }: OciState, configPath: string | undefined): void {
   const config = usableConfig(configPath);
-  if (!config) return;
+  if (!config || isRootless(config.stateDir)) return; // the agent removes a rootless container's
   releaseSlices(config, (slice) => slice.id === id && slice.scope === bundle);
   confirmEnd(config, id, bundle);
 }

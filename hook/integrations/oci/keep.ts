@@ -76,6 +76,11 @@ function withContainerDir<T>(slice: Slice, use: (directory: string, oci: OciConf
   const cannot = `cannot keep limits for ${quote(slice.name)}`;
   const [what, instead] = NEVER_RESTARTS[engine] ?? [];
   if (instead) throw new SliceError("BAD_USAGE", `${cannot}: it is ${what}`, instead);
+  if (slice.uid !== undefined) {
+    const instead =
+      "leave --keep out, and create the container again with the request that should last";
+    throw new SliceError("NOT_PERMITTED", `${cannot}: its engine is rootless`, instead);
+  }
   if (!isHostRoot())
     throw new SliceError("NOT_PERMITTED", "kept limits take the host's root", "use sudo");
 

@@ -8,10 +8,12 @@ import { needsSlice } from "../../policy/decide.js";
 import { withKept } from "../../policy/kept.js";
 import { isEmpty, type Request } from "../../policy/request/request.js";
 import { readRequest } from "../../policy/request/sources.js";
+import { isAgentListening } from "../../slices/ask-agent.js";
 import { createSlice } from "../../slices/create.js";
 import type { SliceSpec } from "../../slices/spec.js";
 import { loadConfig } from "../../store/config-file.js";
 import { keptPath, readKept } from "../../store/kept-file.js";
+import { isRootless } from "../../store/lock.js";
 import { gpusOf } from "./devices.js";
 import {
   environmentOf,
@@ -41,15 +43,21 @@ export function prestart(state: OciState, configPath: string | undefined): void 
   } catch (error) {
     // A broken configuration stops only the containers that it could apply to.
     const { request, gpus } = specOf(state, pid, oci, requestOf(oci, DEFAULT_CONFIG, hasGpu));
+    if (isEmpty(request) && isRootless(DEFAULT_CONFIG.stateDir)) return;
     if (needsSlice(request, undefined, gpus)) throw error;
     return;
   }
 
-  const containerDir = containerDirOf(state.id, state.bundle, oci);
+  const rootless = isRootless(config.stateDir);
+  const containerDir = rootless ? undefined : containerDirOf(state.id, state.bundle, oci);
   const kept = containerDir === undefined ? undefined : readKept(containerDir, state.id);
-  const request = withKept(requestOf(oci, config, hasGpu), kept ?? {});
+  // A rootless container is its caller's, whoever its variables say that it is for.
+  const own = requestOf(oci, rootless ? { ...config, userVariable: "" } : config, hasGpu);
+  const request = withKept(own, kept ?? {});
   if (!needsSlice(request, config)) return;
+  const isOptional = rootless && isEmpty(request);
   try {
+    if (isOptional && !(config.userSlices && isAgentListening(config.stateDir))) return;
     if (isGvisor(pid) && (!isEmpty(request) || hasGpu())) {
       const problem = "the container runs under gVisor, whose containers gpuslice cannot limit";
       throw new SliceError("NOT_PERMITTED", problem, "use runc or crun");
@@ -60,10 +68,19 @@ export function prestart(state: OciState, configPath: string | undefined): void 
       const undo = `it has limits from \`gpuslice update --keep\`, and removing ${keptPath(containerDir)} undoes them`;
       throw new SliceError(cause.code, cause.problem, `${cause.remedy} (${undo})`, { cause });
     }
+    if (isOptional && !isOverQuotaOrCapacity(cause)) return;
     if (!isEmpty(request) || !(cause instanceof SliceError)) throw cause;
     const problem = `this host gives every GPU container a slice, but ${cause.problem}`;
     throw new SliceError(cause.code, problem, cause.remedy, { cause });
   }
+}
+
+/**
+ * A rootless container that asked for nothing is stopped by the agent's decision alone, never by a
+ * fault. Its user could not repair the fault, and can reach the GPU without a container anyway.
+ */
+function isOverQuotaOrCapacity(error: unknown): boolean {
+  return error instanceof SliceError && ["OVER_QUOTA", "OVER_CAPACITY"].includes(error.code);
 }
 
 /** Under gVisor the state's PID is the sandbox, whose own kernel makes the calls to the driver. */

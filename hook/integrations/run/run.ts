@@ -21,7 +21,7 @@ export type RunOptions = Readonly<{
   onWait: (reason: string) => void;
 }>;
 
-/** Returns whether the slice is reserved on the host, which takes root. */
+/** Returns whether the slice is reserved on the host, which takes root or the agent. */
 export function enterSlice(config: Config, options: RunOptions): boolean {
   const { name, command, onWait } = options;
   const self = identify(process.pid);
@@ -40,7 +40,7 @@ export function enterSlice(config: Config, options: RunOptions): boolean {
     gpus: { names },
     injection: isPrivileged
       ? { into: "new-namespace", program, variablesFor, onWait }
-      : { into: "environment", self },
+      : { into: "environment", self, onWait },
     owner: {
       engine: "run",
       id: `run-${self.pid}`,
@@ -53,7 +53,7 @@ export function enterSlice(config: Config, options: RunOptions): boolean {
     throw new SliceError("BAD_USAGE", "no limit was given", "add --memory, --compute or --weight");
   delete process.env.CUDA_VISIBLE_DEVICES;
   Object.assign(process.env, variablesFor(slice.gpus));
-  return isPrivileged;
+  return isPrivileged || slice.uid !== undefined;
 }
 
 /** `auto` chooses among the GPUs that CUDA would see. A list overrides the host's default choice. */

@@ -2,7 +2,8 @@ import { expect, test, vi } from "vitest";
 import { sliceOf } from "../../../hook/slices/membership.js";
 
 const HOST = 1;
-const mounted = (key) =>
+const mounted = (key, options = "ro") =>
+  `8 7 0:6 / /etc/.gpuslice ro - tmpfs gpuslice ${options}\n` +
   `9 8 0:5 /gpuslice/slices/${key}/limits /etc/.gpuslice/limits ro - tmpfs\n`;
 
 const SLICES = [
@@ -31,6 +32,7 @@ const PROCESSES = [
   [22, "one of two containers in one cgroup", "right", 1, "/shared", 6, ""],
   [23, "a stranger in that cgroup", undefined, 1, "/shared", HOST, ""],
   [24, "one that only reads the limits", undefined, 1, "/", HOST, "/slices/box/limits /mnt ro\n"],
+  [25, "one that has mounted them itself", undefined, 1, "/", HOST, mounted("run", "ro,uid=1000")],
 ] as const;
 
 vi.mock("../../../hook/linux/processes.js", async (original) => {

@@ -1,0 +1,76 @@
+// What a user may ask of the agent (oci-config/agent-request.schema.json), and what it answers.
+// Any local user can send any bytes. A request names no user, path, cgroup or namespace: the agent
+// takes those from the kernel.
+import validate from "schema:agent-request";
+import { type ErrorCode, messageOf, SliceError } from "../base/errors.js";
+import { quote } from "../base/text.js";
+import { formatBytes, KIB } from "../base/units.js";
+import type { GivenGpus } from "./demand.js";
+import type { Liftable } from "./grants.js";
+import { type Request, withSliceSettings } from "./request/request.js";
+
+export const MAX_REQUEST_BYTES = 16 * KIB;
+
+export type CreateRequest = Readonly<{
+  name: string;
+  request: Request;
+  gpus: Omit<GivenGpus, "areUnused">;
+  container?:
+    | Readonly<{
+        engine: string;
+        id?: string | undefined;
+        pid: number;
+        selinuxLabel?: string | undefined;
+      }>
+    | undefined;
+}>;
+
+export type UpdateRequest = Readonly<{
+  key: string;
+  request: Request;
+  lifted: readonly Liftable[];
+}>;
+
+export type AgentRequest = Readonly<{ create: CreateRequest } | { update: UpdateRequest }>;
+
+/** The caller reads the rest from the slice's record. A null key says that no slice is needed. */
+export type AgentReply = Readonly<
+  { key: string | null } | { error: Readonly<{ code: ErrorCode; problem: string; remedy: string }> }
+>;
+
+/** Throws nothing but a SliceError. */
+export function parseAgentRequest(line: Buffer): AgentRequest {
+  if (line.length > MAX_REQUEST_BYTES)
+    throw badRequest(`is over ${formatBytes(MAX_REQUEST_BYTES)}`);
+  let value: unknown;
+  try {
+    value = JSON.parse(line.toString());
+  } catch {
+    throw badRequest("is not JSON");
+  }
+  if (!validate(value)) {
+    const { instancePath = "", message = "", params = {} } = validate.errors?.[0] ?? {};
+    const path = [instancePath, params.additionalProperty ?? []].flat().join("/");
+    throw badRequest(`is not valid at ${quote(path)} (${message})`);
+  }
+  const parsed = value as AgentRequest;
+  withSliceSettings(("create" in parsed ? parsed.create : parsed.update).request, []); // as a whole
+  return parsed;
+}
+
+function badRequest(why: string): SliceError {
+  const remedy = "if gpuslice has been upgraded, ask the administrator to restart the agent";
+  return new SliceError("BAD_REQUEST", `the request to the agent ${why}`, remedy);
+}
+
+export function refusalOf(error: unknown): AgentReply {
+  const { code, problem, remedy } =
+    error instanceof SliceError
+      ? error
+      : new SliceError(
+          "HOST_FAULT",
+          `the agent failed (${messageOf(error)})`,
+          "try again, or ask the administrator to run `gpuslice doctor`",
+        );
+  return { error: { code, problem, remedy } };
+}
