@@ -2,7 +2,7 @@
 // Needs no root.
 import { readDriver } from "../gpu/inventory.js";
 import { type DriverReport, type GpuReading, takesNewProcess } from "../gpu/report.js";
-import { namesOf } from "../linux/processes.js";
+import { cgroupOf, namesOf } from "../linux/processes.js";
 import { roomOn } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
 import { availableBytes } from "../policy/placement.js";
@@ -66,11 +66,18 @@ export function candidatesOf(
   report: DriverReport,
   slices: readonly Slice[],
 ): Candidate[] {
+  // Finding each process's slice is the slow part of placement. Most are right in a container's
+  // cgroup, which is much quicker to read than their mounts.
+  const byCgroup = new Map<string | undefined, Slice | undefined>();
+  for (const slice of slices) {
+    if (slice.cgroup) byCgroup.set(slice.cgroup, byCgroup.has(slice.cgroup) ? undefined : slice);
+  }
+  const find = (pid: number): Slice | undefined =>
+    byCgroup.get(cgroupOf(pid)) ?? sliceOf(pid, slices);
   return openReadings(config, report).map((reading) => {
-    const own = slicesOn(reading, slices);
-    const hasLimits = own.some((slice) => limitOn(reading, slice) !== null);
-    // Finding a process's slice is the slow part, and changes nothing where no slice has a limit.
-    return candidateOf(reading, holdersOf(reading, hasLimits ? slices : []));
+    // Where no slice has a limit, all use is outside any limit.
+    const hasLimits = slices.some((slice) => limitOn(reading, slice) !== null);
+    return candidateOf(reading, holdersOf(reading, hasLimits ? find : () => undefined));
   });
 }
 
@@ -103,7 +110,9 @@ function gpuOverviewOf(
   const { offered, reserved, free } = isMig
     ? { offered: nothing, reserved: nothing, free: nothing }
     : roomOn(reading.gpu, slices, config);
-  const holders = holdersOf(reading, slices);
+  const holders = holdersOf(reading, (pid) =>
+    slices.length > 0 ? sliceOf(pid, slices) : undefined,
+  );
   const outside = holders
     .filter(({ slice }) => !slice)
     .map(({ pid, usedBytes }) => ({ pid, name: namesOf(pid)?.name ?? null, usedBytes }))
@@ -145,11 +154,14 @@ function candidateOf(reading: GpuReading, holders: readonly Holder[]): Candidate
   };
 }
 
-function holdersOf({ memoryByPid }: GpuReading, slices: readonly Slice[]): Holder[] {
+function holdersOf(
+  { memoryByPid }: GpuReading,
+  find: (pid: number) => Slice | undefined,
+): Holder[] {
   return [...memoryByPid].map(([pid, usedBytes]) => ({
     pid,
     usedBytes,
-    slice: slices.length > 0 ? sliceOf(pid, slices) : undefined,
+    slice: find(pid),
   }));
 }
 

@@ -3,6 +3,7 @@
  * Run it as root after a build: npx tsx test/bench/sharing.ts [ROUNDS]
  */
 import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { startAgent } from "../agent/agent.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
@@ -19,6 +20,7 @@ async function timeStart(container: Container): Promise<number> {
   await container.start();
   const tookMs = performance.now() - beganMs;
   await container.remove();
+  await sleep(400); // the history is saved in the background, which would slow the next start
   return tookMs;
 }
 
@@ -52,11 +54,11 @@ async function queue(): Promise<void> {
   for (let round = 0; round < ROUNDS; round++) {
     const waiter = await Container.start(host, { request, args });
     await until("it to wait", () => waiter.output().includes("waiting"));
-    await new Promise((resolve) => setTimeout(resolve, Math.random() * 200));
+    await sleep(Math.random() * 200);
     const beganMs = performance.now();
     process.kill(holder.pid, "SIGKILL");
     while (!readFileSync(`${waiter.bundle.dir}/output`, "utf8").includes("uuid")) {
-      await new Promise((resolve) => setTimeout(resolve, 2));
+      await sleep(2);
     }
     delaysMs.push(performance.now() - beganMs);
     await holder.remove();

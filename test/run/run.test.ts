@@ -99,7 +99,7 @@ describeWith(HOST, "gpuslice run", () => {
     const script = `echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; ${GPUSLICE} ps`;
     const command = [GPUSLICE, "run", "--weight", "5", "--", "sh", "-c", script];
     const output = await host.must(command, { env: { CUDA_VISIBLE_DEVICES: "3,1" } });
-    expect(output).toMatch(/^3,1 PCI_BUS_ID\nNAME.*\nsh-\d+ +1 .*\nsh-\d+ +3 .*\n$/);
+    expect(output).toMatch(/^3,1 PCI_BUS_ID\nNAME.*\nsh-\d+ +root +1 .*\nsh-\d+ +root +3 .*\n$/);
   });
 
   test("as root keeps the slice for a child that outlives the command", async () => {
