@@ -10,6 +10,7 @@ import { libcFunction } from "./libc.js";
 const O_CLOEXEC = 0o2000000;
 const POLLIN = 1;
 const WNOHANG = 1;
+const NEWLINE = 10;
 /** sizeof(posix_spawn_file_actions_t) in glibc. */
 const FILE_ACTIONS_BYTES = 80;
 const EXIT_POLL_MS = 0.05;
@@ -31,16 +32,20 @@ const posixSpawn = libcFunction<[Int32Array, string, Buffer, null, Strings, Stri
   "int posix_spawn(void *, const char *, void *, void *, const char **, const char **)",
 );
 
+/** The latest child, which may still be ending. */
+let unreaped: Readonly<{ pid: number; endMs: number }> | undefined;
+
 /**
- * Runs a program that the executable carries, and returns its stdout. At the deadline it sends
- * SIGKILL and returns undefined. The child has none of our standard streams, so that whoever reads
- * those never waits for it.
+ * Runs a program that the executable carries, and returns the first line of its stdout. The caller
+ * goes on while the child ends. At the deadline it sends SIGKILL and returns undefined. The child has
+ * none of our standard streams, so that whoever reads those never waits for it.
  */
 export function runEmbedded(
   asset: string,
   argv: readonly string[],
   deadlineMs: number,
 ): string | undefined {
+  reapEmbedded();
   const endMs = performance.now() + deadlineMs;
   const ends = new Int32Array(2);
   pipe2(ends, O_CLOEXEC);
@@ -52,13 +57,19 @@ export function runEmbedded(
     } finally {
       closeSync(writeFd);
     }
-    const output = readToEnd(readFd, endMs);
-    if (output !== undefined && reap(pid, endMs)) return output;
-    process.kill(pid, "SIGKILL");
-    return undefined;
+    unreaped = { pid, endMs };
+    const output = readLine(readFd, endMs);
+    if (output === undefined) reapEmbedded();
+    return output;
   } finally {
     closeSync(readFd);
   }
+}
+
+/** Call it before exec, or the new program would have a child that it never started. */
+export function reapEmbedded(): void {
+  if (unreaped && !reap(unreaped.pid, unreaped.endMs)) process.kill(unreaped.pid, "SIGKILL");
+  unreaped = undefined;
 }
 
 function spawn(path: string, argv: readonly string[], stdoutFd: number): number {
@@ -74,7 +85,7 @@ function spawn(path: string, argv: readonly string[], stdoutFd: number): number 
   return pid[0];
 }
 
-function readToEnd(fd: number, endMs: number): string | undefined {
+function readLine(fd: number, endMs: number): string | undefined {
   const chunks: Buffer[] = [];
   for (;;) {
     const leftMs = Math.max(0, Math.ceil(endMs - performance.now()));
@@ -84,12 +95,12 @@ function readToEnd(fd: number, endMs: number): string | undefined {
     if (ready === undefined) continue;
     const chunk = Buffer.allocUnsafe(16_384);
     const length = readSync(fd, chunk);
-    if (length === 0) return Buffer.concat(chunks).toString();
     chunks.push(chunk.subarray(0, length));
+    if (length === 0 || chunk[length - 1] === NEWLINE) return Buffer.concat(chunks).toString();
   }
 }
 
-/** A process can still block after it has closed its stdout, while its other files are released. */
+/** A process can still block after it has answered, while the driver releases its files. */
 function reap(pid: number, endMs: number): boolean {
   const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
   for (let sleepMs = EXIT_POLL_MS; ; sleepMs *= 1.2) {

@@ -2,6 +2,7 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { constants } from "node:os";
 import { tolerate } from "../base/errors.js";
+import { reapEmbedded } from "./child.js";
 import { libcFunction } from "./libc.js";
 import { readProcFile } from "./processes.js";
 
@@ -67,6 +68,7 @@ export function execTrailingArguments(count: number): never {
   for (const fd of blockingOutputs) fcntl(fd, F_SETFL, fcntl(fd, F_GETFL, 0) & ~O_NONBLOCK);
   signal(constants.signals.SIGPIPE, SIG_DFL);
   signal(constants.signals.SIGXFSZ, SIG_DFL);
+  reapEmbedded();
   restoreFileLimit();
   restoreVariables();
   execvp(argv[0] ?? Buffer.alloc(1), [...argv, null]);

@@ -32,6 +32,11 @@ for (const user of ["root", "a user"]) {
       expect((await host().driver.truth(1)).peakBytes).toBeGreaterThan(GiB);
     });
 
+    test("leaves the command no child that it did not start", async () => {
+      const result = await shell("RUN cat /proc/thread-self/children");
+      expect(result).toMatchObject({ code: 0, stdout: "" });
+    });
+
     test("becomes the command, with its status and signals", async () => {
       expect((await shell("RUN sh -c 'exit 7'")).code).toBe(7);
       expect((await shell("echo $$; exec RUN sh -c 'echo $$'")).stdout).toMatch(/^(\d+\n)\1$/);
