@@ -2,6 +2,7 @@
 // Any local user can send any bytes. A request names no user, path, cgroup or namespace: the agent
 // takes those from the kernel.
 import validate from "schema:agent-request";
+import type schema from "../../oci-config/agent-request.schema.json";
 import { type ErrorCode, messageOf, SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import { formatBytes, KIB } from "../base/units.js";
@@ -10,6 +11,12 @@ import type { Liftable } from "./grants.js";
 import { type Request, withSliceSettings } from "./request/request.js";
 
 export const MAX_REQUEST_BYTES = 16 * KIB;
+
+/** A setting that is added to Request and not to the schema fails to compile here. The agent would refuse it. */
+export type SettingsInSchema = Pick<
+  (typeof schema)["definitions"]["request"]["properties"],
+  Exclude<keyof Request, `${string}Source`>
+>;
 
 export type CreateRequest = Readonly<{
   name: string;
