@@ -24,7 +24,7 @@ import { recordRefusal } from "./history/record.js";
 import { readCandidates } from "./overview.js";
 import { type GpuFacts, minorsOutside } from "./queue.js";
 import { releaseSlices } from "./release.js";
-import { type Facts, reserve } from "./reserve.js";
+import { checkOwnProc, type Facts, reserve } from "./reserve.js";
 import type { Injection, SliceSpec } from "./spec.js";
 import { sliceThroughAgent } from "./through-agent.js";
 import { serveUnlessAgentDoes, waitUntilActive } from "./wait.js";
@@ -116,6 +116,7 @@ function sliceThisProcess(
   facts: Facts,
   injection: Into<"new-namespace">,
 ): Slice {
+  checkOwnProc();
   const target = { pid: process.pid, rootfs: "/", libraryDirs: libraryDirsOf(facts.inventory) };
   checkTarget(target, injection.program);
   const reserved = reserve(

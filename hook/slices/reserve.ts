@@ -59,7 +59,7 @@ export function checkUsersSlice({ uid, scope }: Owner, slices: readonly Slice[])
 }
 
 /** The owner's PID would name some other process, whose end would release the slice. */
-function checkOwnProc(): void {
+export function checkOwnProc(): void {
   if (processView().pidNamespace !== undefined) return;
   const problem = "/proc belongs to another PID namespace than this process";
   throw new SliceError("HOST_FAULT", problem, "mount its own, as `unshare --mount-proc` does");
