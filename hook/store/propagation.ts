@@ -1,4 +1,4 @@
-// Keeps the slices' mounts out of the mount namespaces that `gpuslice run` makes.
+// Keeps the slices' mounts out of the mount namespaces of commands and Slurm tasks.
 //
 // Each slice has two mounts in the state directory. A namespace that receives the host's mounts
 // would get those of every other slice, so n of them would hold n² mounts. Therefore, while there

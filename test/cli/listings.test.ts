@@ -61,7 +61,7 @@ describeWith(CONTAINERS, "the listings, without root", () => {
     expect((await run("top", "--interval", "soon")).code).toBe(2);
   });
 
-  test("a hostile name stays inert in each", async () => {
+  test("a hostile name is escaped in each", async () => {
     for (const args of [["top"], ["inspect", HOSTILE_NAME]]) {
       for (const shown of [await text(...args), await text(...args, "--json")]) {
         expect(shown).toContain("owned");

@@ -98,16 +98,16 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     });
   });
 
-  test("says so when the card is promised, or full", async () => {
+  test("says so when the card is reserved, or full", async () => {
     const host = await testHost({ gpus: 2 });
     await Container.start(host, { request: { memory: "100%" } });
     await (await host.client()).must(`context ${host.gpu(1).cudaIndex}`, "alloc 77g");
-    const [promised, full] = [
+    const [reserved, full] = [
       await doctor(host, ["--gpu", "0"]),
       await doctor(host, ["--gpu", "1"]),
     ];
-    expect(promised.of("proof").status).toBe("skip");
-    expect(promised.of("proof").detail).toMatch(/no room for a trial slice: cannot reserve 2 GiB/);
+    expect(reserved.of("proof").status).toBe("skip");
+    expect(reserved.of("proof").detail).toMatch(/no room for a trial slice: cannot reserve 2 GiB/);
     expect(full.of("proof").detail).toMatch(/has only \d+ MiB that is not in use/);
   });
 });

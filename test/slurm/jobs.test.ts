@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { expectNothingLeft, hideExecutable } from "../engines/checks.js";
 import { describeWith, GiB, GPUSLICE, H100, OUT_OF_MEMORY, until } from "../support/index.js";
@@ -51,6 +52,20 @@ for (const { suite, release } of RELEASES) {
           { uuid: host.gpu(2).uuid, computePercent: 37.5 },
         ]);
         await Promise.all(clients.map((client) => client.end()));
+      });
+
+      test("belong to the job's user, and a task gets no other job's mounts", async () => {
+        const { nodes } = cluster();
+        const start = () => cluster().client(`-w ${nodes[0]} --gres=shard:1`);
+        const mountsOf = ({ pid }) =>
+          readFileSync(`/proc/${pid}/mountinfo`, "utf8").match(/ gpuslice /g).length;
+        const first = await start();
+        const alone = mountsOf(first);
+        const second = await start();
+        expect([mountsOf(first), mountsOf(second)]).toEqual([alone, alone]);
+        const user = (await cluster().must("id -un")).trim();
+        expect(await cluster().slices()).toMatchObject([{ user }, { user }]);
+        await Promise.all([first.end(), second.end()]);
       });
 
       test("a job on two nodes has a budget on each", async () => {

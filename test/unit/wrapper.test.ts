@@ -280,7 +280,7 @@ describe("when gpuslice is broken", () => {
   test.each([
     ["missing", () => "/gone/no-such-runtime"],
     ["the wrapper itself", () => (fs.linkSync(wrapper, join(dir, "loop")), join(dir, "loop"))],
-  ])("a runtime that is %s is named, with the file to mend", (_, runtime) => {
+  ])("a runtime that is %s is named, with the file to fix", (_, runtime) => {
     configure({ runtime: runtime() });
     const result = call(["state", "id"]);
     expect(result.status).toBe(1);

@@ -1,9 +1,10 @@
 // A job's slice on one node. The slurmstepd of each step holds it, and the last to end releases it.
 import { dirname, join } from "node:path";
-import { SliceError } from "../../base/errors.js";
+import { SliceError, tolerate } from "../../base/errors.js";
 import { libraryDirsOf, readInventory } from "../../gpu/inventory.js";
 import { attachSlice } from "../../inject/attach.js";
 import { readIfExists } from "../../linux/files.js";
+import { inMountNamespace } from "../../linux/namespaces.js";
 import { userNameOf } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
@@ -13,6 +14,7 @@ import { updateOwner } from "../../slices/update.js";
 import { holdWholeGpus } from "../../slices/whole-gpus.js";
 import { hasPid } from "../../store/holders.js";
 import { listSlices } from "../../store/listing.js";
+import { dropOtherSlicesMounts } from "../../store/propagation.js";
 import { isOwnedBy, type OwnerId, type Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
 import { readConf, type ReadText } from "./conf.js";
@@ -136,6 +138,9 @@ function attachToSlice(config: Config, { key, libraryDirs }: StepState, pid: num
   if (cgroup !== undefined && slice.cgroup === undefined)
     updateOwner(config, key, () => ({ cgroup }));
   attachSlice(config.stateDir, slice, { pid, libraryDirs });
+  tolerate(["ENOENT"], () =>
+    inMountNamespace(pid, () => dropOtherSlicesMounts(config.stateDir, key)),
+  );
 }
 
 /** Returns the lines that the step's output ends with. The extern step has no state. */

@@ -150,11 +150,6 @@ void free_object(struct object *object);
 struct process_use *use_of(const struct object *object);
 
 /* memory.c */
-#define ST_OK NV_OK
-#define ST_INVALID_ARGUMENT NV_ERR_INVALID_ARGUMENT
-#define ST_NO_MEMORY NV_ERR_NO_MEMORY
-#define CLASS_HOST_MEMORY NV01_MEMORY_SYSTEM
-#define CLASS_VIDEO_MEMORY NV01_MEMORY_LOCAL_USER
 uint64_t free_bytes(const struct gpu *gpu);
 uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class_id, uint32_t attr,
                          uint64_t *bytes);

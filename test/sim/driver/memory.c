@@ -19,13 +19,13 @@ static uint64_t page_bytes(uint32_t attr, uint64_t bytes)
 uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class_id, uint32_t attr,
                          uint64_t *bytes)
 {
-    struct gpu *gpu = class_id == CLASS_VIDEO_MEMORY ? parent->gpu : NULL;
+    struct gpu *gpu = class_id == NV01_MEMORY_LOCAL_USER ? parent->gpu : NULL;
     uint64_t page = gpu ? page_bytes(attr, *bytes) : 4096;
     uint64_t rounded = (*bytes + page - 1) / page * page;
     if (rounded == 0)
-        return ST_INVALID_ARGUMENT;
+        return NV_ERR_INVALID_ARGUMENT;
     if (gpu && rounded > free_bytes(gpu))
-        return ST_NO_MEMORY;
+        return NV_ERR_NO_MEMORY;
 
     struct object *object;
     uint32_t status = create_object(parent, handle, class_id, parent->gpu, &object);
@@ -41,7 +41,7 @@ uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class
         if (use->used_bytes > use->peak_bytes)
             use->peak_bytes = use->used_bytes;
     }
-    return ST_OK;
+    return NV_OK;
 }
 
 static uint64_t *import_tally(const struct object *object)
@@ -56,7 +56,7 @@ static uint64_t *import_tally(const struct object *object)
 uint32_t name_memory(struct object *parent, uint32_t *handle, struct memory *memory)
 {
     struct object *object;
-    uint32_t class_id = memory->gpu ? CLASS_VIDEO_MEMORY : CLASS_HOST_MEMORY;
+    uint32_t class_id = memory->gpu ? NV01_MEMORY_LOCAL_USER : NV01_MEMORY_SYSTEM;
     uint32_t status = create_object(parent, handle, class_id, parent->gpu, &object);
     if (status)
         return status;
@@ -65,7 +65,7 @@ uint32_t name_memory(struct object *parent, uint32_t *handle, struct memory *mem
     uint64_t *imported = import_tally(object);
     if (imported)
         *imported += memory->bytes;
-    return ST_OK;
+    return NV_OK;
 }
 
 void unname_memory(struct object *object)

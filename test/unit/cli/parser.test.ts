@@ -68,7 +68,7 @@ test("a state directory that cannot be listed is named, with the setting", () =>
   expect(stderr).toMatch(/cannot list the slices in .*; stateDir/);
 });
 
-test("JSON output is inert, and reads back unchanged", () => {
+test("JSON output has no control characters, and reads back unchanged", () => {
   const name = "a\x1b[31m\x9b\u202e\n\u2028é";
   expect(toJson({ name })).toMatch(/^[ -~\né]*$/);
   expect(JSON.parse(toJson({ name }))).toEqual({ name });

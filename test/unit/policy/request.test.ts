@@ -127,7 +127,7 @@ describe("properties", () => {
   const fragments = [..."0159.,%=-gGmMiB '\n\x1b\u202e".split(""), "GPU-", "__proto__"];
   const text = fc.oneof(fc.string({ unit: fc.constantFrom(...fragments) }), fc.string());
 
-  test("any value gives a limit, or a refusal in inert words", () => {
+  test("any value gives a limit, or a refusal with no control characters", () => {
     const key = fc.oneof(fc.constantFrom("memory", "compute", "weight", "memory.0"), text);
     const property = fc.property(key, text, (name, value) => {
       let request;
