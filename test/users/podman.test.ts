@@ -6,7 +6,7 @@ import { podmanNeeds, setUpPodman } from "../engines/podman.js";
 import { untilState } from "../sharing/checks.js";
 import { describeWith, GiB, program, testHost, until } from "../support/index.js";
 import { configure, expectTwoGib, ps, traces } from "../support/slice-checks.js";
-import { addUsers, as, type Name, runAs, UIDS } from "./users.js";
+import { addUsers, as, type Name, rootlessPodman, runAs, UIDS } from "./users.js";
 
 const TWO_GIB = { request: { memory: "2g", gpus: "device=0" } };
 
@@ -20,11 +20,7 @@ async function podmanHost(runtime: string, settings: object) {
 
   /** That user's own Podman. Its containers are given both GPUs. */
   const podmanOf = async (name: Name, ...flags: string[]) => {
-    const home = `/run/home-${name}`;
-    await host.must(["install", "-d", "-o", String(UIDS[name]), "-g", String(UIDS[name]), home]);
-    const cli = as(name, "env", "-C", home, `HOME=${home}`, `XDG_RUNTIME_DIR=${home}`, "podman");
-    cli.push("--log-level=fatal", "--storage-driver=vfs", `--runtime=${runtime}`);
-    await host.must([...cli, "load", "--input", "/run/image.tar"]);
+    const cli = await rootlessPodman(host, name, runtime);
     const gpus = [
       ...host.gpus.map(({ minor }) => `--device=/dev/nvidia${minor}`),
       ...CONTROL_FILES.map((file) => `--volume=${file}:${file}`),

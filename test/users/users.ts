@@ -41,3 +41,13 @@ export async function sharedHost(settings = {}, gpus = 2) {
 export function runAs(host: Host, name: Name, ...flags: string[]) {
   return host.client({}, as(name, "gpuslice", "run", ...flags, "--"));
 }
+
+/** The command line of that user's own Podman, with the image in /run/image.tar loaded. */
+export async function rootlessPodman(host: Host, name: Name, runtime = "crun"): Promise<string[]> {
+  const home = `/run/home-${name}`;
+  await host.must(["install", "-d", "-o", String(UIDS[name]), "-g", String(UIDS[name]), home]);
+  const cli = as(name, "env", "-C", home, `HOME=${home}`, `XDG_RUNTIME_DIR=${home}`, "podman");
+  cli.push("--log-level=fatal", "--storage-driver=vfs", `--runtime=${runtime}`);
+  await host.must([...cli, "load", "--input", "/run/image.tar"]);
+  return cli;
+}
