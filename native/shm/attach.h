@@ -54,6 +54,23 @@ static inline uint32_t gs_region_own_index(const struct gs_region *region)
     return (uint32_t)(region->slot - region->usage->slots);
 }
 
+static inline enum gs_priority gs_region_priority(const struct gs_region *region)
+{
+    if (!(GS_LOAD(region->limits->flags) & GS_HAS_PRIORITY))
+        return GS_PRIORITY_NORMAL;
+    return (enum gs_priority)gs_min(GS_LOAD(region->limits->priority), GS_PRIORITY_HIGH);
+}
+
+/* Names a GPU between slices, whose indexes for it differ. It is a hash of the UUID. */
+#define GS_GPU_KEYS (1ULL << 20)
+static inline uint32_t gs_region_gpu_key(const struct gs_region *region, int gpu)
+{
+    uint32_t hash = 0;
+    for (int i = 0; i < GS_UUID_BYTES; i++)
+        hash = hash * 16777619U + region->limits->gpus[gpu].uuid[i];
+    return hash % GS_GPU_KEYS;
+}
+
 /* Records why a call was refused, for `gpuslice ps` to show. */
 static inline void gs_region_fault(const struct gs_region *region, enum gs_fault fault)
 {

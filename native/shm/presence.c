@@ -4,6 +4,8 @@
  *   a counter's member   counter | position:12
  *   an activity          1 | GPU key:20 | activity:8 | slice key:24
  *   a vote               1 | GPU key:20 | kind of vote + 1:4 | value:4 | 0:24
+ *   a priority is set    1 | GPU key:20 | 64:8 | 0:24
+ *   a busy class         1 | GPU key:20 | 65 + class:8 | slice key:24
  *   min_busy             bit 62 | GPU key:20 | slice key:24 | slot:10 | percent:7
  *
  * The GPU key is a hash of its UUID. The slice key is a random number from the limits file.
@@ -11,9 +13,10 @@
 #include "shm/presence.h"
 
 #define POSITIONS 4096U
-#define GPU_KEYS (1ULL << 20)
 #define SLICE_KEYS (1ULL << 24)
 #define VOTE_VALUES 16
+#define PRIORITY_SET_FIELD 64
+#define BUSY_CLASS_FIELD 65
 #define MIN_BUSY_BASE (1ULL << 62)
 #define PERCENT_VALUES 128ULL
 
@@ -126,10 +129,7 @@ uint32_t gs_presence_count(const struct gs_presence *self, enum gs_counter count
 
 static uint64_t gpu_key(const struct gs_presence *self, int gpu)
 {
-    uint32_t hash = 0;
-    for (int i = 0; i < GS_UUID_BYTES; i++)
-        hash = hash * 16777619U + self->region->limits->gpus[gpu].uuid[i];
-    return hash % GPU_KEYS;
+    return gs_region_gpu_key(self->region, gpu);
 }
 
 static uint64_t slice_key(const struct gs_presence *self)
@@ -137,10 +137,10 @@ static uint64_t slice_key(const struct gs_presence *self)
     return self->region->limits->slice_key % SLICE_KEYS;
 }
 
-/* `field` is the 8 bits that hold an activity, or a vote's kind and value. */
+/* `field` is the 8 bits that hold an activity, a class, or a vote's kind and value. */
 static uint64_t field_at(const struct gs_presence *self, int gpu, uint32_t field)
 {
-    return ((GPU_KEYS + gpu_key(self, gpu)) << 8 | field) * SLICE_KEYS;
+    return ((GS_GPU_KEYS + gpu_key(self, gpu)) << 8 | field) * SLICE_KEYS;
 }
 
 void gs_presence_vote(struct gs_presence *self, int gpu, enum gs_activity activity,
@@ -159,12 +159,35 @@ void gs_presence_vote(struct gs_presence *self, int gpu, enum gs_activity activi
     }
 }
 
-bool gs_presence_others_are(const struct gs_presence *self, int gpu, enum gs_activity activity)
+static bool other_slices_hold(const struct gs_presence *self, int gpu, uint32_t field)
 {
     uint64_t own = slice_key(self);
-    uint64_t first = field_at(self, gpu, activity);
+    uint64_t first = field_at(self, gpu, field);
     return others_hold(self, first, own) ||
            others_hold(self, first + own + 1, SLICE_KEYS - own - 1);
+}
+
+bool gs_presence_others_are(const struct gs_presence *self, int gpu, enum gs_activity activity)
+{
+    return other_slices_hold(self, gpu, activity);
+}
+
+bool gs_presence_priority_is_set(struct gs_presence *self, int gpu, bool by_us)
+{
+    uint64_t at = field_at(self, gpu, PRIORITY_SET_FIELD);
+    move_lock(self->fd, &self->priority_set[gpu], by_us, at, 1);
+    return by_us || others_hold(self, at, 1);
+}
+
+void gs_presence_set_class(struct gs_presence *self, int gpu, enum gs_priority class, bool busy)
+{
+    move_lock(self->fd, &self->busy_class[gpu], busy ? class + 1 : 0,
+              field_at(self, gpu, BUSY_CLASS_FIELD) + slice_key(self), SLICE_KEYS);
+}
+
+bool gs_presence_class_is_busy(const struct gs_presence *self, int gpu, enum gs_priority class)
+{
+    return other_slices_hold(self, gpu, BUSY_CLASS_FIELD + class);
 }
 
 static uint64_t min_busy_at(const struct gs_presence *self, int gpu, uint64_t slice)

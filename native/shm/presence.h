@@ -2,7 +2,7 @@
  * Presence locks: how the processes of different slices learn about each other, with no daemon and
  * no shared writable memory.
  *
- * Every slice sees the same empty, read-only file, named "census". A process publishes a fact by
+ * Every slice sees the same read-only file, named "census". A process publishes a fact by
  * taking a one-byte read lock (an OFD lock) on that file, at an offset that encodes the fact.
  * Others find it by asking the kernel whether a range is locked. The kernel drops the locks of a
  * process that dies, so nothing goes stale. presence.c has the offsets. They are a protocol between
@@ -48,6 +48,8 @@ struct gs_presence {
     uint16_t activity[GS_MAX_GPUS];
     uint16_t votes[GS_MAX_GPUS][GS_VOTES];
     uint16_t min_busy[GS_MAX_GPUS];
+    uint16_t priority_set[GS_MAX_GPUS];
+    uint16_t busy_class[GS_MAX_GPUS];
 };
 
 /*
@@ -80,6 +82,18 @@ void gs_presence_vote(struct gs_presence *self, int gpu, enum gs_activity activi
 
 /* Whether a process of another slice has published this activity on the GPU. */
 bool gs_presence_others_are(const struct gs_presence *self, int gpu, enum gs_activity activity);
+
+/*
+ * Publishes whether this process is on the GPU with a priority other than normal, and returns
+ * whether any process is. Only then are the next two used.
+ */
+bool gs_presence_priority_is_set(struct gs_presence *self, int gpu, bool by_us);
+
+/* Publishes this process's priority class on a GPU, if it is busy there. */
+void gs_presence_set_class(struct gs_presence *self, int gpu, enum gs_priority class, bool busy);
+
+/* Whether a process of another slice, of this class, is busy on the GPU. */
+bool gs_presence_class_is_busy(const struct gs_presence *self, int gpu, enum gs_priority class);
 
 /* Publishes a low estimate of the fraction of time for which this process keeps the GPU busy. */
 void gs_presence_set_min_busy(struct gs_presence *self, int gpu, double fraction);

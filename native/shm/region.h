@@ -7,8 +7,8 @@
  *              processes see the change.
  *   usage      struct gs_usage. Writable by every user inside, so the host trusts none of it.
  *              The host creates it at full size, all zero except the first four fields.
- *   census     An empty, read-only file, the same one for every slice of the host. Processes hold
- *              locks on it to say that they are throttled or busy (see presence.h).
+ *   census     A read-only page of zeros, the same file for every slice of the host. Processes hold
+ *              locks on it (presence.h), and wake each other through futexes in it (wakes.h).
  *   lib/NAME/  The limiter, which finds this directory two levels above its own.
  *
  * Fields are little-endian. Times are nanoseconds of CLOCK_REALTIME, the one clock that a time
@@ -35,7 +35,14 @@
 
 /* gs_limits.flags */
 #define GS_MANAGED_IS_FREE 1U /* managed memory is not charged (chargeManagedMemory: false) */
-#define GS_WAITING 2U /* the slice is in the queue, and no process may call the driver yet */
+#define GS_WAITING 2U      /* the slice is in the queue, and no process may call the driver yet */
+#define GS_HAS_PRIORITY 4U /* gs_limits.priority is set; without this flag it is normal */
+
+enum gs_priority {
+    GS_PRIORITY_LOW,
+    GS_PRIORITY_NORMAL,
+    GS_PRIORITY_HIGH,
+};
 
 /*
  * Time is divided into frames, which repeat. A throttled slice runs only during its window, a part
@@ -57,7 +64,8 @@ struct gs_limits {
     uint32_t flags;
     uint32_t frame_us;  /* the shortest frame; it doubles as more processes are throttled */
     uint32_t slice_key; /* random; tells this slice's presence locks from other slices' */
-    uint32_t reserved[8];
+    uint32_t priority;  /* enum gs_priority */
+    uint32_t reserved[7];
     uint64_t wait_until_ns; /* with GS_WAITING: when to give up, or 0 for never */
     /* In the order nvidia-smi gives them inside. The usage file uses the same indexes. */
     struct gs_gpu_limits gpus[GS_MAX_GPUS];
@@ -81,7 +89,8 @@ struct gs_gpu_usage {
     uint64_t last_refused_bytes;
     uint64_t busy_ns;      /* GPU time used, as estimated; only grows */
     uint64_t throttled_ns; /* time paused by the cap; only grows */
-    uint64_t throttle[11]; /* the throttle's struct gs_budget; the host ignores it */
+    uint64_t throttle[10]; /* the throttle's struct gs_budget; the host ignores it */
+    uint64_t yielded_ns;   /* time paused for a higher priority class; only grows */
 };
 
 /* gs_slot_gpu.kinds */
@@ -94,6 +103,9 @@ struct gs_gpu_usage {
 #define GS_FAILING_COUNTERS 4U
 #define GS_FAILING_GPU_BUSY 8U
 #define GS_FAILING_PENDING 16U
+#define GS_FAILING_YIELD 32U        /* to pause for a higher priority class */
+#define GS_FAILING_PUT_POINTERS 64U /* to show its submissions, which a lower class yields to */
+#define GS_FAILING_WATCH 128U       /* not the driver: the priority thread or its page is missing */
 
 struct gs_slot_gpu {
     uint64_t used_bytes;    /* everything charged to the process, managed memory included */

@@ -4,11 +4,13 @@
  */
 #include "ours.h" /* nvidia.h, with OUR_ before each of NVIDIA's identifiers */
 
+#include <alloc/alloc_channel.h>
 #include <class/cl0000.h>
 #include <class/cl0040.h>
 #include <class/cl0080.h>
 #include <class/cl2080.h>
 #include <class/cla06c.h>
+#include <class/clc36f.h>
 #include <ctrl/ctrl0000/ctrl0000client.h>
 #include <ctrl/ctrl0000/ctrl0000gpu.h>
 #include <ctrl/ctrl0000/ctrl0000unix.h>
@@ -108,6 +110,22 @@ FIELD(NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS, restoreCnt);
 FIELD(NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS, cilpSaveCnt);
 NESTED(NV2080_CTRL_GPU_PID_INFO, memPrivate, data.vidMemUsage.memPrivate);
 NESTED(NV0000_CTRL_OS_UNIX_EXPORT_OBJECT, hObject, data.rmObject.hObject);
+
+SIZE(NVOS33_PARAMETERS);
+FIELD(NVOS33_PARAMETERS, hMemory);
+FIELD(NVOS33_PARAMETERS, offset);
+FIELD(NVOS33_PARAMETERS, length);
+FIELD(NVOS33_PARAMETERS, status);
+SIZE(NVOS34_PARAMETERS);
+FIELD(NVOS34_PARAMETERS, hMemory);
+FIELD(NVOS34_PARAMETERS, status);
+SIZE(NVOS56_PARAMETERS);
+FIELD(NVOS56_PARAMETERS, hMemory);
+FIELD(NVOS56_PARAMETERS, pNewCpuAddress);
+FIELD(NVOS56_PARAMETERS, status);
+FIELD(NV_CHANNEL_ALLOC_PARAMS, hUserdMemory);
+FIELD(NV_CHANNEL_ALLOC_PARAMS, userdOffset);
+SAME(offsetof(Nvc36fControl, GPPut), GS_USERD_PUT_OFFSET);
 
 /* Structures that nvidia.h declares only in part, or not at all. */
 SAME(sizeof(NV_MEMORY_ALLOCATION_PARAMS) >= GS_MEMORY_PARAMS_MIN_SIZE, 1);

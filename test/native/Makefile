@@ -13,14 +13,15 @@ REGION := fixture.c $(wildcard $(NATIVE)/shm/*.c)
 POLICY := $(wildcard $(NATIVE)/limiter/throttle/policy/*.c)
 # The model supplies the thread, the channel groups, the driver and the kernel.
 THROTTLE := $(filter-out %/thread.c %/channels.c,$(wildcard $(NATIVE)/limiter/throttle/*.c)) \
-	$(POLICY) $(NATIVE)/shm/presence.c $(NATIVE)/limiter/rm/process.c
+	$(POLICY) $(NATIVE)/shm/presence.c $(NATIVE)/shm/wakes.c $(NATIVE)/limiter/rm/process.c
 # The fuzzer supplies the driver and the loader.
 LIMITER := $(filter-out %/entry.c %/device.c,$(wildcard $(NATIVE)/limiter/*/*.c)) $(POLICY)
 
 .PHONY: check fuzz
-check: $(OUT)/asan $(OUT)/throttle $(OUT)/tsan fuzz
+check: $(OUT)/asan $(OUT)/throttle $(OUT)/priority $(OUT)/tsan fuzz
 	$(OUT)/asan
 	$(OUT)/throttle
+	$(OUT)/priority
 	setarch --addr-no-randomize $(OUT)/tsan
 
 ifneq ($(CLANG)$(CI),)
@@ -36,11 +37,11 @@ fuzz:
 	echo "The fuzzers need clang, so they did not run."
 endif
 
-$(OUT)/asan: check.c $(filter-out throttle_test.c,$(wildcard *_test.c)) $(REGION) \
+$(OUT)/asan: check.c $(filter-out throttle_test.c priority_test.c,$(wildcard *_test.c)) $(REGION) \
 		$(NATIVE)/limiter/rm/objects.c $(NATIVE)/limiter/memory/ranges.c $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN)
 
-$(OUT)/throttle: check.c throttle_test.c $(wildcard model*.c) $(THROTTLE) $(HEADERS) | $(OUT)
+$(OUT)/throttle $(OUT)/priority: $(OUT)/%: check.c %_test.c $(wildcard model*.c) $(THROTTLE) $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN) -include model_kernel.h
 
 $(OUT)/tsan: check.c region_test.c $(REGION) $(HEADERS) | $(OUT)

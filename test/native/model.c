@@ -3,6 +3,7 @@
 
 #include "check.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define TICK_NS 50000
@@ -22,6 +23,12 @@ void model_reset(void)
 void model_set_cap(struct model_slice *slice, double cap_percent)
 {
     slice->limits.gpus[0].cap_ppm = (uint32_t)(cap_percent * GS_WHOLE_PPM / 100);
+}
+
+void model_set_priority(struct model_slice *slice, enum gs_priority priority)
+{
+    slice->limits.flags |= GS_HAS_PRIORITY;
+    slice->limits.priority = priority;
 }
 
 struct model_slice *model_slice(double cap_percent, uint32_t weight)
@@ -63,7 +70,7 @@ struct model_process *model_process(struct model_slice *slice, double work_ms, d
     process->work_ns = work_ms * GS_MS;
     process->rest_ns = rest_ms * GS_MS;
     process->timeslice_us = GS_DEFAULT_TIMESLICE_US;
-    process->wake_at = model.elapsed_ns + (uint64_t)random_in(0, 50 * GS_MS);
+    process->throttle_thread.wake_at = model.elapsed_ns + (uint64_t)random_in(0, 50 * GS_MS);
     if (!model.resident)
         restore(process);
     if (slice)
@@ -109,6 +116,36 @@ static void schedule(void)
     }
 }
 
+static void record_latency(struct model_process *process, uint64_t since, double alone_ns)
+{
+    struct model_latencies *latencies = &process->latencies;
+    if (latencies->count < MODEL_MAX_LATENCIES)
+        latencies->ratios[latencies->count++] =
+            (double)(model.elapsed_ns + TICK_NS - since) / alone_ns;
+}
+
+static void submit_batch(struct model_process *process)
+{
+    process->backlog_ns = process->work_ns;
+    process->batch_began_at = model.elapsed_ns;
+    process->userd[GS_USERD_PUT_OFFSET / sizeof(uint32_t)]++;
+    if (process->makes_replies && process->batches_left == 0) {
+        process->batches_left = (int)random_in(50, 501);
+        process->reply_began_at = model.elapsed_ns;
+        process->reply_alone_ns = process->batches_left * (process->work_ns + process->rest_ns);
+    }
+}
+
+static void finish_batch(struct model_process *process)
+{
+    if (!process->makes_replies) {
+        record_latency(process, process->batch_began_at, process->work_ns);
+    } else if (--process->batches_left == 0) {
+        record_latency(process, process->reply_began_at, process->reply_alone_ns);
+        process->next_work_at += (uint64_t)(2 * process->reply_alone_ns);
+    }
+}
+
 /* The GPU counts as busy during a context switch, though no work gets done. */
 static void execute(void)
 {
@@ -120,7 +157,11 @@ static void execute(void)
     if (model.elapsed_ns < model.switched_at)
         return;
     running->backlog_ns -= TICK_NS;
-    running->next_work_at = model.elapsed_ns + (uint64_t)(running->rest_ns * random_in(0.5, 1.5));
+    double rest_ns = running->rest_ns * (running->even_rests ? 1 : random_in(0.5, 1.5));
+    running->next_work_at =
+        model.elapsed_ns + (uint64_t)rest_ns + (running->even_rests ? TICK_NS : 0);
+    if (running->backlog_ns <= 0)
+        finish_batch(running);
     if (running->slice)
         running->slice->work_by_second[model.elapsed_ns / GS_SECOND] += TICK_NS;
 }
@@ -136,9 +177,10 @@ static void run_on_cpu(struct model_process *process)
         process->longest_pause_ns = gs_max(process->longest_pause_ns, now - process->paused_at);
     if (process->cpu_quota_ns && now % QUOTA_PERIOD_NS >= process->cpu_quota_ns)
         return;
-    if (process->backlog_ns <= 0 && now >= process->next_work_at)
-        process->backlog_ns = process->work_ns;
-    if (process->slice && now >= process->wake_at)
+    if (process->backlog_ns <= 0 && now >= process->next_work_at && process->work_ns > 0)
+        submit_batch(process);
+    if (process->slice &&
+        now >= gs_min(process->throttle_thread.wake_at, process->priority_thread.wake_at))
         model_thread_run(process);
 }
 
@@ -167,4 +209,17 @@ double model_utilization(const struct model_slice *slice)
     for (uint32_t i = 0; i < slice->usage->slots_used; i++)
         ppm += slice->usage->slots[i].gpus[0].utilization_ppm;
     return 100 * ppm / GS_WHOLE_PPM;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double model_latency(struct model_process *process, double fraction)
+{
+    struct model_latencies *latencies = &process->latencies;
+    CHECK(latencies->count > 0);
+    qsort(latencies->ratios, (size_t)latencies->count, sizeof(double), by_value);
+    return latencies->ratios[(int)(fraction * latencies->count)];
 }

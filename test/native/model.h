@@ -4,8 +4,8 @@
  *
  *   model.c          the workloads, and the GPU's round-robin scheduler
  *   model_driver.c   the driver's controls, which cost what they did on an H200
- *   model_kernel.c   the clock and the file locks
- *   model_thread.c   each process's throttle thread, as a coroutine
+ *   model_kernel.c   the clock, the file locks and the futexes
+ *   model_thread.c   each process's threads, as coroutines
  */
 #ifndef MODEL_H
 #define MODEL_H
@@ -16,8 +16,9 @@
 #include <ucontext.h>
 
 #define MODEL_MAX_PROCESSES 40
-#define MODEL_MAX_LOCKS (MODEL_MAX_PROCESSES * 10)
+#define MODEL_MAX_LOCKS (MODEL_MAX_PROCESSES * 12)
 #define MODEL_MAX_SECONDS 64
+#define MODEL_MAX_LATENCIES 4096
 #define MODEL_CHANNELS 8 /* of each process, with handles from 1. The last one gets the work. */
 
 struct model_slice {
@@ -27,6 +28,15 @@ struct model_slice {
     unsigned pauses;
 };
 
+struct model_thread {
+    ucontext_t context;
+    uint64_t wake_at;
+    bool is_sleeping;  /* between two steps, and not in a driver call */
+    bool woken;        /* by a futex, since it last went to sleep */
+    const void *futex; /* on which it waits, or NULL */
+    uint32_t futex_bits;
+};
+
 struct model_process {
     struct model_slice *slice; /* NULL: it has no limiter */
 
@@ -34,6 +44,17 @@ struct model_process {
     double work_ns;
     double rest_ns;
     bool short_kernels; /* which finish before they can be preempted */
+    bool even_rests;    /* otherwise each is from half to one and a half times rest_ns */
+
+    /* A service: after a reply of 50 to 500 batches, it rests for twice as long as they take. */
+    bool makes_replies;
+    int batches_left;
+    uint64_t batch_began_at, reply_began_at;
+    double reply_alone_ns; /* how long the present reply would take on an idle GPU */
+    struct model_latencies {
+        int count;
+        double ratios[MODEL_MAX_LATENCIES]; /* of each reply, or else batch, to its time alone */
+    } latencies;
 
     uint64_t cpu_quota_ns; /* the process runs for this much of every 100 ms; 0: always */
     uint64_t stopped_until;
@@ -44,14 +65,14 @@ struct model_process {
     uint64_t next_work_at, paused_at;
     bool paused;
     uint32_t timeslice_us;
+    uint32_t userd[GS_USERD_PUT_OFFSET / sizeof(uint32_t) + 1]; /* the same for all its channels */
     NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counters;
 
     /* Its limiter. */
     struct gs_region region;
     struct gs_group group;
     struct gs_throttle throttle;
-    ucontext_t thread;
-    uint64_t wake_at;
+    struct model_thread throttle_thread, priority_thread;
 };
 
 struct model_lock {
@@ -72,7 +93,9 @@ struct model {
     struct model_lock locks[MODEL_MAX_LOCKS];
     int slice_count, process_count, lock_count;
 
-    struct model_process *calling; /* whose throttle thread is running */
+    struct model_process *calling; /* whose thread is running */
+    struct model_thread *running;
+    unsigned polls; /* futex calls that read a put pointer or send a wake */
     struct model_process *resident;
     uint64_t switched_at;
     double busy_by_sample[MODEL_MAX_SECONDS * GS_SECOND / GS_GPU_BUSY_PERIOD_NS];
@@ -88,6 +111,8 @@ struct model_slice *model_slice(double cap_percent, uint32_t weight);
 
 void model_set_cap(struct model_slice *slice, double cap_percent);
 
+void model_set_priority(struct model_slice *slice, enum gs_priority priority);
+
 struct model_process *model_process(struct model_slice *slice, double work_ms, double rest_ms);
 
 void model_run(double seconds);
@@ -98,16 +123,19 @@ double model_share(const struct model_slice *slice, int from_second, int to_seco
 /* The utilization that the slice's processes have published in the usage file, in percent. */
 double model_utilization(const struct model_slice *slice);
 
+/* The ratio below which this fraction of a process's latencies lie. */
+double model_latency(struct model_process *process, double fraction);
+
 /* The rest is for the model's own files. */
 
 void model_set_paused(struct model_process *process, bool paused);
 
 void model_thread_create(struct model_process *process);
 
-/* Runs the process's throttle thread until it next sleeps. */
+/* Runs those of the process's threads that are due, until they next sleep. */
 void model_thread_run(struct model_process *process);
 
-/* Called on a throttle thread: lets the simulation go on until this value of elapsed_ns. */
+/* Called on a thread: lets the simulation go on until this value of elapsed_ns. */
 void model_thread_sleep_until(uint64_t wake_at);
 
 #endif

@@ -11,6 +11,8 @@
 #define SAMPLE_BUSY_AT 136
 #define RING_SAMPLES NV2080_CTRL_PERF_GPUMON_SAMPLE_COUNT_PERFMON_UTIL
 
+#define USERD_HANDLE 100
+
 /* Waits in line for the driver's one lock, and holds it. Returns whether the call succeeds. */
 static bool call_driver(uint64_t cost_ns)
 {
@@ -100,10 +102,13 @@ void gs_lifetime_reap(uint32_t busy)
     (void)busy;
 }
 
+/* Every handle but USERD's is taken for a channel. */
 struct gs_object *gs_objects_find(uint32_t client, uint32_t handle)
 {
-    static struct gs_object object;
+    static struct gs_object channel = {.userd.memory = USERD_HANDLE};
+    static struct gs_object userd;
     (void)client;
-    (void)handle;
-    return &object;
+    userd.mapping.address = (uintptr_t)model.calling->userd;
+    userd.mapping.bytes = sizeof model.calling->userd;
+    return handle == USERD_HANDLE ? &userd : &channel;
 }

@@ -1,4 +1,4 @@
-/* The clock, and the host-wide lock file with its one-byte OFD read locks. */
+/* The clock, and the host-wide file with its one-byte OFD read locks and its futexes. */
 #include "model_kernel.h"
 
 #include "model.h"
@@ -19,10 +19,24 @@ int gs_region_open(const struct gs_region *region, const char *name, int flags)
     return (int)(model.calling - model.processes);
 }
 
+void model_drop_fd(const int *fd)
+{
+    (void)fd;
+}
+
+static uint32_t page[1024];
+
+void *model_map(size_t bytes, int protection, int flags, int fd)
+{
+    (void)flags;
+    (void)fd;
+    return bytes == sizeof page && protection == PROT_READ ? page : NULL;
+}
+
 bool model_fstat(int fd, struct stat *out)
 {
     (void)fd;
-    *out = (struct stat){.st_ino = 1};
+    *out = (struct stat){.st_ino = 1, .st_size = sizeof page};
     return true;
 }
 
@@ -52,9 +66,70 @@ int model_range_locked(int fd, int command, uint64_t at, uint64_t length)
     return find_lock(fd, at, length) != NULL;
 }
 
+static uint64_t ns_of(long timespec)
+{
+    const struct timespec *time = (const struct timespec *)timespec;
+    return time ? (uint64_t)time->tv_sec * GS_SECOND + (uint64_t)time->tv_nsec : UINT64_MAX;
+}
+
+static long futex_wait(long word, uint32_t bits, uint64_t until)
+{
+    struct model_thread *self = model.running;
+    self->futex = (const void *)word;
+    self->futex_bits = bits;
+    self->woken = false;
+    model_thread_sleep_until(until);
+    self->futex = NULL;
+    return self->woken ? 0 : -ETIMEDOUT;
+}
+
+/* A process that is stopped has left the futex's queue. */
+static long futex_wake(long word, uint32_t bits)
+{
+    for (int i = 0; i < model.process_count; i++) {
+        struct model_thread *thread = &model.processes[i].priority_thread;
+        if (thread->futex == (const void *)word && (thread->futex_bits & bits) &&
+            model.elapsed_ns >= model.processes[i].stopped_until) {
+            thread->woken = true;
+            thread->wake_at = model.elapsed_ns;
+        }
+    }
+    return 0;
+}
+
+/* CLOCK_MONOTONIC is the time that has elapsed. */
+long model_futex(long number, long word, long operation, long value, long timeout, long other,
+                 long value3)
+{
+    (void)value;
+    (void)other;
+    if (number != SYS_futex)
+        abort();
+    model.polls += operation == FUTEX_CMP_REQUEUE_PRIVATE || operation == FUTEX_WAKE_BITSET;
+    switch (operation) {
+    case FUTEX_CMP_REQUEUE_PRIVATE:
+        return *(const uint32_t *)word == (uint32_t)value3 ? 0 : -EAGAIN;
+    case FUTEX_WAIT_BITSET:
+        return futex_wait(word, (uint32_t)value3, ns_of(timeout));
+    case FUTEX_WAIT_PRIVATE:
+        return futex_wait(word, UINT32_MAX, gs_sum(model.elapsed_ns, ns_of(timeout)));
+    case FUTEX_WAKE_BITSET:
+        return futex_wake(word, (uint32_t)value3);
+    case FUTEX_WAKE_PRIVATE:
+        return futex_wake(word, UINT32_MAX);
+    default:
+        abort();
+    }
+}
+
 long model_syscall(long number, long a, long b, long c, long d)
 {
-    (void)d;
+    if (number == SYS_futex)
+        return model_futex(number, a, b, c, d, 0, 0);
+    if (number == SYS_clock_gettime && a == CLOCK_MONOTONIC) {
+        *(struct timespec *)b = gs_timespec(model.elapsed_ns);
+        return 0;
+    }
     if (number != SYS_fcntl || b != F_OFD_GETLK)
         abort();
     struct flock *range = (struct flock *)c;

@@ -24,6 +24,9 @@ enum escape {
     NV_ESC_RM_ALLOC = 0x2b,
     NV_ESC_RM_DUP_OBJECT = 0x34,
     NV_ESC_RM_VID_HEAP_CONTROL = 0x4a,
+    NV_ESC_RM_MAP_MEMORY = 0x4e,
+    NV_ESC_RM_UNMAP_MEMORY = 0x4f,
+    NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO = 0x5e,
     NV_ESC_CARD_INFO = 200,
     NV_ESC_CHECK_VERSION_STR = 210,
     NV_ESC_IOCTL_XFER_CMD = 211,
@@ -159,6 +162,28 @@ struct NVOS55_PARAMETERS {
 };
 LAYOUT(NVOS55_PARAMETERS, 28);
 
+struct nv_ioctl_nvos33_parameters_with_fd {
+    uint32_t hClient, hDevice, hMemory;
+    uint64_t offset, length, pLinearAddress;
+    uint32_t status, flags;
+    int32_t fd;
+};
+LAYOUT(nv_ioctl_nvos33_parameters_with_fd, 56);
+
+struct NVOS34_PARAMETERS {
+    uint32_t hClient, hDevice, hMemory;
+    uint64_t pLinearAddress;
+    uint32_t status, flags;
+};
+LAYOUT(NVOS34_PARAMETERS, 32);
+
+struct NVOS56_PARAMETERS {
+    uint32_t hClient, hDevice, hMemory;
+    uint64_t pOldCpuAddress, pNewCpuAddress;
+    uint32_t status;
+};
+LAYOUT(NVOS56_PARAMETERS, 40);
+
 enum heap_function {
     NVOS32_FUNCTION_ALLOC_SIZE = 2,
     NVOS32_FUNCTION_FREE = 3,
@@ -282,6 +307,19 @@ struct NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS {
 };
 #define NV2080_ENGINE_TYPE_GRAPHICS 1U /* compute runs on it too */
 #define NV2080_ENGINE_TYPE_COPY0 9U
+
+struct NV_CHANNEL_ALLOC_PARAMS {
+    uint32_t unused[8], hUserdMemory[8];
+    uint64_t userdOffset[8];
+    uint32_t rest[60];
+};
+LAYOUT(NV_CHANNEL_ALLOC_PARAMS, 368);
+
+/* A channel's USERD. The program advances GPPut with each submission. */
+struct userd {
+    uint32_t unused[35], GPPut, rest[92];
+};
+LAYOUT(userd, 512);
 
 /* Parameters of controls. */
 

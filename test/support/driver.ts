@@ -77,6 +77,7 @@ export const CALLS = {
   heap: [0x4a, 0],
   free: [0x29, 0],
   dup: [0x34, 0],
+  mappingAddress: [0x5e, 0],
   uuidOfGpu: [0x2a, 0x275],
   import: [0x2a, 0x3d0c],
   memoryInfo: [0x2a, 0x20801303],

@@ -6,6 +6,7 @@
 #include "limiter/rm/engines.h"
 #include "limiter/rm/lifetime.h"
 #include "limiter/throttle/channels.h"
+#include "limiter/throttle/put_pointers.h"
 
 /* A request to create an object, in any of its three layouts. Points into the program's memory. */
 struct creation {
@@ -77,6 +78,8 @@ static long create(const struct gs_call *call, const struct creation *creation)
 
     struct gs_target made = {call->fd, head->hRoot, head->hObjectNew};
     uint32_t status = record(made, creation);
+    if (gs_in_family(head->hClass, GS_FAMILY_CHANNEL))
+        gs_put_pointers_note_channel(made, creation->params, creation->params_size);
     if (status == NV_OK && gs_engines_kind(head->hClass))
         status = gs_channels_add(made);
     if (status != NV_OK) {

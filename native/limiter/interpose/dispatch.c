@@ -7,6 +7,7 @@
 #include "limiter/memory/sharing.h"
 #include "limiter/memory/view.h"
 #include "limiter/throttle/channels.h"
+#include "limiter/throttle/put_pointers.h"
 
 #include <linux/ioctl.h>
 
@@ -69,7 +70,11 @@ static long decode(const struct gs_call *call, uint32_t escape, void *argument, 
         NVOS00_PARAMETERS *request = argument;
         return gs_alloc_free(call, request->hRoot, request->hObjectOld, &request->status);
     }
-    return gs_forward(call);
+    long result = gs_forward(call);
+    if (result == 0 && (escape == NV_ESC_RM_MAP_MEMORY || escape == NV_ESC_RM_UNMAP_MEMORY ||
+                        escape == NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO))
+        gs_put_pointers_note_mapping(escape, argument, size);
+    return result;
 }
 
 bool gs_dispatch_may_concern_us(unsigned long request)

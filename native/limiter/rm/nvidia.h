@@ -19,6 +19,9 @@
 #define NV_ESC_RM_ALLOC 0x2b
 #define NV_ESC_RM_DUP_OBJECT 0x34
 #define NV_ESC_RM_VID_HEAP_CONTROL 0x4a
+#define NV_ESC_RM_MAP_MEMORY 0x4e
+#define NV_ESC_RM_UNMAP_MEMORY 0x4f
+#define NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO 0x5e
 #define NV_ESC_IOCTL_XFER_CMD 211
 
 /* An escape reports its result in a status field; the ioctl itself usually returns 0. */
@@ -106,6 +109,37 @@ typedef struct {
 typedef struct {
     uint32_t hClient, hParent, hObject, hClientSrc, hObjectSrc, flags, status;
 } NVOS55_PARAMETERS;
+
+/* NV_ESC_RM_MAP_MEMORY, which prepares an mmap. The descriptor for that follows this structure. */
+typedef struct {
+    uint32_t hClient, hDevice, hMemory;
+    uint64_t offset, length;
+    void *pLinearAddress;
+    uint32_t status, flags;
+} NVOS33_PARAMETERS;
+
+/* NV_ESC_RM_UNMAP_MEMORY */
+typedef struct {
+    uint32_t hClient, hDevice, hMemory;
+    void *pLinearAddress;
+    uint32_t status, flags;
+} NVOS34_PARAMETERS;
+
+/* NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, which tells the driver what that mmap returned. */
+typedef struct {
+    uint32_t hClient, hDevice, hMemory;
+    void *pOldCpuAddress, *pNewCpuAddress;
+    uint32_t status;
+} NVOS56_PARAMETERS;
+
+/* The start of a channel's parameters. USERD is the memory with the channel's put pointer. */
+typedef struct {
+    uint32_t hObjectError, hObjectBuffer;
+    uint64_t gpFifoOffset;
+    uint32_t gpFifoEntries, flags, hContextShare, hVASpace, hUserdMemory[8];
+    uint64_t userdOffset[8];
+} NV_CHANNEL_ALLOC_PARAMS;
+#define GS_USERD_PUT_OFFSET 0x8c /* of GPPut, in every generation's USERD */
 
 /* NV_ESC_RM_CONTROL */
 typedef struct {

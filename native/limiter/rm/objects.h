@@ -18,6 +18,17 @@ struct gs_object {
     bool scheduled; /* channel or group: the program has scheduled it */
     bool tagged;    /* client: its descriptor has our tag (lifetime.h) */
 
+    /* For finding put pointers (throttle/put_pointers.h). */
+    union {
+        struct {
+            uint64_t address, bytes;
+        } mapping; /* memory: where the program has mapped it, from its start */
+        struct {
+            uint64_t offset;
+            uint32_t memory;
+        } userd; /* channel */
+    };
+
     /* What the region records for it. A forked child clears this, since it is the parent's. */
     struct gs_charge {
         uint64_t bytes;

@@ -85,7 +85,7 @@ static uint32_t admit(struct gs_group *group, bool has_thread)
 {
     bool capped = GS_LOAD(gs_slice.limits->gpus[group->gpu].cap_ppm) < GS_WHOLE_PPM;
     if (capped && group->ready_at && !group->can_pause)
-        group->can_pause = gs_pause_set_group(group, false);
+        group->can_pause = gs_pause_release(group);
     if (!capped || (has_thread && (group->can_pause || !group->ready_at))) {
         gs_region_end_fault(&gs_slice, GS_FAULT_CANNOT_PAUSE);
         return NV_OK;
@@ -174,9 +174,13 @@ long gs_channels_free(const struct gs_call *call, uint32_t client, uint32_t hand
 {
     GS_HOLD(gs_groups_lock);
     struct gs_group *groups = gs_groups.items;
-    for (uint32_t i = 0; i < gs_groups.count; i++)
-        if (groups[i].paused && depends_on(&groups[i], client, handle))
-            gs_pause_set_group(&groups[i], false);
+    for (uint32_t i = 0; i < gs_groups.count; i++) {
+        if (!depends_on(&groups[i], client, handle))
+            continue;
+        gs_thread_drop_put_pointers(groups[i].gpu);
+        if (groups[i].paused)
+            gs_pause_release(&groups[i]);
+    }
 
     long result = gs_forward(call);
     for (uint32_t i = gs_groups.count; result == 0 && *status == NV_OK && i-- > 0;)

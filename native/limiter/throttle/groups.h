@@ -25,8 +25,11 @@ struct gs_group {
     uint32_t handle;   /* of the group, or of the channel if bare_channel is set */
     bool bare_channel; /* a channel in no group, which has no time slice to set */
     bool can_pause;    /* the driver has accepted the control that pauses it */
-    bool paused;       /* written only by pause.c */
-    uint64_t ready_at; /* 0 until scheduled; before this time it is being set up or torn down */
+    /* Written only by pause.c. */
+    bool paused;        /* some channels may be disabled */
+    bool wholly_paused; /* all of them are */
+    uint8_t paused_for; /* a set of enum gs_pause_reason */
+    uint64_t ready_at;  /* 0 until scheduled; before this time it is being set up or torn down */
     uint32_t timeslice_us;
     bool counters_known;
     NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counters; /* at the last reading */

@@ -9,10 +9,19 @@
 
 #include "limiter/throttle/groups.h"
 
-/* Pauses or resumes all the groups on a GPU. A failure is also reported to the host. */
-bool gs_pause_set(int gpu, bool paused);
+/* A group runs only while it is paused for no reason. */
+enum gs_pause_reason {
+    GS_FOR_CAP = 1,
+    GS_FOR_PRIORITY = 2,
+};
 
-/* The same for one group. It always calls the driver, and leaves a failure to the caller. */
-bool gs_pause_set_group(struct gs_group *group, bool paused);
+/* Adds or removes a reason, for all the groups on a GPU. A failure is also reported to the host. */
+bool gs_pause_set(int gpu, enum gs_pause_reason reason, bool paused);
+
+/* The reasons for which any group on the GPU is paused. */
+uint8_t gs_pause_reasons(int gpu);
+
+/* Resumes one group whatever the reasons. It always calls the driver, and reports no failure. */
+bool gs_pause_release(struct gs_group *group);
 
 #endif

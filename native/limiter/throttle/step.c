@@ -151,12 +151,24 @@ static bool retry_is_due(const struct gs_gpu_throttle *state)
     return state->refreshed_at - state->retried_at >= gs_max(RETRY_NS, (uint64_t)rate_limit_ns);
 }
 
+static void set_timeslice(struct gs_gpu_throttle *state, const struct gs_quantum *quantum, int gpu)
+{
+    struct gs_throttle_input in = read_input(state, gpu);
+    if (state->mode != GS_TIMESLICE_ORDINARY) /* the boost would only work against the mode */
+        state->boost = (struct gs_timeslice_boost){.adjusted_at = in.now};
+    uint32_t ordinary_us = gs_timeslice_us(&state->boost, quantum, &state->policy, &in);
+    gs_scheduling_set_timeslice(gpu, gs_timeslice_in_mode(state->mode, ordinary_us));
+}
+
 /* Renews what is known about other processes, and what depends on it: the frame and time slice. */
-static void refresh(struct gs_presence *presence, struct gs_gpu_throttle *state, int gpu)
+static void refresh(struct gs_presence *presence, struct gs_gpu_throttle *state,
+                    struct gs_watch *watch, int gpu)
 {
     state->refreshed_at = gs_now();
     exchange_presence(presence, state, gpu);
     state->frame_shift = state->registered_throttled ? choose_frame_shift(presence) : 0;
+    gs_priority_refresh(&state->priority, watch, presence, state->active ? &state->policy : NULL,
+                        gpu);
 
     bool busy = gs_policy_is_busy(&state->policy);
     enum gs_activity activity =
@@ -170,12 +182,13 @@ static void refresh(struct gs_presence *presence, struct gs_gpu_throttle *state,
         state->retried_at = state->refreshed_at;
         gs_scheduling_retry_measuring(gpu);
     }
-    if (busy || retry || quantum.quantum_us != state->quantum_us) {
-        struct gs_throttle_input in = read_input(state, gpu);
-        gs_scheduling_set_timeslice(gpu,
-                                    gs_timeslice_us(&state->boost, &quantum, &state->policy, &in));
-    }
+
+    enum gs_timeslice_mode mode = gs_timeslice_mode(&state->priority.classes, &quantum);
+    bool changed = quantum.quantum_us != state->quantum_us || mode != state->mode;
     state->quantum_us = quantum.quantum_us;
+    state->mode = mode;
+    if (busy || retry || changed)
+        set_timeslice(state, &quantum, gpu);
 }
 
 static bool refresh_is_due(const struct gs_gpu_throttle *state, int gpu)
@@ -186,11 +199,12 @@ static bool refresh_is_due(const struct gs_gpu_throttle *state, int gpu)
 }
 
 /* Makes the driver call that the policy asked for, and reports the outcome to it. */
-static void perform(enum gs_action action, struct gs_policy *policy, struct gs_throttle_input *in,
-                    int gpu)
+static void perform(enum gs_action action, struct gs_gpu_throttle *state, struct gs_watch *watch,
+                    struct gs_throttle_input *in, int gpu)
 {
+    struct gs_policy *policy = &state->policy;
     if (action == GS_PAUSE || action == GS_RESUME) {
-        bool ok = gs_pause_set(gpu, action == GS_PAUSE);
+        bool ok = gs_pause_set(gpu, GS_FOR_CAP, action == GS_PAUSE);
         in->now = gs_now();
         (action == GS_PAUSE ? gs_throttled_on_pause : gs_throttled_on_resume)(policy, in, ok);
     } else if (action == GS_READ_COUNTERS) {
@@ -198,6 +212,8 @@ static void perform(enum gs_action action, struct gs_policy *policy, struct gs_t
         bool ok = gs_scheduling_read_counters(gpu, &counts);
         in->now = gs_now();
         gs_policy_on_counters(policy, in, ok ? &counts : NULL);
+        if (ok)
+            gs_priority_on_counters(&state->priority, watch, &counts);
     } else if (action == GS_CHECK_PENDING) {
         uint32_t checked = 0;
         bool pending = gs_scheduling_has_pending(gpu, &checked);
@@ -219,42 +235,49 @@ void gs_throttle_finish(struct gs_gpu_throttle *state, int gpu)
 }
 
 /* The last group on the GPU is gone. Publishing an empty state withdraws all that was published. */
-static void deactivate(struct gs_presence *presence, struct gs_gpu_throttle *state, int gpu)
+static void deactivate(struct gs_presence *presence, struct gs_gpu_throttle *state,
+                       struct gs_watch *watch, int gpu)
 {
     gs_throttle_finish(state, gpu);
-    struct gs_gpu_throttle empty = {0};
-    *state = empty;
+    struct gs_gpu_throttle empty = {.priority.involved = state->priority.involved};
+    *state = (struct gs_gpu_throttle){0};
     gs_failing_report(gpu, UINT16_MAX, true);
-    refresh(presence, &empty, gpu);
+    refresh(presence, &empty, watch, gpu);
     publish(&empty.policy, gpu);
 }
 
 /* Returns the time of the next step that this GPU needs. */
-static uint64_t step_gpu(struct gs_presence *presence, struct gs_gpu_throttle *state, int gpu)
+static uint64_t step_gpu(struct gs_throttle *throttle, int gpu)
 {
+    struct gs_presence *presence = &throttle->presence;
+    struct gs_gpu_throttle *state = &throttle->gpus[gpu];
+    struct gs_watch *watch = &throttle->watches[gpu];
     if (!gs_groups_next(gpu, NULL)) {
         if (state->active)
-            deactivate(presence, state, gpu);
+            deactivate(presence, state, watch, gpu);
         return UINT64_MAX;
     }
     state->active = true;
     if (refresh_is_due(state, gpu))
-        refresh(presence, state, gpu);
+        refresh(presence, state, watch, gpu);
     if (!gs_groups_next(gpu, NULL)) /* a call failed, because the program has closed the device */
         return 0;
 
     struct gs_throttle_input in = read_input(state, gpu);
+    uint64_t yield_at = gs_priority_step(&state->priority, watch, &state->policy, &in, gpu);
+    if (yield_at == 0)
+        return 0;
     enum gs_action action = gs_policy_next(&state->policy, &in);
-    perform(action, &state->policy, &in, gpu);
+    perform(action, state, watch, &in, gpu);
     publish(&state->policy, gpu);
-    return action == GS_WAIT ? state->policy.wake_at : 0;
+    return action == GS_WAIT ? gs_min(state->policy.wake_at, yield_at) : 0;
 }
 
 uint64_t gs_throttle_step(struct gs_throttle *throttle)
 {
     uint64_t wake_at = UINT64_MAX;
     for (uint32_t gpu = 0; gpu < gs_region_gpus(&gs_slice); gpu++)
-        wake_at = gs_min(wake_at, step_gpu(&throttle->presence, &throttle->gpus[gpu], (int)gpu));
+        wake_at = gs_min(wake_at, step_gpu(throttle, (int)gpu));
     if (wake_at == UINT64_MAX && gs_groups.count == 0)
         return UINT64_MAX;
     return gs_min(gs_excess(wake_at, gs_now()), MAX_SLEEP_NS);

@@ -6,13 +6,14 @@
 #ifndef GPUSLICE_STEP_H
 #define GPUSLICE_STEP_H
 
-#include "limiter/throttle/policy/timeslice.h"
+#include "limiter/throttle/priority.h"
 
 /* It is all zero while the process has no ready group on the GPU. */
 struct gs_gpu_throttle {
     bool active;
     struct gs_policy policy;
     struct gs_timeslice_boost boost;
+    struct gs_priority_state priority;
 
     /* As of the last refresh of what is known about other processes. */
     uint64_t refreshed_at;
@@ -20,6 +21,7 @@ struct gs_gpu_throttle {
     bool registered_throttled;
     uint32_t frame_shift; /* the frame is the shortest frame << frame_shift */
     uint32_t quantum_us;
+    enum gs_timeslice_mode mode;
     struct gs_peer_stats peers;
 };
 
@@ -27,6 +29,7 @@ struct gs_gpu_throttle {
 struct gs_throttle {
     struct gs_presence presence;
     struct gs_gpu_throttle gpus[GS_MAX_GPUS];
+    struct gs_watch watches[GS_MAX_GPUS];
 };
 
 /*

@@ -1,6 +1,7 @@
 /*
  * The throttle thread, which runs the steps of step.h. A process has one, from its first context
- * on. It blocks all signals, so that they go to the program's own threads.
+ * on. It starts the priority threads (watch.h) if they are needed. All of them block all signals,
+ * so that those go to the program's own threads.
  */
 #ifndef GPUSLICE_THREAD_H
 #define GPUSLICE_THREAD_H
@@ -13,7 +14,10 @@ bool gs_thread_start(void);
 /* Makes the thread take a step now, because the table of groups has changed. */
 void gs_thread_wake(void);
 
-/* For a forked child, which does not inherit the thread. */
+/* Call it before a channel on this GPU is freed, since its put pointer may then be unmapped. */
+void gs_thread_drop_put_pointers(int gpu);
+
+/* For a forked child, which does not inherit the threads. */
 void gs_thread_forget(void);
 
 #endif

@@ -195,6 +195,14 @@ static uint32_t dup_escape(const struct call *call, void *arguments)
     return duplicate(call, arguments);
 }
 
+/* The three calls for a CPU mapping start with the same handles. The program maps its own pages. */
+static uint32_t map_escape(const struct call *call, void *arguments)
+{
+    const struct NVOS34_PARAMETERS *request = arguments;
+    struct object *memory;
+    return find_own(call, request->hClient, request->hMemory, &memory);
+}
+
 static uint32_t doorbell(const struct call *call, void *arguments)
 {
     return ring_doorbell(call, arguments);
@@ -214,6 +222,9 @@ static const struct known_escape {
     {NV_ESC_RM_CONTROL, SHAPE(NVOS54_PARAMETERS), control},
     {NV_ESC_RM_DUP_OBJECT, SHAPE(NVOS55_PARAMETERS), dup_escape},
     {NV_ESC_RM_VID_HEAP_CONTROL, SHAPE(NVOS32_PARAMETERS), heap},
+    {NV_ESC_RM_MAP_MEMORY, SHAPE(nv_ioctl_nvos33_parameters_with_fd), map_escape},
+    {NV_ESC_RM_UNMAP_MEMORY, SHAPE(NVOS34_PARAMETERS), map_escape},
+    {NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, SHAPE(NVOS56_PARAMETERS), map_escape},
     {NV_ESC_CARD_INFO, MAX_GPUS * sizeof(struct nv_ioctl_card_info_t), NO_STATUS, card_info},
     {NV_ESC_CHECK_VERSION_STR, sizeof(struct nv_ioctl_rm_api_version_t), NO_STATUS, version},
     {SIM_ESC_DOORBELL, SHAPE(doorbell_call), doorbell},

@@ -18,6 +18,8 @@ struct block {
 struct context {
     struct card *card;
     struct block *blocks;
+    uint32_t userd_memory;
+    struct userd *userds; /* that memory's mapping, with one for each channel; or NULL */
     struct channel_group {
         uint32_t handle, channels[8];
     } groups[CONTEXT_GROUPS];

@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define CUDA_TIMESLICE_US 2048
+#define USERD_MIB 2
 
 struct context *current;
 int uvm_fd;
@@ -155,6 +157,45 @@ static int reserve(const char *route, unsigned count, size_t mib)
     return result;
 }
 
+/* It goes on if the driver is not told the address, so that a test can hide that from the limiter.
+ */
+static int map_userds(void)
+{
+    int result = reserve("device", 1, USERD_MIB);
+    if (result)
+        return result;
+    current->userd_memory = current->blocks->handle;
+    struct nv_ioctl_nvos33_parameters_with_fd map = {.hClient = session.client,
+                                                     .hDevice = current->card->subdevice,
+                                                     .hMemory = current->userd_memory,
+                                                     .length = USERD_MIB * MIB};
+    result = cuda_result(ESCAPE(NV_ESC_RM_MAP_MEMORY, &map));
+    void *at =
+        result ? MAP_FAILED
+               : mmap(NULL, map.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (at == MAP_FAILED)
+        return result ?: CUDA_OUT_OF_MEMORY;
+    current->userds = at;
+    struct NVOS56_PARAMETERS update = {.hClient = map.hClient,
+                                       .hDevice = map.hDevice,
+                                       .hMemory = map.hMemory,
+                                       .pNewCpuAddress = address_of(at)};
+    (void)ESCAPE(NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, &update);
+    return CUDA_OK;
+}
+
+static void unmap_userds(const struct context *context)
+{
+    struct NVOS34_PARAMETERS unmap = {.hClient = session.client,
+                                      .hDevice = context->card->subdevice,
+                                      .hMemory = context->userd_memory,
+                                      .pLinearAddress = address_of(context->userds)};
+    if (!context->userds)
+        return;
+    (void)ESCAPE(NV_ESC_RM_UNMAP_MEMORY, &unmap);
+    munmap(context->userds, USERD_MIB * MIB);
+}
+
 /* The first group has eight channels, for kernels. The others have four, for copies. */
 static int create_group(unsigned index, uint32_t engine_class)
 {
@@ -168,7 +209,10 @@ static int create_group(unsigned index, uint32_t engine_class)
     if (!status && index == 0)
         status = new_object(group->handle, FERMI_CONTEXT_SHARE_A, NULL, &unused);
     for (unsigned i = 0; !status && i < (index ? 4 : 8); i++) {
-        status = new_object(group->handle, HOPPER_CHANNEL_GPFIFO_A, NULL, &group->channels[i]);
+        struct NV_CHANNEL_ALLOC_PARAMS channel = {
+            .hUserdMemory = {current->userd_memory},
+            .userdOffset = {(index * 8 + i) * sizeof(struct userd)}};
+        status = new_object(group->handle, HOPPER_CHANNEL_GPFIFO_A, &channel, &group->channels[i]);
         if (!status && index == 0)
             status = new_object(group->channels[i], engine_class, NULL, &unused);
         status = status ?: new_object(group->channels[i], HOPPER_DMA_COPY_A, NULL, &unused);
@@ -182,7 +226,8 @@ static int create_group(unsigned index, uint32_t engine_class)
 static int furnish_for_compute(void)
 {
     uint64_t timeslice_us = CUDA_TIMESLICE_US;
-    int result = reserve("device", 1, 6) ?: reserve("device", 4, 2) ?: reserve("host", 1, 56);
+    int result = reserve("device", 1, 6) ?: reserve("device", 3, 2) ?: map_userds();
+    result = result ?: reserve("host", 1, 56);
     for (unsigned i = 0; i < CONTEXT_GROUPS; i++)
         result = result ?: create_group(i, HOPPER_COMPUTE_A);
     result = result ?: reserve("semaphores", 1, 2) ?: reserve("pinned", 1, 2);
@@ -234,6 +279,7 @@ int cuCtxDestroy_v2(struct context *context)
         if (group->handle)
             free_handle(context->card->device, group->handle);
     }
+    unmap_userds(context);
     for (struct block *block = context->blocks, *next; block; block = next) {
         next = block->next;
         cuMemFree_v2(block);
@@ -257,6 +303,8 @@ int simAbandon(const char *what)
         close(session.fd);
     else
         return CUDA_INVALID_VALUE;
+    if (current->userds) /* the real driver revokes the mapping, with no call from the program */
+        mprotect(current->userds, USERD_MIB * MIB, PROT_NONE);
     initialized_by = 0;
     current = NULL;
     return cuda_result(status);

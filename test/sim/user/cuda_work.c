@@ -20,6 +20,8 @@ static int ring(uint64_t add_ns, uint64_t *queued_ns)
 int simLaunch(uint64_t duration_ns)
 {
     uint64_t queued_ns;
+    if (current && current->userds)
+        __atomic_add_fetch(&current->userds[0].GPPut, 1, __ATOMIC_RELEASE);
     return ring(duration_ns, &queued_ns);
 }
 

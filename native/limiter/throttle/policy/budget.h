@@ -24,6 +24,7 @@ struct gs_budget {
     uint64_t gpu_busy_read_at;     /* one process reads the GPU's utilization for the whole slice */
     uint32_t gpu_busy_span_ppm;    /* its reading: the mean since the reading before */
     uint32_t gpu_busy_recent_ppm;  /* and the mean of the newest samples */
+    uint64_t yield_counted_until;  /* yields have been added to yielded_ns up to this time */
 };
 
 #define GS_MAX_DEBT_NS (30 * GS_SECOND)

@@ -147,16 +147,21 @@ static inline double gs_policy_random(struct gs_policy *policy)
     return (double)(policy->random >> 40) / (1 << 24);
 }
 
+/* While nobody is throttled, the share of the lock for throttling goes to reading counters. */
+static inline double gs_lock_share(const struct gs_throttle_input *in)
+{
+    return GS_LOCK_SHARE_COUNTERS + (in->peers.host_throttling ? 0 : GS_LOCK_SHARE_THROTTLING);
+}
+
 /*
  * Rate-limits optional driver calls. After one that held the driver's lock for `cost_ns`, the next
  * waits for cost_ns * processes / share. So all the host's processes together keep to that share of
- * the lock. While nobody is throttled, the share for throttling goes to reading counters.
+ * the lock.
  */
 static inline void gs_policy_rate_limit(struct gs_policy *policy,
                                         const struct gs_throttle_input *in, double cost_ns)
 {
-    double share =
-        GS_LOCK_SHARE_COUNTERS + (in->peers.host_throttling ? 0 : GS_LOCK_SHARE_THROTTLING);
+    double share = gs_lock_share(in);
     if (!gs_is_capped(in) && policy->meter.samples == 0 && policy->meter.residency == 0)
         share = GS_LOCK_SHARE_IDLE;
     uint64_t wait_ns = (uint64_t)(cost_ns * in->peers.host_metered / share);

@@ -7,6 +7,12 @@
 /* Few programs queue more work than this before they wait for it. */
 #define MAX_USEFUL_US 8192U
 
+/* See enum gs_timeslice_mode. */
+#define SHORTEST_US 100U
+#define SHORTER_DIVISOR 4
+#define MIN_SHORTER_US 256U
+#define LONG_US 50000U
+
 #define BOOST_INTERVAL_NS (150.0 * GS_MS)
 #define BOOST_TAU_NS (1.0 * GS_SECOND)
 /* The boost is rounded down to sixteenths, so that a small change costs no driver call. */
@@ -77,4 +83,29 @@ uint32_t gs_timeslice_us(struct gs_timeslice_boost *boost, const struct gs_quant
     us = gs_max(us, MIN_US);
     adjust_boost(boost, (double)us, &policy->meter, in);
     return (uint32_t)(us + us * (uint64_t)(boost->fraction * BOOST_STEPS) / BOOST_STEPS);
+}
+
+enum gs_timeslice_mode gs_timeslice_mode(const struct gs_classes *classes,
+                                         const struct gs_quantum *quantum)
+{
+    bool shares_class = classes->peers_busy || quantum->contexts > 1;
+    if (classes->higher_active && !shares_class && !classes->lower_busy)
+        return GS_TIMESLICE_SHORTEST;
+    if (classes->higher_active && !classes->covers_bursts)
+        return GS_TIMESLICE_SHORTER;
+    return classes->lower_busy && !shares_class ? GS_TIMESLICE_LONG : GS_TIMESLICE_ORDINARY;
+}
+
+uint32_t gs_timeslice_in_mode(enum gs_timeslice_mode mode, uint32_t ordinary_us)
+{
+    switch (mode) {
+    case GS_TIMESLICE_SHORTEST:
+        return SHORTEST_US;
+    case GS_TIMESLICE_SHORTER:
+        return (uint32_t)gs_max(ordinary_us / SHORTER_DIVISOR, MIN_SHORTER_US);
+    case GS_TIMESLICE_LONG:
+        return LONG_US;
+    default:
+        return ordinary_us;
+    }
 }

@@ -43,4 +43,31 @@ struct gs_quantum gs_timeslice_vote(uint32_t quantum_us, double restores_per_s,
 uint32_t gs_timeslice_us(struct gs_timeslice_boost *boost, const struct gs_quantum *quantum,
                          const struct gs_policy *policy, const struct gs_throttle_input *in);
 
+/* What a process knows of the priority classes on its GPU. Peers are in other slices. */
+struct gs_classes {
+    bool higher_active;
+    bool covers_bursts; /* see struct gs_yield */
+    bool peers_busy;    /* of the same class */
+    bool lower_busy;
+};
+
+/*
+ * Priority also works through time slices, which cover what pausing does not: isolated requests,
+ * and long kernels. A short one limits how long a higher class waits for the GPU, and a long one
+ * lets it finish once it has it. Among several busy contexts of one class, the first would waste
+ * the GPU on context switches and the second would defeat their weights, so they then change less.
+ */
+enum gs_timeslice_mode {
+    GS_TIMESLICE_ORDINARY,
+    GS_TIMESLICE_SHORTEST,
+    GS_TIMESLICE_SHORTER,
+    GS_TIMESLICE_LONG,
+};
+
+enum gs_timeslice_mode gs_timeslice_mode(const struct gs_classes *classes,
+                                         const struct gs_quantum *quantum);
+
+/* `ordinary_us` is from gs_timeslice_us. */
+uint32_t gs_timeslice_in_mode(enum gs_timeslice_mode mode, uint32_t ordinary_us);
+
 #endif

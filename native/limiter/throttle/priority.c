@@ -1,0 +1,113 @@
+#include "limiter/throttle/priority.h"
+
+#include "limiter/throttle/failing.h"
+#include "limiter/throttle/pause.h"
+#include "limiter/throttle/policy/policy.h"
+#include "shm/wakes.h"
+
+/* To its meter, a process that yields looks idle. But one that has work gets a turn every 2 s. */
+#define BUSY_AFTER_TURN_NS (3 * GS_SECOND)
+
+#define CONTENDED_NS (50 * GS_MS)
+
+#define ALL_FAILURES (GS_FAILING_YIELD | GS_FAILING_PUT_POINTERS | GS_FAILING_WATCH)
+
+static const uint32_t *page;
+
+static struct gs_classes read_classes(const struct gs_priority_state *state,
+                                      const struct gs_presence *presence, enum gs_priority class,
+                                      int gpu)
+{
+    struct gs_classes classes = {
+        .higher_active =
+            class < GS_PRIORITY_HIGH && gs_yield_higher_is_active(&state->yield, gs_now()),
+        .covers_bursts = state->yield.covers_bursts,
+        .peers_busy = gs_presence_class_is_busy(presence, gpu, class),
+    };
+    for (enum gs_priority lower = GS_PRIORITY_LOW; lower < class; lower++)
+        classes.lower_busy |= gs_presence_class_is_busy(presence, gpu, lower);
+    return classes;
+}
+
+static void withdraw(struct gs_priority_state *state, struct gs_watch *watch,
+                     struct gs_presence *presence, int gpu)
+{
+    gs_presence_set_class(presence, gpu, GS_PRIORITY_NORMAL, false);
+    gs_watch_assign(watch, &(struct gs_watch_task){0}, gpu);
+    gs_failing_report(gpu, ALL_FAILURES, true);
+    state->involved = state->listens = false;
+    state->classes = (struct gs_classes){0};
+}
+
+void gs_priority_refresh(struct gs_priority_state *state, struct gs_watch *watch,
+                         struct gs_presence *presence, const struct gs_policy *policy, int gpu)
+{
+    enum gs_priority class = gs_region_priority(&gs_slice);
+    if (!gs_presence_priority_is_set(presence, gpu, policy && class != GS_PRIORITY_NORMAL) ||
+        !policy) {
+        if (state->involved)
+            withdraw(state, watch, presence, gpu);
+        return;
+    }
+    state->involved = true;
+    bool has_work = gs_policy_is_busy(policy) ||
+                    (state->classes.higher_active && gs_now() - state->ran_at < BUSY_AFTER_TURN_NS);
+    gs_presence_set_class(presence, gpu, class, has_work);
+    state->classes = read_classes(state, presence, class, gpu);
+
+    if (!page)
+        page = gs_wakes_map(&gs_slice);
+    struct gs_watch_task task = {
+        .page = page,
+        .gpu_key = gs_region_gpu_key(&gs_slice, gpu),
+        .class = class,
+        .sends = page && state->classes.lower_busy,
+        .listens = page && has_work && class < GS_PRIORITY_HIGH,
+        .busy = gs_policy_is_busy(policy),
+    };
+    /* The thread starts after the step that first gives it a task, so judge the previous task. */
+    gs_failing_report(gpu, GS_FAILING_WATCH, page && (watch->started || !gs_watch_has_task(watch)));
+    gs_failing_report(gpu, GS_FAILING_PUT_POINTERS, gs_watch_assign(watch, &task, gpu));
+    if (!state->classes.higher_active)
+        gs_failing_report(gpu, GS_FAILING_YIELD, true);
+    state->listens = task.listens;
+}
+
+uint64_t gs_priority_step(struct gs_priority_state *state, struct gs_watch *watch,
+                          struct gs_policy *policy, struct gs_throttle_input *in, int gpu)
+{
+    if (!state->involved && !state->yield.paused)
+        return UINT64_MAX;
+    uint8_t reasons = gs_pause_reasons(gpu);
+    GS_STORE(watch->paused, reasons != 0);
+    struct gs_yield_input wakes = {
+        .heard_at = state->listens ? GS_LOAD(watch->heard_at) : 0,
+        .cap_paused = reasons & GS_FOR_CAP,
+    };
+    in->now = gs_now(); /* not before the wake */
+    enum gs_action action = gs_yield_next(&state->yield, &wakes, in);
+    GS_ADD(gs_slice.usage->gpus[gpu].yielded_ns, state->yield.yielded_ns);
+    state->yield.yielded_ns = 0;
+    if (action == GS_WAIT)
+        return state->yield.wake_at;
+
+    bool ok = gs_pause_set(gpu, GS_FOR_PRIORITY, action == GS_PAUSE);
+    in->now = gs_now();
+    if (action == GS_PAUSE)
+        gs_yield_on_pause(&state->yield, policy, in, ok);
+    else
+        gs_yield_on_resume(&state->yield, in, ok);
+    return 0;
+}
+
+void gs_priority_on_counters(struct gs_priority_state *state, struct gs_watch *watch,
+                             const struct gs_switch_counts *counts)
+{
+    if (!state->involved)
+        return;
+    if (counts->restores > 0)
+        state->ran_at = gs_now();
+    /* With no recent switch, nobody may have wanted the GPU, and an idle context stays resident. */
+    if (!GS_LOAD(watch->paused) && (!counts->resident || gs_now() - state->ran_at < CONTENDED_NS))
+        gs_watch_on_sample(watch, counts->resident);
+}
