@@ -6,6 +6,7 @@ import { escapeControls } from "../base/text.js";
 import { DriverStalled } from "../gpu/nvml.js";
 import type { DriverReport } from "../gpu/report.js";
 import type { DriverSession } from "../gpu/session.js";
+import { priorityOf } from "../policy/priority.js";
 import { queueOf } from "../policy/queue.js";
 import { grantsOf } from "../policy/types.js";
 import { type GpuOverview, overviewOf } from "../slices/overview.js";
@@ -65,6 +66,7 @@ const SLICE_FAMILIES: readonly Family<SliceOnGpu>[] = [
   ["utilization_ratio", "Share of GPU time in use", ({ use }) => ratio(use?.utilizationPercent)],
   ["busy_seconds_total", "GPU time used", ({ use }) => use?.busySeconds],
   ["throttled_seconds_total", "Time paused by the cap", ({ use }) => use?.throttledSeconds],
+  ["yielded_seconds_total", "Time paused for a higher priority", ({ use }) => use?.yieldedSeconds],
   ["faulty", "1 if the limiter reports a fault or cannot be read", (one) => +(one.fault !== null)],
 ];
 
@@ -117,7 +119,12 @@ export class Metrics {
     ];
     add(registry, "", health, [{ labels: {} }]);
     add(registry, "gpu_", GPU_FAMILIES, gpuSeries);
-    add(registry, "slice_", [["info", "The slice's user and state", () => 1]], slices.map(infoOf));
+    add(
+      registry,
+      "slice_",
+      [["info", "The slice's user, state and priority", () => 1]],
+      slices.map(infoOf),
+    );
     add(registry, "slice_", SLICE_FAMILIES, sliceSeries);
     // A slice may end with the process that was killed, so its GPU keeps a count too.
     this.#addActions(registry, "gpu_", gpuSeries);
@@ -156,9 +163,18 @@ export class Metrics {
   }
 }
 
-function infoOf({ name, engine, key, user = "", state }: Slice): { labels: Labels } {
+function infoOf(slice: Slice): { labels: Labels } {
+  const { name, engine, key, user = "", state } = slice;
+  const priority = priorityOf(slice);
   return {
-    labels: { slice: escapeControls(name), engine, key, user: escapeControls(user), state },
+    labels: {
+      slice: escapeControls(name),
+      engine,
+      key,
+      priority,
+      user: escapeControls(user),
+      state,
+    },
   };
 }
 

@@ -57,7 +57,7 @@ function onEachGpu(request: Request, policy: Config): DecisionText {
 function describeGrant(grant: Grant): string {
   const { memoryBytes, computePercent, weight } = grant;
   const from = (source?: string): string =>
-    /^(default|maximum)\./.test(source ?? "") ? ` (${source})` : "";
+    /^(default|maximum|quotas)\./.test(source ?? "") ? ` (${source})` : "";
   return [
     memoryBytes === null
       ? "no memory limit"
@@ -66,6 +66,7 @@ function describeGrant(grant: Grant): string {
       ? "no cap"
       : `cap ${formatPercent(computePercent)}${from(grant.computeSource)}`,
     `weight ${weight}${from(grant.weightSource)}`,
+    ...(grant.priority ? [`priority ${grant.priority}${from(grant.prioritySource)}`] : []),
   ].join(", ");
 }
 

@@ -2,7 +2,7 @@
 // slices.
 import widthOf from "fast-string-width";
 import { escapeControls } from "../base/text.js";
-import { formatPercent, GIB } from "../base/units.js";
+import { formatPercent, formatSeconds, GIB } from "../base/units.js";
 import type { GpuOverview, Overview } from "../slices/overview.js";
 import type { GpuStatus, SliceStatus } from "../slices/status.js";
 import { type Colour, paint } from "./colour.js";
@@ -107,11 +107,14 @@ function rowsOf(gpu: GpuOverview, slices: readonly SliceStatus[]): Row[] {
 function rowOf(slice: SliceStatus, use: GpuStatus, { usableBytes }: GpuOverview): Row {
   const measured = (value: number): number | null => (slice.isUsageReadable ? value : null);
   const refused = use.refusals > 0 ? `${use.refusals} refused` : "";
+  const yielded =
+    use.yieldedSeconds >= 1 ? `yielded ${formatSeconds(Math.round(use.yieldedSeconds))}` : "";
+  const facts = [slice.user, slice.priority !== "normal" && slice.priority].filter(Boolean);
   return {
-    label: `  ${slice.name}${slice.user ? ` (${slice.user})` : ""}`,
+    label: `  ${slice.name}${facts.length > 0 ? ` (${facts.join(", ")})` : ""}`,
     memory: memoryMeter(measured(use.usedBytes), use.limitBytes, usableBytes),
     compute: computeMeter(measured(use.utilizationPercent), use.computePercent),
-    note: slice.fault === null ? refused : "fault",
+    note: slice.fault === null ? refused || yielded : "fault",
   };
 }
 

@@ -10,3 +10,6 @@ export function warnOfSmallLimit(limitsBytes: readonly (number | null)[]): strin
   const problem = `a limit of ${Math.floor(smallest / MIB)} MiB may be too small for a CUDA context`;
   return [`${problem}, which takes about 500 MiB in each process; ask for 1g or more`];
 }
+
+export const CANNOT_YIELD =
+  "an earlier release started it, so it cannot yield to a higher priority until it is restarted";

@@ -4,12 +4,19 @@ import { readSync } from "node:fs";
 import { MIB } from "../base/units.js";
 import { Cuda } from "../gpu/cuda.js";
 import { readInventory } from "../gpu/inventory.js";
+import { sleep } from "../linux/files.js";
 
 export const BLOCK_BYTES = 64 * MIB;
 
-/** A kernel takes about 4 ms. A batch is long enough that the GPU never waits for the CPU. */
-const ROUNDS = 2_000_000;
-const KERNELS_PER_BATCH = 40;
+/** A million rounds take about 2 ms. */
+const SHAPES = {
+  /** A batch is long enough that the GPU never waits for the CPU. */
+  busy: { rounds: 2_000_000, kernelsPerBatch: 40, restMs: 0 },
+  /** The same kernels, counted one by one, for a load that may get next to no time. */
+  single: { rounds: 2_000_000, kernelsPerBatch: 1, restMs: 0 },
+  /** Like the tokens of a reply. Only pausing keeps another load out of the gaps between them. */
+  tokens: { rounds: 150_000, kernelsPerBatch: 1, restMs: 0.7 },
+} as const;
 
 /** Each iteration depends on the one before, so the kernel's speed measures GPU time alone. */
 const SPIN_PTX = `
@@ -40,6 +47,7 @@ export type ProbeTask = Readonly<{
   nvmlLibrary: string | undefined;
   /** The probe allocates until an allocation fails, or it holds this much. */
   fillBytes: number;
+  shape: keyof typeof SHAPES;
   warmUpMs: number;
   loadMs: number;
   /** The load goes on for this long after it was measured, for a competing probe's sake. */
@@ -65,16 +73,8 @@ export function runProbe(
   process.env.CUDA_VISIBLE_DEVICES = task.uuid;
   const cuda = new Cuda();
   const launch = cuda.compile(SPIN_PTX, "spin");
-  const runFor = (wantedMs: number, rounds: number): number => {
-    const startMs = performance.now();
-    let kernels = 0;
-    do {
-      for (let queued = 0; queued < KERNELS_PER_BATCH; queued++, kernels++) launch(rounds);
-      cuda.synchronize();
-    } while (performance.now() - startMs < wantedMs);
-    return (1000 * kernels) / (performance.now() - startMs);
-  };
-  runFor(0, 1); // CUDA loads a kernel at its first launch, which may take memory
+  launch(1); // CUDA loads a kernel at its first launch, which may take memory
+  cuda.synchronize();
 
   const { gpus } = readInventory(task.nvmlLibrary);
   const nvmlTotalBytes = gpus.find(({ uuid }) => uuid === task.uuid)?.totalBytes;
@@ -84,7 +84,26 @@ export function runProbe(
   report({ pid: process.pid, cudaTotalBytes, nvmlTotalBytes, freeBytes, grantedBytes });
 
   readSync(0, Buffer.alloc(1));
-  if (task.warmUpMs > 0) runFor(task.warmUpMs, ROUNDS);
-  report({ kernelsPerSecond: runFor(task.loadMs, ROUNDS) });
-  if (task.coolDownMs > 0) runFor(task.coolDownMs, ROUNDS);
+  const { rounds, kernelsPerBatch, restMs } = SHAPES[task.shape];
+  const batchesPerSecond = measure(task, () => {
+    for (let queued = 0; queued < kernelsPerBatch; queued++) launch(rounds);
+    cuda.synchronize();
+    if (restMs > 0) sleep(restMs);
+  });
+  report({ kernelsPerSecond: batchesPerSecond * kernelsPerBatch });
+}
+
+/** Returns batches per second. One that is only partly in the measured time counts in proportion. */
+function measure({ warmUpMs, loadMs, coolDownMs }: ProbeTask, runBatch: () => void): number {
+  const fromMs = performance.now() + warmUpMs;
+  const toMs = fromMs + loadMs;
+  let batches = 0;
+  for (let beganMs = performance.now(); beganMs < toMs + coolDownMs;) {
+    runBatch();
+    const endedMs = performance.now();
+    batches +=
+      Math.max(0, Math.min(endedMs, toMs) - Math.max(beganMs, fromMs)) / (endedMs - beganMs);
+    beganMs = endedMs;
+  }
+  return loadMs > 0 ? (1000 * batches) / loadMs : 0;
 }

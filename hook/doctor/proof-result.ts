@@ -12,6 +12,8 @@ export const WEIGHTS = { light: 50, heavy: 150 } as const;
 /** Wide, since the measurement is short and a GPU's clock may vary with its load. */
 const CAP_MARGIN_POINTS = 12;
 const WEIGHT_MARGIN_POINTS = 8;
+/** A load that yields still runs for 3% of the time. One that does not gets 40% or more. */
+const MAX_YIELDING_PERCENT = 20;
 
 const LIMIT_FAILED_REMEDY =
   "do not rely on this limit here: reinstall gpuslice, or move to a newer release or a tested " +
@@ -74,4 +76,12 @@ export function evaluateWeights(lightSpeed: number, heavySpeed: number): Finding
   return Math.abs(share - expected) <= WEIGHT_MARGIN_POINTS
     ? ok("weights", detail)
     : fail("weights", detail, LIMIT_FAILED_REMEDY);
+}
+
+/** `lowPercent` is the speed of a low probe beside a stream of tokens, in percent of its baseline. */
+export function evaluatePriority(lowPercent: number): Finding {
+  const detail = `beside a stream of short kernels of a higher priority, a load ran at ${lowPercent.toFixed(1)}% of full speed`;
+  return lowPercent <= MAX_YIELDING_PERCENT
+    ? ok("priority", detail)
+    : fail("priority", `${detail}, so it did not yield`, LIMIT_FAILED_REMEDY);
 }

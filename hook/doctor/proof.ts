@@ -1,4 +1,5 @@
 // Shows on a real GPU that the limits hold, by running the probe in a slice made by `gpuslice run`.
+import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { SliceError } from "../base/errors.js";
 import { formatBytes, GIB } from "../base/units.js";
@@ -7,12 +8,14 @@ import { decide } from "../policy/decide.js";
 import type { Request } from "../policy/request/request.js";
 import { describeGpu, type HostGpu } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
+import { hostPaths } from "../store/paths.js";
 import { type Finding, skip } from "./finding.js";
 import { BLOCK_BYTES } from "./probe.js";
 import {
   CAP_PERCENT,
   evaluateCap,
   evaluateMemory,
+  evaluatePriority,
   evaluateWeights,
   LIMIT_BYTES,
   WEIGHTS,
@@ -23,10 +26,17 @@ import { type ProofContext, runTrials, type Trial } from "./trial.js";
 const NEEDED_BYTES = LIMIT_BYTES + 1.5 * GIB;
 const BUSY_PERCENT = 5;
 
-const BASELINE = { fillBytes: 0, warmUpMs: 300, loadMs: 1000, coolDownMs: 0 };
+const BASELINE = {
+  shape: "busy",
+  fillBytes: 0,
+  warmUpMs: 300,
+  loadMs: 1000,
+  coolDownMs: 0,
+} as const;
 /** No warm-up: a slice runs at full speed until throttling starts, and then repays the excess. */
-const CAPPED = { fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000, coolDownMs: 0 };
-const COMPETING = { fillBytes: 0, warmUpMs: 600, loadMs: 1200, coolDownMs: 900 };
+const CAPPED = { ...BASELINE, fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
+const COMPETING = { ...BASELINE, warmUpMs: 600, loadMs: 1200, coolDownMs: 700 };
+const YIELDING = { ...BASELINE, shape: "single", warmUpMs: 1000, loadMs: 1000 } as const;
 
 /** Two competing slices fit where the capped one did. Having no cap overrides a host's default. */
 const COMPETING_REQUEST = { memory: { bytes: LIMIT_BYTES / 2 }, compute: { percent: 100 } };
@@ -63,35 +73,66 @@ export async function proveLimits(
   if (!baseline || !(await isIdle())) {
     const busy = `${describeGpu(gpu)} is busy, and shares can only be measured on an idle one`;
     const remedy = "run it again later, or choose another with --gpu";
-    return [...memory, ...["compute cap", "weights"].map((check) => skip(check, busy, remedy))];
+    return [
+      ...memory,
+      ...["compute cap", "weights", "priority"].map((check) => skip(check, busy, remedy)),
+    ];
   }
   return [
     ...memory,
     evaluateCap((100 * capped.kernelsPerSecond) / baseline.kernelsPerSecond),
     await proveWeights(context, gpu),
+    await provePriority(context, gpu, baseline.kernelsPerSecond),
   ];
 }
 
 async function proveWeights(context: ProofContext, gpu: HostGpu): Promise<Finding> {
-  const obstacle =
-    refusalOf({ ...COMPETING_REQUEST, weight: WEIGHTS.heavy }, gpu, context) ??
-    (context.monitor.computeMode(gpu) === "exclusive"
-      ? `${describeGpu(gpu)} is in exclusive mode`
-      : undefined);
-  if (obstacle) {
-    const remedy = "run it again when two slices with no cap can share a GPU";
-    return skip("weights", `no room for two trial slices: ${obstacle}`, remedy);
-  }
+  const skipped = skipUnlessTwoFit("weights", { weight: WEIGHTS.heavy }, gpu, context);
+  if (skipped) return skipped;
   const [light, heavy] = await runTrials(context, gpu, [
-    competing("--weight", String(WEIGHTS.light)),
-    competing("--weight", String(WEIGHTS.heavy)),
+    competing(["--weight", String(WEIGHTS.light)], COMPETING),
+    competing(["--weight", String(WEIGHTS.heavy)], COMPETING),
   ]);
   return evaluateWeights(light.kernelsPerSecond, heavy.kernelsPerSecond);
 }
 
-function competing(...options: string[]): Trial {
+/** It uses normal and low, which need no root, and work as high and normal do. */
+async function provePriority(
+  context: ProofContext,
+  gpu: HostGpu,
+  fullSpeed: number,
+): Promise<Finding> {
+  const skipped = skipUnlessTwoFit("priority", { priority: "normal" }, gpu, context);
+  if (skipped) return skipped;
+  const presence = statSync(hostPaths(context.config.stateDir).presence, { throwIfNoEntry: false });
+  if (!presence?.size) {
+    const detail = "slices find each other through a file that only root can create";
+    return skip("priority", detail, "run it again with sudo");
+  }
+  const [, low] = await runTrials(context, gpu, [
+    competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
+    competing(["--priority", "low"], YIELDING),
+  ]);
+  return evaluatePriority((100 * low.kernelsPerSecond) / fullSpeed);
+}
+
+function skipUnlessTwoFit(
+  check: string,
+  request: Request,
+  gpu: HostGpu,
+  context: ProofContext,
+): Finding | undefined {
+  const isExclusive = context.monitor.computeMode(gpu) === "exclusive";
+  const obstacle = isExclusive
+    ? `${describeGpu(gpu)} is in exclusive mode`
+    : refusalOf({ ...COMPETING_REQUEST, ...request }, gpu, context);
+  const remedy = "run it again when two slices with no cap can share a GPU";
+  return obstacle ? skip(check, `no room for two trial slices: ${obstacle}`, remedy) : undefined;
+}
+
+function competing(options: readonly string[], work: Trial["work"]): Trial {
   const memory = `${COMPETING_REQUEST.memory.bytes}b`;
-  return { slice: ["--memory", memory, "--compute", "100%", ...options], work: COMPETING };
+  return { slice: ["--memory", memory, "--compute", "100%", ...options], work };
 }
 
 /** Why the host would not admit such a slice, if it would not. */

@@ -6,6 +6,7 @@ import { passOnDescriptor } from "../linux/exec.js";
 import { withoutUmask } from "../linux/files.js";
 import { processView } from "../linux/process-view.js";
 import { allPids, isRunning, type ProcessId, readProcFile } from "../linux/processes.js";
+import { priorityOf } from "../policy/priority.js";
 import { planSchedule } from "../policy/schedule.js";
 import { encodeLimits } from "../store/limits-file.js";
 import { hostPaths, slicePaths } from "../store/paths.js";
@@ -27,7 +28,7 @@ type PlaceRegion = (directory: string) => void;
 export function preloadStoredSlice(stateDir: string, slice: Slice, self: ProcessId): void {
   // The lock, and the key in the directory's name, keep the slice for children that outlive the command.
   passOnDescriptor(takeCallersLock(stateDir, slice));
-  preload(stateDir, `${prefixOf(self)}${slice.key}-`, (directory) => {
+  preload(stateDir, slice, `${prefixOf(self)}${slice.key}-`, (directory) => {
     fs.symlinkSync(slicePaths(stateDir, slice.key).limits, `${directory}/limits`);
     fs.symlinkSync(writableUsagePath(stateDir, slice), `${directory}/usage`);
   });
@@ -41,7 +42,7 @@ export function preloadSlice(
   self: ProcessId,
 ): void {
   const limits = encodeLimits(slice, planSchedule([...others, slice]).at(-1) ?? []);
-  preload(stateDir, prefixOf(self), (directory) => {
+  preload(stateDir, slice, prefixOf(self), (directory) => {
     fs.writeFileSync(`${directory}/limits`, limits, { mode: 0o444 });
     createUsageFile(`${directory}/usage`, 0o666);
   });
@@ -51,13 +52,16 @@ function prefixOf({ pid, startTicks }: ProcessId): string {
   return `gpuslice-run-${pid}-${startTicks}-${ownPidNamespace()}-`;
 }
 
-function preload(stateDir: string, prefix: string, placeRegion: PlaceRegion): void {
-  const directory = makeDirectory(prefix, placeRegion, hostPaths(stateDir).presence);
+function preload(stateDir: string, slice: Slice, prefix: string, placeRegion: PlaceRegion): void {
+  const { presence } = hostPaths(stateDir);
+  // A priority is nothing without the other slices, which create the host's file when they come.
+  const isShared = fs.existsSync(presence) || priorityOf(slice) !== "normal";
+  const directory = makeDirectory(prefix, placeRegion, isShared ? presence : undefined);
   process.env.LD_PRELOAD = `${process.env.LD_PRELOAD ?? ""} ${limiterEntry(directory)}`.trim();
 }
 
-/** `presence` is the host's presence file, which is used if it exists. */
-function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence: string): string {
+/** `presence` is the host's presence file. Without it the slice gets one of its own. */
+function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence?: string): string {
   const { TMPDIR = "", HOME = "" } = process.env;
   const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
   let cause: unknown;
@@ -91,14 +95,14 @@ function shareWithOtherUsers(directory: string): string {
   return hidden;
 }
 
-function fill(directory: string, placeRegion: PlaceRegion, presence: string): void {
+function fill(directory: string, placeRegion: PlaceRegion, presence?: string): void {
   withoutUmask(() => {
     // From a noexec mount the loader would only warn, and run the command unlimited.
     fs.writeFileSync(`${directory}/probe`, "", { mode: 0o500 });
     fs.accessSync(`${directory}/probe`, fs.constants.X_OK);
     fs.rmSync(`${directory}/probe`);
     placeRegion(directory);
-    if (fs.existsSync(presence)) fs.symlinkSync(presence, `${directory}/census`);
+    if (presence) fs.symlinkSync(presence, `${directory}/census`);
     else fs.writeFileSync(`${directory}/census`, "", { mode: 0o444 });
     writeLimiter(directory);
   });

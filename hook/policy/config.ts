@@ -4,7 +4,16 @@ import { SliceError } from "../base/errors.js";
 import { MIB } from "../base/units.js";
 import type { Policy, Quota } from "./types.js";
 import { parseSetting, type Setting, type Settings, SETTINGS } from "./request/request.js";
-import { parseSliceSetting, parseUser, type SliceSettings } from "./request/slice-settings.js";
+import { rankOf } from "./priority.js";
+import {
+  parsePriority,
+  parseSliceSetting,
+  parseUser,
+  type Priority,
+  type PrioritySetting,
+  type SliceSetting,
+  type SliceSettings,
+} from "./request/slice-settings.js";
 import { type Memory, parseMemory } from "./request/values.js";
 import { type KeyPath, parseConfigFile, type ParsedConfigFile } from "./config-syntax.js";
 
@@ -18,7 +27,10 @@ export type Config = Policy &
     guard: "kill" | "warn" | "off";
     userVariable?: string;
     userSlices: boolean;
-    slurm?: Readonly<{ compute?: "weight" | "cap" }>;
+    slurm?: Readonly<{
+      compute?: "weight" | "cap";
+      qosPriority?: Readonly<Record<string, Priority>>;
+    }>;
   }>;
 
 export const DEFAULT_CONFIG: Config = {
@@ -41,9 +53,9 @@ type RawValue = string | number;
 type RawConfig = Partial<
   Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas" | "historyBytes">
 > & {
-  default?: Partial<Record<Setting | "gpus" | "wait", RawValue | boolean>>;
-  quotas?: Record<string, { memory?: RawValue; slices?: number }>;
-  maximum?: Partial<Record<Setting, RawValue>>;
+  default?: Partial<Record<Setting | "gpus" | "wait" | "priority", RawValue | boolean>>;
+  quotas?: Record<string, { memory?: RawValue; slices?: number; priority?: RawValue }>;
+  maximum?: Partial<Record<Setting | "priority", RawValue>>;
   reservedMemory?: RawValue;
   historySize?: RawValue;
   overcommit?: Partial<Config["overcommit"]>;
@@ -59,24 +71,35 @@ export function parseConfig(path: string, bytes: Buffer): Config {
       const parse = (source: string): Settings => parseSetting(setting, source, String(value));
       return { ...found, ...atLineOf(file, [section, setting], parse) };
     }, {});
+  const sliceSettings = (section: "default" | "maximum", keys: SliceSetting[]): SliceSettings =>
+    keys.reduce<SliceSettings>((found, key) => {
+      const values: Partial<Record<string, RawValue | boolean>> = raw[section] ?? {};
+      if (values[key] === undefined) return found;
+      const parse = (source: string): SliceSettings =>
+        parseSliceSetting(key, source, String(values[key]));
+      return { ...found, ...atLineOf(file, [section, key], parse) };
+    }, {});
 
   const config: Config = {
     ...DEFAULT_CONFIG,
     ...raw,
-    default: { ...settings("default"), ...sliceDefaults(file, raw.default) },
+    default: { ...settings("default"), ...sliceSettings("default", ["gpus", "wait", "priority"]) },
     ...(quotas && { quotas: parseQuotas(file, quotas) }),
     ...(historySize !== undefined && {
       historyBytes: atLineOf(file, ["historySize"], (source) =>
         parseDiskSize(source, String(historySize)),
       ),
     }),
-    maximum: settings("maximum"),
+    maximum: { ...settings("maximum"), ...sliceSettings("maximum", ["priority"]) },
+    ...(raw.slurm?.qosPriority && {
+      slurm: { ...raw.slurm, qosPriority: parseQosPriorities(file, raw.slurm.qosPriority) },
+    }),
     reservedMemory: atLineOf(file, ["reservedMemory"], (source) =>
       parseSizeOrZero(source, String(raw.reservedMemory ?? 0)),
     ),
     overcommit: { ...DEFAULT_CONFIG.overcommit, ...raw.overcommit },
   };
-  for (const key of SETTINGS) {
+  for (const key of [...SETTINGS, "priority"] as const) {
     atLineOf(file, ["default", key], () =>
       checkMaximums(config.default, { [key]: config.maximum[key] }),
     );
@@ -84,45 +107,58 @@ export function parseConfig(path: string, bytes: Buffer): Config {
   return config;
 }
 
-function sliceDefaults(file: ParsedConfigFile, raw: RawConfig["default"] = {}): SliceSettings {
-  return (["gpus", "wait"] as const).reduce<SliceSettings>((found, key) => {
-    if (raw[key] === undefined) return found;
-    return {
-      ...found,
-      ...atLineOf(file, ["default", key], (source) =>
-        parseSliceSetting(key, source, String(raw[key])),
-      ),
-    };
-  }, {});
+function priorityAt(file: ParsedConfigFile, key: KeyPath, value: RawValue): Priority {
+  return atLineOf(file, key, (source) => parsePriority(source, String(value)));
+}
+
+/** Slurm keeps the names of QOSes in lower case. */
+function parseQosPriorities(
+  file: ParsedConfigFile,
+  raw: Readonly<Record<string, RawValue>>,
+): Record<string, Priority> {
+  return Object.fromEntries(
+    Object.entries(raw).map(([qos, value]) => [
+      qos.toLowerCase(),
+      priorityAt(file, ["slurm", "qosPriority", qos], value),
+    ]),
+  );
 }
 
 function parseQuotas(
   file: ParsedConfigFile,
   raw: NonNullable<RawConfig["quotas"]>,
 ): Record<string, Quota> {
-  const entries = Object.entries(raw).map(([key, { memory, slices }]): [string, Quota] => {
-    const parseKey = (): string =>
-      key === "*"
-        ? key
-        : (key.startsWith("@") ? "@" : "") + parseUser("quotas", key.replace(/^@/, ""));
-    const parseSize = (source: string): number => {
-      const size = parseSizeOrZero(source, String(memory));
-      if ("bytes" in size) return size.bytes;
-      throw new SliceError(
-        "BAD_CONFIG",
-        `${source} is a percentage, and a quota adds up over all GPUs`,
-        "give a size such as 40g",
-      );
-    };
-    const size =
-      memory === undefined
-        ? {}
-        : { memoryBytes: atLineOf(file, ["quotas", key, "memory"], parseSize) };
-    return [
-      atLineOf(file, ["quotas", key], parseKey),
-      { ...size, ...(slices !== undefined && { slices }) },
-    ];
-  });
+  const entries = Object.entries(raw).map(
+    ([key, { memory, slices, priority }]): [string, Quota] => {
+      const parseKey = (): string =>
+        key === "*"
+          ? key
+          : (key.startsWith("@") ? "@" : "") + parseUser("quotas", key.replace(/^@/, ""));
+      const parseSize = (source: string): number => {
+        const size = parseSizeOrZero(source, String(memory));
+        if ("bytes" in size) return size.bytes;
+        throw new SliceError(
+          "BAD_CONFIG",
+          `${source} is a percentage, and a quota adds up over all GPUs`,
+          "give a size such as 40g",
+        );
+      };
+      const size =
+        memory === undefined
+          ? {}
+          : { memoryBytes: atLineOf(file, ["quotas", key, "memory"], parseSize) };
+      return [
+        atLineOf(file, ["quotas", key], parseKey),
+        {
+          ...size,
+          ...(slices !== undefined && { slices }),
+          ...(priority !== undefined && {
+            priority: priorityAt(file, ["quotas", key, "priority"], priority),
+          }),
+        },
+      ];
+    },
+  );
   return Object.fromEntries(entries);
 }
 
@@ -145,8 +181,15 @@ function atLineOf<T>(file: ParsedConfigFile, key: KeyPath, parse: (source: strin
 }
 
 /** What can be said without a GPU. */
-export function checkMaximums(settings: Settings, maximum: Settings): void {
-  const over = SETTINGS.find((key) => exceeds(settings[key], maximum[key]));
+export function checkMaximums(
+  settings: Settings & PrioritySetting,
+  maximum: Policy["maximum"],
+): void {
+  const isTooHigh =
+    settings.priority && maximum.priority && rankOf(settings.priority) > rankOf(maximum.priority);
+  const over = isTooHigh
+    ? "priority"
+    : SETTINGS.find((key) => exceeds(settings[key], maximum[key]));
   if (!over) return;
   const problem = `${settings[`${over}Source`]} is above maximum.${over}`;
   throw new SliceError("OVER_CAPACITY", problem, "lower the one or raise the other");

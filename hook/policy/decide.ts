@@ -85,7 +85,7 @@ function admitAsNamed(workload: Workload, { options }: Demand, host: HostState):
   return { gpus: options };
 }
 
-/** The newcomer joins the end of the queue. If it cannot be served at once, it waits or is refused. */
+/** The newcomer joins the queue, last in its class. If it cannot be served at once, it waits or is refused. */
 function admitThroughQueue(
   workload: Workload,
   { options, count }: Demand,

@@ -4,11 +4,12 @@ import { quote } from "../base/text.js";
 import { checkSupported, hasName, selectGpus } from "./gpus.js";
 import { planGrants } from "./grants.js";
 import type { Demand } from "./placement.js";
+import { grantPriority, type Requester } from "./priority.js";
 import { quotaRefusal } from "./quotas.js";
 import { isEmpty, type Request } from "./request/request.js";
 import type { Select, Wait } from "./request/slice-settings.js";
 import { MAX_SLICE_GPUS } from "./request/values.js";
-import type { Grant, HostGpu, Inventory, Policy, User } from "./types.js";
+import type { Grant, HostGpu, Inventory, Policy } from "./types.js";
 
 export type GivenGpus = Readonly<{
   /** In the spellings that `selectGpus` takes. */
@@ -20,7 +21,7 @@ export type GivenGpus = Readonly<{
 }>;
 
 /** Something that may need a slice: a container, a command under `gpuslice run`, or a Slurm job. */
-export type Workload = User &
+export type Workload = Omit<Requester, "isJob"> &
   Readonly<{ kind: "container" | "command" | "job"; request: Request; gpus: GivenGpus }>;
 
 /** The request's choice of GPUs and whether it waits, or else the host's default. */
@@ -57,10 +58,15 @@ export function demandOf(
   if (isByDefault && offered.length > 0 && usable.length === 0) return undefined;
   checkSupported(inventory, usable);
 
-  const demand =
+  const priority = grantPriority(request, { ...workload, isJob: kind === "job" }, policy);
+  const grants =
     "count" in select
-      ? { options: grantsForEach(workload, usable, select.count, policy), count: select.count }
-      : { options: planGrants(request, usable, policy), count: usable.length };
+      ? grantsForEach(workload, usable, select.count, policy)
+      : planGrants(request, usable, policy);
+  const demand = {
+    options: grants.map((grant) => ({ ...grant, ...priority })),
+    count: "count" in select ? select.count : usable.length,
+  };
   const bySize = demand.options.toSorted(
     (a, b) => (a.memoryBytes ?? a.usableBytes) - (b.memoryBytes ?? b.usableBytes),
   );

@@ -6,20 +6,30 @@ import {
   type Settings,
   SETTINGS,
 } from "./request/request.js";
+import { parseSliceSetting, type PrioritySetting } from "./request/slice-settings.js";
 import type { Grant } from "./types.js";
 
 export const KEPT_SOURCE = "update --keep";
 export const NO_LIMIT = "max";
 
+export type Keepable = Setting | "priority";
+export const KEEPABLE: readonly Keepable[] = [...SETTINGS, "priority"];
+
 /** Values are spelled as for `update`. A list has one for each GPU, or a single one for them all. */
-export type Kept = Readonly<Partial<Record<Setting, readonly string[]>>>;
+export type Kept = Readonly<Partial<Record<Keepable, readonly string[]>>>;
 
 /** What these grants have for each of `settings`. */
-export function keptFrom(grants: readonly Grant[], settings: readonly Setting[]): Kept {
-  const spell = ({ memoryBytes, computePercent, weight }: Grant): Record<Setting, string> => ({
+export function keptFrom(grants: readonly Grant[], settings: readonly Keepable[]): Kept {
+  const spell = ({
+    memoryBytes,
+    computePercent,
+    weight,
+    priority,
+  }: Grant): Record<Keepable, string> => ({
     memory: memoryBytes === null ? NO_LIMIT : `${memoryBytes}b`,
     compute: computePercent === null ? NO_LIMIT : `${computePercent}%`,
     weight: String(weight),
+    priority: priority ?? "normal",
   });
   return Object.fromEntries(
     settings.map((setting) => {
@@ -31,7 +41,7 @@ export function keptFrom(grants: readonly Grant[], settings: readonly Setting[])
 
 /** A kept setting replaces all that the request says of it, also for single GPUs. */
 export function withKept(request: Request, kept: Kept): Request {
-  const settings = SETTINGS.filter((setting) => kept[setting]);
+  const settings = KEEPABLE.filter((setting) => kept[setting]);
   const isReplaced = (key: string): boolean => settings.some((setting) => key.startsWith(setting));
   const rest = (own: object): Settings =>
     Object.fromEntries(Object.entries(own).filter(([key]) => !isReplaced(key)));
@@ -48,13 +58,14 @@ export function withKept(request: Request, kept: Kept): Request {
 }
 
 /** A lifted limit is a source with an undefined value, which also hides the host's default. */
-function parseKept(setting: Setting, text: string): Settings {
+function parseKept(setting: Keepable, text: string): Settings & PrioritySetting {
+  if (setting === "priority") return parseSliceSetting(setting, KEPT_SOURCE, text);
   if (text !== NO_LIMIT) return parseSetting(setting, KEPT_SOURCE, text);
   return { [setting]: undefined, [`${setting}Source`]: KEPT_SOURCE };
 }
 
 /** For a resize that is kept, so that `inspect` says so at once. */
-export function asKept<G extends Grant>(grant: G, settings: readonly Setting[]): G {
+export function asKept<G extends Grant>(grant: G, settings: readonly Keepable[]): G {
   return {
     ...grant,
     ...Object.fromEntries(settings.map((each) => [`${each}Source`, KEPT_SOURCE])),

@@ -14,6 +14,7 @@ export type Availability = Readonly<{
   memoryBytes: number;
   computePercent: number;
   sliceCount: number;
+  highCount: number;
 }>;
 
 type Option = Readonly<{ grant: Grant; available: Availability; leftBytes: number }>;
@@ -39,12 +40,14 @@ export function availabilityOf(
     memoryBytes: availableBytes(gpu, slices, policy),
     computePercent: roomOn(gpu, slices, policy).free.computePercent,
     sliceCount: slices.filter((slice) => grantOn(slice, gpu)).length,
+    highCount: slices.filter((slice) => grantOn(slice, gpu)?.priority === "high").length,
   }));
 }
 
 /**
  * The chosen grants in the host's order, or undefined if too few GPUs have room. Each GPU that has
- * room is tried with its nearest neighbours, and the group that is closest together wins.
+ * room is tried with its nearest neighbours, and the group that is closest together wins. But
+ * first of all, high slices are kept apart, since neither would yield to the other.
  */
 export function place(
   demand: Demand,
@@ -58,7 +61,9 @@ export function place(
   // Sorting is stable, so among equal distances the ranking decides.
   const [best = []] = ranked
     .map((first) =>
-      ranked.toSorted((a, b) => distance(first, a) - distance(first, b)).slice(0, demand.count),
+      ranked
+        .toSorted((a, b) => highPeers(a) - highPeers(b) || distance(first, a) - distance(first, b))
+        .slice(0, demand.count),
     )
     .sort((a, b) => totalDistance(a) - totalDistance(b));
   return best.map(({ grant }) => grant).sort((a, b) => a.index - b.index);
@@ -115,6 +120,10 @@ function compareOptions(a: Option, b: Option, { placement }: Policy): number {
     b.leftBytes - a.leftBytes ||
     a.available.sliceCount - b.available.sliceCount
   );
+}
+
+function highPeers({ grant, available }: Option): number {
+  return grant.priority === "high" ? available.highCount : 0;
 }
 
 function distance(from: Option, to: Option): number {

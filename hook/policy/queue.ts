@@ -1,6 +1,6 @@
 // The queue: which waiting slices can be admitted now, and why the others cannot.
 //
-// Slices are served in order of arrival. The first one that lacks room is the head. It earmarks the
+// Slices are served by priority, and then in order of arrival. The first one that lacks room is the head. It earmarks the
 // GPUs that are closest to fitting it, so that smaller requests cannot take the room as it appears.
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
@@ -13,6 +13,7 @@ import {
   noRoomFor,
   place,
 } from "./placement.js";
+import { priorityOf, rankOf } from "./priority.js";
 import { quotaRefusal } from "./quotas.js";
 import { type Candidate, type Grant, isActive, type Policy, type Reservation } from "./types.js";
 
@@ -41,7 +42,9 @@ export type QueuePlan<S> = Readonly<{
 
 /** The waiting slices in the order of service, without those whose deadline has passed. */
 export function queueOf<S extends Reservation>(slices: readonly S[], nowMs: number): S[] {
-  return slices.filter((slice) => !isActive(slice) && !hasExpired(slice, nowMs));
+  return slices
+    .filter((slice) => !isActive(slice) && !hasExpired(slice, nowMs))
+    .sort((a, b) => rankOf(priorityOf(b)) - rankOf(priorityOf(a)));
 }
 
 export function hasExpired({ waiting }: Reservation, nowMs: number): boolean {

@@ -94,7 +94,7 @@ export function quotaRefusal(
   return undefined;
 }
 
-function describeQuota(key: string, { user }: User): string {
+export function describeQuota(key: string, { user }: User): string {
   if (key.startsWith("@")) return `the quota of group ${quote(key.slice(1))}`;
   return user === undefined
     ? "the quota of slices with no user"

@@ -1,6 +1,6 @@
 // The plain data that the policy functions take and return.
 import type { Settings, Sources } from "./request/request.js";
-import type { SliceSettings } from "./request/slice-settings.js";
+import type { Priority, PrioritySetting, SliceSettings } from "./request/slice-settings.js";
 import type { Memory } from "./request/values.js";
 
 export type Gpu = Readonly<{
@@ -24,9 +24,10 @@ export type Inventory = Readonly<{
   failures: readonly string[];
 }>;
 
-/** What a slice may use of one GPU. Null means no limit. */
+/** What a slice may use of one GPU. Null means no limit. The priority is the same on all its GPUs. */
 export type Grant = Gpu &
   Sources &
+  PrioritySetting &
   Readonly<{ memoryBytes: number | null; computePercent: number | null; weight: number }>;
 
 /** A GPU on which a slice could be placed now, with the driver's figures for it. */
@@ -65,12 +66,12 @@ export type Reservation = User &
     waiting?: Waiting | undefined;
   }>;
 
-export type Quota = Readonly<{ memoryBytes?: number; slices?: number }>;
+export type Quota = Readonly<{ memoryBytes?: number; slices?: number; priority?: Priority }>;
 
 /** The part of the configuration that decides what a slice gets. */
 export type Policy = Readonly<{
   default: Settings & SliceSettings;
-  maximum: Settings;
+  maximum: Settings & PrioritySetting;
   reservedMemory: Memory;
   overcommit: Readonly<{ memory: number; compute: number }>;
   placement: "pack" | "spread";

@@ -1,9 +1,11 @@
 // A slice's record and usage together, as the listings show them. Needs no privilege.
+import { priorityOf } from "../policy/priority.js";
 import { queueOf } from "../policy/queue.js";
+import type { Priority } from "../policy/request/slice-settings.js";
 import { grantsOf, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { HolderFinder, hasPid } from "../store/holders.js";
-import type { Slice } from "../store/records.js";
+import { canYield, type Slice } from "../store/records.js";
 import type { GpuUsage, ProcessGpuUsage } from "../store/usage-file.js";
 import { readUsage } from "../store/usage-file.js";
 import { ProcessFinder } from "./process-finder.js";
@@ -50,6 +52,10 @@ export type SliceStatus = Readonly<{
   key: string;
   user: string | null;
   state: Slice["state"];
+  priority: Priority;
+  prioritySource: string | null;
+  /** False for a slice that an earlier release started. */
+  canYield: boolean;
   /** Null unless it is waiting, in which case `gpus` is empty. */
   queue: QueueStatus | null;
   createdAt: string;
@@ -72,6 +78,7 @@ const NO_USE: GpuUsage = {
   utilizationPercent: 0,
   busySeconds: 0,
   throttledSeconds: 0,
+  yieldedSeconds: 0,
 };
 
 /** This walks /proc to find host PIDs. `readUsage` is cheaper, where they are not needed. */
@@ -105,6 +112,9 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
     const { id, name, engine, key, createdAt, pidNamespace = null, cgroup = null } = slice;
     return {
       ...{ id, name, engine, key, user: slice.user ?? null, state: slice.state },
+      priority: priorityOf(slice),
+      prioritySource: slice.gpus[0]?.prioritySource ?? null,
+      canYield: canYield(slice),
       queue: queueStatusOf(slice, places.get(key) ?? null),
       ...{ createdAt, hostPid: hostPidOf(slice) },
       ...{ pidNamespace, cgroup, isUsageReadable: usage !== undefined },

@@ -5,12 +5,14 @@ import type { Config } from "../policy/config.js";
 import { checkChange } from "../policy/decide.js";
 import { changeGrants, type Liftable } from "../policy/grants.js";
 import { addEarlierLimit, countedBytes, type EarlierLimit } from "../policy/history/entry.js";
-import { asKept } from "../policy/kept.js";
-import type { Request, Setting } from "../policy/request/request.js";
+import { asKept, type Keepable } from "../policy/kept.js";
+import type { Request } from "../policy/request/request.js";
+import { grantPriority, type Requester } from "../policy/priority.js";
+import type { PrioritySetting } from "../policy/request/slice-settings.js";
 import { type Grant, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { hasQueueMarker } from "../store/queue-files.js";
-import type { Owner, Slice } from "../store/records.js";
+import { canYield, type Owner, type Slice } from "../store/records.js";
 import { askAgent, shouldAskAgent } from "./ask-agent.js";
 import { readMemberships, storeGroups } from "./groups.js";
 import { readCandidates } from "./overview.js";
@@ -23,11 +25,11 @@ import { inTransaction } from "./transaction.js";
  */
 export function updateSlice(
   config: Config,
-  target: Slice,
+  target: Slice & Pick<Requester, "isUnprivileged">,
   request: Request,
   lifted: readonly Liftable[] = [],
   known?: Partial<GpuFacts>,
-  kept: readonly Setting[] = [],
+  kept: readonly Keepable[] = [],
 ): Slice {
   const answer = shouldAskAgent(config)
     ? askAgent(config, { update: { key: target.key, request, lifted } })
@@ -46,7 +48,15 @@ export function updateSlice(
       const problem = `${quote(slice.name)} is still waiting, and has no limits to change yet`;
       throw new SliceError("BAD_USAGE", problem, "start it again with another request");
     }
-    const wanted = changeGrants(slice.gpus, request, lifted, config);
+    const priority = changePriority(
+      { ...slice, isUnprivileged: target.isUnprivileged },
+      request,
+      config,
+    );
+    const wanted = changeGrants(slice.gpus, request, lifted, config).map((grant) => ({
+      ...grant,
+      ...priority,
+    }));
     if (wanted.some((grant, at) => isRaised(grant, slice.gpus[at]))) transaction.checkAllRecorded();
     checkChange(slice, wanted, { policy: config, slices: transaction.slices, candidates });
     const gpus = wanted.map((grant, at) => {
@@ -62,6 +72,19 @@ export function updateSlice(
     transaction.events.push(["updated", updated]);
     return updated;
   });
+}
+
+function changePriority(
+  slice: Slice & Requester,
+  request: Request,
+  config: Config,
+): PrioritySetting {
+  if (!request.priority) return {};
+  if (!canYield(slice)) {
+    const problem = `${quote(slice.name)} was started by an earlier release, whose limiter has no priorities`;
+    throw new SliceError("BAD_USAGE", problem, "restart it");
+  }
+  return grantPriority(request, { ...slice, isJob: slice.engine === "slurm" }, config);
 }
 
 /** Which GPUs are earmarked depends on the driver's figures. With an empty queue it is not asked. */

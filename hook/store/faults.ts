@@ -21,6 +21,18 @@ const FAILING: readonly (readonly [bits: number, words: string])[] = [
   [REGION.failingPause, CANNOT_PAUSE],
   [REGION.failingTimeslice, "weights do not work, because the driver would not set its time slice"],
   [
+    REGION.failingYield,
+    "it cannot yield to a higher priority, because the driver would not pause its work",
+  ],
+  [
+    REGION.failingPutPointers,
+    "lower priorities do not pause for it, because its channels' put pointers were not found",
+  ],
+  [
+    REGION.failingWatch,
+    "priority does not work, because it could not start a thread or map the host's census file",
+  ],
+  [
     REGION.failingCounters | REGION.failingGpuBusy | REGION.failingPending,
     "metering does not work, because the driver would not report its use of the GPU, so it may " +
       "count as busy when it is not",

@@ -2,6 +2,7 @@
 import { writeSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
+import { priorityOf, rankOf } from "../policy/priority.js";
 import { FRAME_US, planSchedule, type Timing, WHOLE_PPM } from "../policy/schedule.js";
 import { grantsOf, type Reservation } from "../policy/types.js";
 import { slicePaths } from "./paths.js";
@@ -15,7 +16,10 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
   const bytes = Buffer.alloc(LIMITS.size, before);
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   const put = (offset: number, value: number): void => view.setUint32(offset, value, true);
-  const otherFlags = view.getUint32(LIMITS.flags, true) & ~(REGION.managedIsFree | REGION.waiting);
+  const priority = priorityOf(slice);
+  const otherFlags =
+    view.getUint32(LIMITS.flags, true) &
+    ~(REGION.managedIsFree | REGION.waiting | REGION.hasPriority);
   put(LIMITS.magic, REGION.limitsMagic);
   put(LIMITS.version, REGION.version);
   put(LIMITS.gpuCount, grantsOf(slice).length);
@@ -23,8 +27,11 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
     LIMITS.flags,
     otherFlags |
       (slice.chargeManagedMemory ? 0 : REGION.managedIsFree) |
-      (slice.waiting ? REGION.waiting : 0),
+      (slice.waiting ? REGION.waiting : 0) |
+      (priority === "normal" ? 0 : REGION.hasPriority),
   );
+  // Without the flag the field is not read. It keeps its value, so that no reader sees a wrong pair.
+  if (priority !== "normal") put(LIMITS.priority, rankOf(priority));
   put(LIMITS.frameUs, FRAME_US);
   put(LIMITS.sliceKey, Number.parseInt(slice.key, 16));
   if (slice.waiting) {

@@ -8,6 +8,7 @@ import {
   mkdirSync,
   openSync,
   statSync,
+  truncateSync,
 } from "node:fs";
 import { dirname } from "node:path";
 import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
@@ -17,6 +18,7 @@ import { lockHolderOf, tryLockFile } from "../linux/locks.js";
 import { isHostRoot } from "../linux/privileges.js";
 import { namesOf } from "../linux/processes.js";
 import { hostPaths } from "./paths.js";
+import { PRESENCE_BYTES } from "./region.js";
 import { removeScanMarker } from "./scan-marker.js";
 
 /** A long queue that moves gets more time than one holder that does not. */
@@ -96,6 +98,8 @@ function prepare(stateDir: string): void {
   ensureOwnDirectory(paths.private, 0o700);
   const create = constants.O_RDONLY | constants.O_CREAT;
   closeSync(openSync(paths.presence, create, 0o444));
+  // An earlier release made it empty.
+  if (statSync(paths.presence).size < PRESENCE_BYTES) truncateSync(paths.presence, PRESENCE_BYTES);
   closeSync(openSync(paths.lock, create, 0o600));
 }
 

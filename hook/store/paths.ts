@@ -2,7 +2,7 @@
  * The state directory:
  *
  *   agent.sock              Where users without root ask the agent for slices, if `userSlices` is on.
- *   census                  Empty. Slices learn of each other from the presence locks they hold on it.
+ *   census                  A page of zeros. Slices learn of each other from its locks and futexes.
  *   queue                   Empty. It exists while a slice may be waiting (queue-files.ts).
  *   scanned                 A symbolic link that serves as a marker (scan-marker.ts).
  *   slices/KEY/record.json  Written last and removed first.

@@ -75,6 +75,8 @@ export type Slice = Owner &
     /** Older records have this in place of isHeldByMounts. */
     heldByMountNamespace?: number | undefined;
     chargeManagedMemory: boolean;
+    /** What its limiter can do beyond limits, caps and weights. A slice keeps the one it began with. */
+    limiterFeatures?: readonly string[];
     gpus: readonly StoredGrant[];
     /** A change that was begun. It counts from the moment the limits file has these bytes (base64). */
     pending?: Readonly<{ gpus: readonly StoredGrant[]; limits: string }> | undefined;
@@ -103,6 +105,7 @@ export function newRecord(
     bootId: proc.bootId(),
     hostMountNamespace: proc.namespaceOf(process.pid, "mnt"),
     chargeManagedMemory: policy.chargeManagedMemory,
+    limiterFeatures: ["priority"],
     gpus: toStoredGrants(gpus),
   };
 }
@@ -158,6 +161,10 @@ function describeInvalid(parsed: unknown): UnusableRecord {
   const { version, bootId } = Object(parsed) as Record<string, unknown>;
   if (typeof version !== "number" || version <= RECORD_VERSION) return { unusable: "damaged" };
   return { unusable: "later-version", bootId: typeof bootId === "string" ? bootId : undefined };
+}
+
+export function canYield({ limiterFeatures = [] }: Slice): boolean {
+  return limiterFeatures.includes("priority");
 }
 
 export function isOwnedBy(slice: Slice, { engine, id, scope }: OwnerId): boolean {

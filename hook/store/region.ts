@@ -8,6 +8,7 @@ export const REGION = {
   maxShares: 32768,
   managedIsFree: 1,
   waiting: 2,
+  hasPriority: 4,
   kindCompute: 1,
   kindGraphics: 2,
   failingPause: 1,
@@ -15,6 +16,9 @@ export const REGION = {
   failingCounters: 4,
   failingGpuBusy: 8,
   failingPending: 16,
+  failingYield: 32,
+  failingPutPointers: 64,
+  failingWatch: 128,
   shareHeld: 2,
   shareHolderShift: 8,
   staleNs: 3e9,
@@ -28,6 +32,7 @@ export const LIMITS = {
   flags: 12,
   frameUs: 16,
   sliceKey: 20,
+  priority: 24,
   waitUntilNs: 56,
   gpus: 64,
 } as const;
@@ -63,6 +68,7 @@ export const GPU_USAGE = {
   lastRefusedBytes: 16,
   busyNs: 24,
   throttledNs: 32,
+  yieldedNs: 120,
 } as const;
 
 export const SLOT = { size: 1024, taken: 0, pid: 4, pidNs: 8, gpus: 128 } as const;
@@ -78,3 +84,6 @@ export const SLOT_GPU = {
 } as const;
 
 export const SHARE = { size: 32, state: 0, owner: 4, gpu: 6, identity: 8, bytes: 16 } as const;
+
+/** The host-wide file has one page, for the futexes of native/shm/wakes.h. */
+export const PRESENCE_BYTES = 4096;

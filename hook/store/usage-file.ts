@@ -38,6 +38,7 @@ export type GpuUsage = Readonly<{
   utilizationPercent: number;
   busySeconds: number;
   throttledSeconds: number;
+  yieldedSeconds: number;
 }>;
 
 export type Usage = Faults &
@@ -111,6 +112,7 @@ function decode(fd: number, gpuCount: number): Usage | undefined {
       utilizationPercent: Math.min(100, Math.round(sum("utilizationPercent") * 10) / 10),
       busySeconds: read64(head, at + GPU_USAGE.busyNs) / 1e9,
       throttledSeconds: read64(head, at + GPU_USAGE.throttledNs) / 1e9,
+      yieldedSeconds: read64(head, at + GPU_USAGE.yieldedNs) / 1e9,
     };
   });
   const code = head.readUInt32LE(USAGE.fault);

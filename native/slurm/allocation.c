@@ -25,7 +25,8 @@ static int read_job(const slurm_job_info_t *job, const char *node, struct alloca
 
     const char *gres = (uint32_t)index < job->gres_detail_cnt ? job->gres_detail_str[index] : NULL;
     out->gres = strdup(gres ? gres : "");
-    return out->gres ? 0 : ENOMEM;
+    out->qos = job->qos ? strdup(job->qos) : NULL;
+    return out->gres && (out->qos || !job->qos) ? 0 : ENOMEM;
 }
 
 int load_job(uint32_t job_id, const char *node, struct allocation *out)
@@ -58,6 +59,7 @@ int load_node(const char *node, struct allocation *out)
 
 void free_allocation(struct allocation *allocation)
 {
+    free(allocation->qos);
     free(allocation->gres);
     free(allocation->node_gres);
 }

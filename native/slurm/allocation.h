@@ -6,6 +6,7 @@
 
 struct allocation {
     char name[32];   /* as squeue shows the job: "12", or "12_3" in an array */
+    char *qos;       /* NULL if the job has none */
     char *gres;      /* as `scontrol -d show job` shows it for this node; may be empty */
     char *node_gres; /* all that the node has, such as "gpu:4,shard:32" */
 };

@@ -32,14 +32,18 @@ const char gpuslice_release[] = "gpuslice for Slurm " EXPANDED(SLURM_VERSION_NUM
 
 enum {
     MEMORY,
-    COMPUTE
+    COMPUTE,
+    PRIORITY
 };
+
+static const char *const OPTION_NAMES[] = {"memory", "compute", "priority"};
 
 /*
  * These carry the options to the node: Slurm exports SLURM_* even under --export=NONE. A user can
  * set them too, which is safe because they can only lower a limit.
  */
-static const char *const OPTION_VARIABLES[] = {"SLURM_GPUSLICE_MEMORY", "SLURM_GPUSLICE_COMPUTE"};
+static const char *const OPTION_VARIABLES[] = {"SLURM_GPUSLICE_MEMORY", "SLURM_GPUSLICE_COMPUTE",
+                                               "SLURM_GPUSLICE_PRIORITY"};
 
 static struct helper helper;
 
@@ -64,7 +68,7 @@ static void refuse(const char *problem, int error)
 }
 
 /*
- * Handles --gpu-memory and --gpu-compute. All steps of a job share one slice, so inside a job srun
+ * Handles the --gpu-* options. All steps of a job share one slice, so inside a job srun
  * accepts only the value that the job already has.
  */
 static int take_option(int option, const char *value, int is_remote)
@@ -75,14 +79,14 @@ static int take_option(int option, const char *value, int is_remote)
     if (spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID")) {
         if (job_value && strcmp(job_value, value) == 0)
             return 0;
-        fputs("gpuslice: a job has one GPU budget for all its steps; give --gpu-memory and "
-              "--gpu-compute to sbatch or salloc\n",
+        fputs("gpuslice: a job has one GPU budget for all its steps; give --gpu-memory, "
+              "--gpu-compute and --gpu-priority to sbatch or salloc\n",
               stderr);
         return -1;
     }
 
     /* If gpuslice is not installed on this host, the compute node reports a bad value instead. */
-    const struct argument arguments[] = {{option == MEMORY ? "memory" : "compute", value}, {0}};
+    const struct argument arguments[] = {{OPTION_NAMES[option], value}, {0}};
     if (call_helper(&helper, "check", arguments, -1, &step.reply) == BAD_INPUT) {
         fputs(step.reply.text, stderr);
         return -1;
@@ -97,11 +101,14 @@ int slurm_spank_init(spank_t spank, int count, char **argv)
          take_option},
         {"gpu-compute", "percent", "Cap the job's share of each GPU's time", 1, COMPUTE,
          take_option},
+        {"gpu-priority", "class", "Lower the job's priority on its GPUs: normal, low", 1, PRIORITY,
+         take_option},
     };
     helper = read_helper(count, argv);
     if (spank_context() != S_CTX_SLURMD && spank_context() != S_CTX_JOB_SCRIPT) {
         spank_option_register(spank, &options[MEMORY]);
         spank_option_register(spank, &options[COMPUTE]);
+        spank_option_register(spank, &options[PRIORITY]);
     }
     return 0;
 }
@@ -114,16 +121,17 @@ static const char *job_variable(spank_t spank, const char *name, char value[VALU
 
 static void begin_step(spank_t spank, uint32_t job_id)
 {
-    char values[5][VALUE_BYTES] = {0};
+    char values[6][VALUE_BYTES] = {0};
     const char *memory = job_variable(spank, OPTION_VARIABLES[MEMORY], values[0]);
     const char *compute = job_variable(spank, OPTION_VARIABLES[COMPUTE], values[1]);
+    const char *priority = job_variable(spank, OPTION_VARIABLES[PRIORITY], values[5]);
 
     __attribute__((cleanup(free_allocation))) struct allocation allocation = {0};
     int error = load_job(job_id, step.node, &allocation);
     /* If slurmctld does not answer, refuse only the steps that seem to need a slice. */
     bool has_shards = error ? job_variable(spank, "SLURM_SHARDS_ON_NODE", values[2]) != NULL
                             : strstr(allocation.gres, "shard") != NULL;
-    bool needs_slice = has_shards || memory || compute;
+    bool needs_slice = has_shards || memory || compute || priority;
     if (!needs_slice && (error || !strstr(allocation.gres, "gpu")))
         return;
     if (!error)
@@ -149,6 +157,8 @@ static void begin_step(spank_t spank, uint32_t job_id)
         {"slurm-conf", getenv("SLURM_CONF")},
         {"memory", memory},
         {"compute", compute},
+        {"priority", priority},
+        {"qos", allocation.qos},
         {"visible", job_variable(spank, "CUDA_VISIBLE_DEVICES", values[3])},
         {"bundle", job_variable(spank, "SLURM_CONTAINER", values[4])},
         {0},

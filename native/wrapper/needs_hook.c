@@ -100,7 +100,8 @@ static enum request request_in_variable(const char *variable)
     if (starts_with(variable, "GPUSLICE_")) {
         const char *rest = after_one_of(variable + strlen("GPUSLICE_"), SETTINGS);
         bool is_setting = (rest != NULL && (*rest == '=' || *rest == '_')) ||
-                          starts_with(variable, "GPUSLICE_GPUS=");
+                          starts_with(variable, "GPUSLICE_GPUS=") ||
+                          starts_with(variable, "GPUSLICE_PRIORITY=");
         return is_setting ? REQUEST_CERTAIN : REQUEST_POSSIBLE; /* a typo, or the image's own */
     }
     const char *rest = after_one_of(variable, FOREIGN_VARIABLES);

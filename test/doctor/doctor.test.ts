@@ -44,6 +44,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     expect(of("memory shown")).toMatchObject({ status: "ok" });
     expect(of("compute cap")).toMatchObject({ status: "ok" });
     expect(of("weights")).toMatchObject({ status: "ok" });
+    expect(of("priority")).toMatchObject({ status: "ok" });
     const { usedBytes, processes } = await host.driver.truth(2);
     expect(processes.some(({ pauses }) => pauses > 0)).toBe(true);
     expect(usedBytes).toBe(0);
@@ -83,6 +84,15 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     expect(code).toBe(1);
     expect(findings.filter(({ status }) => status === "fail")).toMatchObject([
       { check: "weights" },
+    ]);
+  });
+
+  test("fails on priority alone, when the put pointers cannot be found", async () => {
+    const host = await testHost({ gpus: 1 });
+    await host.driver.inject("mappingAddress", { status: STATUS.notSupported });
+    const { findings } = await doctor(host);
+    expect(findings.filter(({ status }) => status === "fail")).toMatchObject([
+      { check: "priority" },
     ]);
   });
 

@@ -158,6 +158,17 @@ for (const { suite, release } of RELEASES) {
         expect(caps).toEqual([10, 10]);
       });
 
+      test("lower the job's priority, also on a whole GPU", async () => {
+        const id = await cluster().submit(
+          "--gres=gpu:1 --gpu-priority=Low",
+          `/usr/bin/${LOOK} 'sleep 600000'`,
+        );
+        await until("an answer", () => totalsIn(cluster().output(id)).length === 1);
+        expect(await cluster().slices()).toMatchObject([
+          { priority: "low", prioritySource: "--gpu-priority" },
+        ]);
+      });
+
       test.each(["srun --gres=shard:2", "srun --gres=gpu:1", "salloc --gres=shard:2"])(
         "work with %s",
         async (start) => {
@@ -171,6 +182,8 @@ for (const { suite, release } of RELEASES) {
         ["sbatch --gres=shard:2 --gpu-memory=4096 --wrap", /--gpu-memory="4096" has no unit/],
         ["srun --gres=shard:2 --gpu-memory=30g", /30 GiB, and 2 of the GPU's 8 shards come to/],
         ["srun --gres=shard:2 --gpu-compute=30", /30%, and 2 of .* come to 25%/],
+        ["srun --gres=shard:2 --gpu-priority=1", /--gpu-priority="1" is a number/],
+        ["srun --gres=shard:2 --gpu-priority=high", /can only lower the job's priority of normal/],
         ["salloc --gres=shard:2 srun --gpu-memory=1g", /one GPU budget for all its steps/],
       ])("%s is refused in words", async (start, words) => {
         const { code, stdout, stderr } = await cluster().run(`${start} hostname`);

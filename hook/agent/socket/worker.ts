@@ -48,6 +48,7 @@ function specOf(peer: Peer, { name, request, gpus, container }: CreateRequest): 
     kind: container ? "container" : "command",
     request,
     user,
+    isUnprivileged: true,
     gpus,
     injection: { into: "nothing-yet" },
     // The caller hides the GPUs itself. This only makes the queue wait for it (rootless-hiding.ts).
@@ -89,7 +90,8 @@ function updateOwn(config: Config, { uid }: Peer, { key, request, lifted }: Upda
   const slice = readRecord(config.stateDir, key);
   if ("unusable" in slice)
     throw new SliceError("NOT_FOUND", `no slice has the key ${key}`, "`gpuslice ps` lists them");
-  if (slice.uid === uid) return updateSlice(config, slice, request, lifted);
+  if (slice.uid === uid)
+    return updateSlice(config, { ...slice, isUnprivileged: true }, request, lifted);
   const problem = `${quote(slice.name)} is not a slice that you started without root`;
   throw new SliceError("NOT_PERMITTED", problem, "only root can change it, so use sudo");
 }

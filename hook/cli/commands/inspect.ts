@@ -12,8 +12,11 @@ import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import { type Command, JSON_OPTION, SLICE_ARGUMENT } from "../command.js";
 import { formatTable } from "../table.js";
+import { CANNOT_YIELD } from "../warnings.js";
 
 const PROCESS_HEADINGS = ["HOST PID", "INSIDE", "MEMORY", "MANAGED", "UTIL", "KIND", "COMMAND"];
+
+const from = (source: string | null): string => (source === null ? "" : ` (from ${source})`);
 
 function describeOwner(slice: SliceStatus): string {
   const facts = {
@@ -22,6 +25,7 @@ function describeOwner(slice: SliceStatus): string {
     state: slice.queue
       ? `waiting, place ${slice.queue.place ?? "none"}: ${slice.queue.reason}`
       : slice.state,
+    priority: slice.priority + (slice.canYield ? from(slice.prioritySource) : `; ${CANNOT_YIELD}`),
     engine: slice.engine,
     id: slice.id,
     key: slice.key,
@@ -38,7 +42,6 @@ function describeOwner(slice: SliceStatus): string {
 function describeUse(gpu: GpuStatus, isMeasured: boolean): string {
   const { limitBytes, computePercent, refusals, processes } = gpu;
   const size = sameUnitFor([limitBytes ?? 0, gpu.usedBytes, gpu.peakBytes, gpu.lastRefusedBytes]);
-  const from = (source: string | null): string => (source === null ? "" : ` (from ${source})`);
   const limits = [
     ["memory limit", (limitBytes === null ? "none" : size(limitBytes)) + from(gpu.memorySource)],
     [
@@ -53,6 +56,7 @@ function describeUse(gpu: GpuStatus, isMeasured: boolean): string {
     ["utilization", formatPercent(gpu.utilizationPercent)],
     ["time busy", formatSeconds(gpu.busySeconds)],
     ["time throttled", formatSeconds(gpu.throttledSeconds)],
+    ["time yielded", formatSeconds(gpu.yieldedSeconds)],
   ];
   const tables = [
     isMeasured ? [...limits, ...use] : limits,

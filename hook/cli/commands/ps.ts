@@ -9,12 +9,12 @@ import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { warnOfRecords } from "../record-warnings.js";
 import { parseFilters } from "../slice-filter.js";
 import { formatTable } from "../table.js";
-import { warnOfSmallLimit } from "../warnings.js";
+import { CANNOT_YIELD, warnOfSmallLimit } from "../warnings.js";
 
 const LISTED_PROCESSES = 4;
 const HEADINGS = [
   ...["NAME", "USER", "GPU", "LIMIT", "USED", "PEAK", "REFUSED"],
-  ...["CAP", "WEIGHT", "UTIL", "THROTTLED", "PIDS (HOST:INSIDE)"],
+  ...["CAP", "WEIGHT", "PRIORITY", "UTIL", "THROTTLED", "YIELDED", "PIDS (HOST:INSIDE)"],
 ];
 
 function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
@@ -31,8 +31,10 @@ function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
     measured(String(gpu.refusals)),
     gpu.computePercent === null ? "-" : formatPercent(gpu.computePercent),
     String(gpu.weight),
+    slice.priority,
     measured(formatPercent(Math.round(gpu.utilizationPercent))),
     measured(formatSeconds(gpu.throttledSeconds)),
+    slice.canYield ? measured(formatSeconds(gpu.yieldedSeconds)) : "-",
     measured([...pids, ...(unlisted > 0 ? [`+${unlisted}`] : [])].join(" ") || "-"),
   ];
 }
@@ -41,15 +43,16 @@ function describeQueue(slices: readonly SliceStatus[]): string[] {
   const waiting = slices.flatMap(({ queue, ...slice }) => (queue ? { ...slice, ...queue } : []));
   const rows = waiting
     .sort((a, b) => (a.place ?? Infinity) - (b.place ?? Infinity))
-    .map(({ place, name, user, createdAt, reason }) => [
+    .map(({ place, name, user, priority, createdAt, reason }) => [
       String(place ?? "-"),
       name,
       user ?? "-",
+      priority,
       formatSeconds(Math.round((Date.now() - Date.parse(createdAt)) / 1000)),
       reason,
     ]);
   return rows.length > 0
-    ? ["", formatTable([["PLACE", "WAITING", "USER", "FOR", "REASON"], ...rows])]
+    ? ["", formatTable([["PLACE", "WAITING", "USER", "PRIORITY", "FOR", "REASON"], ...rows])]
     : [];
 }
 
@@ -58,8 +61,11 @@ function notesOf({ name, fault, isUsageReadable }: SliceStatus): string[] {
   return fault === null ? [] : [`${escapeControls(name)} has a fault: ${fault}`];
 }
 
-function warningsOf({ name, gpus }: SliceStatus): string[] {
-  const warnings = warnOfSmallLimit(gpus.map(({ limitBytes }) => limitBytes));
+function warningsOf({ name, gpus, canYield }: SliceStatus): string[] {
+  const warnings = [
+    ...warnOfSmallLimit(gpus.map(({ limitBytes }) => limitBytes)),
+    ...(canYield ? [] : [CANNOT_YIELD]),
+  ];
   return warnings.map((warning) => `${escapeControls(name)}: ${warning}`);
 }
 

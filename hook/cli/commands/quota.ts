@@ -5,7 +5,7 @@ import { isHostRoot } from "../../linux/privileges.js";
 import { ownUserName } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { groupsWithQuotas, quotasOf } from "../../policy/quotas.js";
-import { parseUser } from "../../policy/request/slice-settings.js";
+import { parseUser, type Priority } from "../../policy/request/slice-settings.js";
 import { readMemberships, withGroups } from "../../slices/groups.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
@@ -23,6 +23,7 @@ type QuotaStatus = Readonly<{
   limitBytes: number | null;
   sliceCount: number;
   sliceLimit: number | null;
+  highestPriority: Priority | null;
   slices: readonly Readonly<{ name: string; user: string | null; memoryBytes: number }>[];
 }>;
 
@@ -45,6 +46,7 @@ function readQuotas(config: Config, only: string | undefined): QuotaStatus[] {
         limitBytes: quota.memoryBytes ?? null,
         sliceCount: holders.length,
         sliceLimit: quota.slices ?? null,
+        highestPriority: quota.priority ?? null,
         slices: holders,
       }),
     ),
@@ -58,6 +60,7 @@ function rowOf({
   limitBytes,
   sliceCount,
   sliceLimit,
+  highestPriority,
   slices,
 }: QuotaStatus): string[] {
   const size = sameUnitFor([usedBytes, limitBytes ?? 0]);
@@ -68,6 +71,7 @@ function rowOf({
     quota,
     size(usedBytes) + (limitBytes === null ? "" : ` of ${size(limitBytes)}`),
     String(sliceCount) + (sliceLimit === null ? "" : ` of ${sliceLimit}`),
+    highestPriority ?? "-",
     [...holders, ...(unlisted > 0 ? [`+${unlisted}`] : [])].join(", ") || "-",
   ];
 }
@@ -90,7 +94,10 @@ const command: Command<{ user: string | undefined; json: boolean }> = {
     else if (quotas.length === 0) console.log("No quota applies.");
     else
       console.log(
-        formatTable([["USER", "QUOTA", "MEMORY", "SLICES", "USED BY"], ...quotas.map(rowOf)]),
+        formatTable([
+          ["USER", "QUOTA", "MEMORY", "SLICES", "PRIORITY", "USED BY"],
+          ...quotas.map(rowOf),
+        ]),
       );
   },
 };

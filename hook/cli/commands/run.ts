@@ -13,7 +13,10 @@ import {
 import { loadConfig } from "../../store/config-file.js";
 import { type Command, STRING_OPTION } from "../command.js";
 
-type Options = Record<Setting | "gpus" | "name" | "wait" | "user", string | undefined> & {
+type Options = Record<
+  Setting | "gpus" | "name" | "wait" | "user" | "priority",
+  string | undefined
+> & {
   quiet: boolean;
 };
 
@@ -41,6 +44,11 @@ const command: Command<Options> = {
       .option("memory", { ...STRING_OPTION, describe: "Limit on each GPU: 8g, 50%, or 0=8g,1=4g" })
       .option("compute", { ...STRING_OPTION, describe: "Cap on GPU time, in percent" })
       .option("weight", { ...STRING_OPTION, describe: "Share under contention (default 100)" })
+      .option("priority", {
+        ...STRING_OPTION,
+        coerce: lastOf,
+        describe: "high, normal (the default) or low",
+      })
       .option("gpus", {
         ...STRING_OPTION,
         describe: "auto, auto:N, or indexes or UUIDs as nvidia-smi gives them",
@@ -72,7 +80,7 @@ const command: Command<Options> = {
     const config = loadConfig(argv.config);
     const request = withSliceSettings(
       requestFromOptions(argv),
-      (["wait", "user"] as const).flatMap((setting) => {
+      (["wait", "user", "priority"] as const).flatMap((setting) => {
         const text = setting === "wait" && argv.wait === "" ? "true" : argv[setting];
         return text === undefined ? [] : { source: `--${setting}`, setting, text };
       }),

@@ -22,10 +22,15 @@ const JOB = {
   node: required,
   daemon: { type: "number", demandOption: true },
 } as const;
-const OPTIONS = { memory: optional, compute: optional };
+const OPTIONS = { memory: optional, compute: optional, priority: optional };
 const STEP = {
   ...{ ...JOB, ...OPTIONS, name: required, gres: required, visible: optional, bundle: optional },
-  ...{ uid: { type: "number" } as const, "node-gres": required, "slurm-conf": required },
+  ...{
+    uid: { type: "number" } as const,
+    "node-gres": required,
+    "slurm-conf": required,
+    qos: optional,
+  },
 };
 const ticket = { type: "string", coerce: (text: string) => JSON.parse(text) as StepState } as const;
 

@@ -9,6 +9,7 @@ import {
   requestFromOptions,
   type Setting,
   SETTINGS,
+  withSliceSettings,
 } from "../../policy/request/request.js";
 import type { Grant } from "../../policy/types.js";
 import { findSlice } from "../../slices/find.js";
@@ -26,20 +27,26 @@ const STALE_TOTAL =
 
 function describeChange(before: Grant, after: Grant): string {
   const size = sameUnitFor([before.memoryBytes ?? 0, after.memoryBytes ?? 0]);
-  const show = ({ memoryBytes, computePercent, weight }: Grant): Record<Setting, string> => ({
+  const show = ({
+    memoryBytes,
+    computePercent,
+    weight,
+    priority,
+  }: Grant): Record<Setting | "priority", string> => ({
     memory: memoryBytes === null ? "unlimited" : size(memoryBytes),
     compute: computePercent === null ? "uncapped" : formatPercent(computePercent),
     weight: String(weight),
+    priority: priority ?? "normal",
   });
   const [from, to] = [show(before), show(after)];
-  const changes = SETTINGS.filter((key) => from[key] !== to[key]).map(
-    (key) => `${key} ${from[key]} -> ${to[key]}`,
-  );
+  const changes = ([...SETTINGS, "priority"] as const)
+    .filter((key) => from[key] !== to[key])
+    .map((key) => `${key} ${from[key]} -> ${to[key]}`);
   return changes.join(", ") || "no change";
 }
 
 type Options = { slice: string; json: boolean; keep: boolean; forget: boolean } & Record<
-  Setting,
+  Setting | "priority",
   string | string[] | undefined
 >;
 
@@ -52,6 +59,7 @@ const command: Command<Options> = {
       .option("memory", { ...STRING_OPTION, describe: `8g or 50%; ${NO_LIMIT} lifts the limit` })
       .option("compute", { ...STRING_OPTION, describe: `A cap in percent; ${NO_LIMIT} lifts it` })
       .option("weight", { ...STRING_OPTION, describe: "Share under contention, from 1 to 10000" })
+      .option("priority", { ...STRING_OPTION, describe: "high, normal or low" })
       .option("keep", {
         type: "boolean",
         default: false,
@@ -67,10 +75,15 @@ const command: Command<Options> = {
       .example("$0 update trainer --memory 0=20g,1=8g", "One value for each of its GPUs"),
   handler: (argv) => {
     const lifted = (["memory", "compute"] as const).filter((key) => argv[key] === NO_LIMIT);
-    const request = requestFromOptions({
+    const limits = requestFromOptions({
       ...argv,
       ...Object.fromEntries(lifted.map((key) => [key, undefined])),
     });
+    const priorities = [argv.priority ?? []].flat().reverse(); // the last one counts
+    const request = withSliceSettings(
+      limits,
+      priorities.map((text) => ({ source: "--priority", setting: "priority", text })),
+    );
     if (argv.keep && argv.forget)
       throw new SliceError("BAD_USAGE", "--keep and --forget are both given", "give one");
     const isResize = argv.keep || !isEmpty(request) || lifted.length > 0;
@@ -78,7 +91,7 @@ const command: Command<Options> = {
       throw new SliceError(
         "BAD_USAGE",
         "nothing to change",
-        "give --memory, --compute or --weight",
+        "give --memory, --compute, --weight or --priority",
       );
     }
     const config = loadConfig(argv.config);

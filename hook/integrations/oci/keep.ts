@@ -7,8 +7,8 @@ import { tryLockFile } from "../../linux/locks.js";
 import { isHostRoot } from "../../linux/privileges.js";
 import type { Config } from "../../policy/config.js";
 import { changeGrants, type Liftable } from "../../policy/grants.js";
-import { keptFrom } from "../../policy/kept.js";
-import { type Request, type Setting, SETTINGS } from "../../policy/request/request.js";
+import { KEEPABLE, type Keepable, keptFrom } from "../../policy/kept.js";
+import type { Request } from "../../policy/request/request.js";
 import { updateSlice } from "../../slices/update.js";
 import { keptPath, readKept, removeKept, writeKept } from "../../store/kept-file.js";
 import type { Slice } from "../../store/records.js";
@@ -31,17 +31,26 @@ export function updateAndKeep(
   request: Request,
   lifted: readonly Liftable[],
 ): Slice {
-  const wanted = changeGrants(slice.gpus, request, lifted, config);
-  const isNamed = (setting: Setting): boolean =>
+  const wanted = changeGrants(slice.gpus, request, lifted, config).map((grant) => ({
+    ...grant,
+    priority: request.priority ?? grant.priority,
+  }));
+  const isNamed = (setting: Keepable): boolean =>
     lifted.some((each) => each === setting) ||
-    [request, ...Object.values(request.gpus ?? {})].some((own) => own[setting] !== undefined);
-  const wasUpdated = (setting: Setting): boolean =>
+    [request, ...Object.values(request.gpus ?? {})].some(
+      (own: Request) => own[setting] !== undefined,
+    );
+  const wasUpdated = (setting: Keepable): boolean =>
     slice.gpus.some((grant) => grant[`${setting}Source`] === `--${setting}`);
-  const settings = SETTINGS.filter(SETTINGS.some(isNamed) ? isNamed : wasUpdated);
+  const settings = KEEPABLE.filter(KEEPABLE.some(isNamed) ? isNamed : wasUpdated);
 
   return withContainerDir(slice, (directory, oci) => {
     if (settings.length === 0) {
-      throw new SliceError("BAD_USAGE", "nothing to keep", "give --memory, --compute or --weight");
+      throw new SliceError(
+        "BAD_USAGE",
+        "nothing to keep",
+        "give --memory, --compute, --weight or --priority",
+      );
     }
     const kept = { ...readKept(directory, slice.id), ...keptFrom(wanted, settings) };
     const select = requestOf(oci, config, () => true).select ?? config.default.select;

@@ -37,6 +37,7 @@ export function enterSlice(config: Config, options: RunOptions): boolean {
     kind: "command",
     request,
     user: userOf(request),
+    isUnprivileged: !isHostRoot(),
     gpus: { names },
     injection: isPrivileged
       ? { into: "new-namespace", program, variablesFor, onWait }
@@ -50,7 +51,11 @@ export function enterSlice(config: Config, options: RunOptions): boolean {
     },
   });
   if (!slice)
-    throw new SliceError("BAD_USAGE", "no limit was given", "add --memory, --compute or --weight");
+    throw new SliceError(
+      "BAD_USAGE",
+      "no limit was given",
+      "add --memory, --compute, --weight or --priority",
+    );
   delete process.env.CUDA_VISIBLE_DEVICES;
   Object.assign(process.env, variablesFor(slice.gpus));
   return isPrivileged || slice.uid !== undefined;

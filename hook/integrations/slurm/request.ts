@@ -1,8 +1,10 @@
-// Turns a job's shards into a request. The options --gpu-memory and --gpu-compute can only lower it.
+// Turns a job's shards into a request. The --gpu-* options can only lower it.
 import type { Config } from "../../policy/config.js";
 import { SliceError } from "../../base/errors.js";
 import { capacityBytes, toBytes } from "../../policy/grants.js";
+import { grantPriority, rankOf } from "../../policy/priority.js";
 import type { Request, Settings } from "../../policy/request/request.js";
+import { parseSliceSetting, type PrioritySetting } from "../../policy/request/slice-settings.js";
 import {
   DEFAULT_WEIGHT,
   MAX_WEIGHT,
@@ -14,12 +16,21 @@ import type { GpuShare } from "./gres.js";
 
 const SHARDS = "the job's shards";
 
-export type JobOptions = Readonly<{ memory?: string | undefined; compute?: string | undefined }>;
+export type JobOptions = Readonly<{
+  memory?: string | undefined;
+  compute?: string | undefined;
+  priority?: string | undefined;
+}>;
 
-export function parseOptions({ memory, compute }: JobOptions): Settings {
+export function parseOptions({
+  memory,
+  compute,
+  priority,
+}: JobOptions): Settings & PrioritySetting {
   return {
     ...(memory !== undefined && { memory: parseMemory("--gpu-memory", memory) }),
     ...(compute !== undefined && { compute: parseCompute("--gpu-compute", compute) }),
+    ...(priority !== undefined && parseSliceSetting("priority", "--gpu-priority", priority)),
   };
 }
 
@@ -28,6 +39,27 @@ export function requestFor(shares: readonly GpuShare[], asked: Settings, config:
     (share) => [share.gpu.uuid, settingsFor(share, asked, config)] as const,
   );
   return { gpus: Object.fromEntries(entries) };
+}
+
+/** A job has the class of its QOS, within the host's maximum, unless it asks for a lower one. */
+export function priorityFor(
+  qos: string | undefined,
+  asked: PrioritySetting,
+  config: Config,
+): PrioritySetting {
+  const [, ofQos] =
+    Object.entries(config.slurm?.qosPriority ?? {}).find(([name]) => name === qos?.toLowerCase()) ??
+    [];
+  const defaults = ofQos ? { priority: ofQos, prioritySource: `QOS ${qos}` } : {};
+  const own = grantPriority({}, { isJob: true }, { ...config, default: defaults });
+  const { priority, prioritySource } = asked;
+  if (!priority) return own;
+  if (rankOf(priority) <= rankOf(own.priority)) return { priority, prioritySource };
+  throw new SliceError(
+    "BAD_REQUEST",
+    `--gpu-priority asks for ${priority}, and can only lower the job's priority of ${own.priority ?? "normal"}`,
+    "leave it out, or use a QOS to which the administrator has given a higher one",
+  );
 }
 
 /** Everything rounds down, so that whatever Slurm puts on one GPU also fits there. */

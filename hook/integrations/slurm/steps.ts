@@ -22,7 +22,7 @@ import { findHostDaemon, inHostMounts, isStepDaemon } from "./daemons.js";
 import { allocationsOf, describeNode, type GpuShare, locateShares, namesFromConf } from "./gres.js";
 import { checkOciConf } from "./oci-conf.js";
 import { type FaultCounts, faultCountsOf, reportSince } from "./report.js";
-import { type JobOptions, parseOptions, requestFor } from "./request.js";
+import { type JobOptions, parseOptions, priorityFor, requestFor } from "./request.js";
 import * as proc from "../../linux/processes.js";
 
 /** `daemon` is the PID of the step's slurmstepd. */
@@ -35,6 +35,8 @@ export type Step = Job &
     name: string;
     /** The job's user. A plugin from an earlier release does not say. */
     uid?: number | undefined;
+    /** Only where Slurm keeps accounts. */
+    qos?: string | undefined;
     gres: string;
     nodeGres: string;
     slurmConf: string;
@@ -64,7 +66,7 @@ export function beginStep(config: Config, step: Step): StepStart {
   const node = describeNode(step.node, step.nodeGres, gresConf);
   const allocations = allocationsOf(step.gres);
   if (allocations.length === 0) {
-    const hasAsked = asked.memory ?? asked.compute;
+    const hasAsked = asked.memory ?? asked.compute ?? asked.priority;
     const note = `the job has no GPU on ${step.node}, so there is no limit to lower`;
     return { notes: hasAsked ? [note] : [] };
   }
@@ -77,7 +79,7 @@ export function beginStep(config: Config, step: Step): StepStart {
   const spec: SliceSpec = {
     kind: "job",
     user: step.uid === undefined ? undefined : userNameOf(step.uid),
-    request: requestFor(shares, asked, config),
+    request: { ...requestFor(shares, asked, config), ...priorityFor(step.qos, asked, config) },
     gpus: { names: shares.map(({ gpu }) => gpu.uuid) },
     injection: { into: "nothing-yet" },
     owner: { ...ownerId(step), name: step.name, holders: holdersOf(step, extern) },

@@ -48,7 +48,10 @@ export function isEmpty(request: Request): boolean {
   const isWaiting = wait !== undefined && wait.seconds !== 0;
   const lifted = memorySource ?? computeSource; // a source with no value asks for no limit
   return (
-    !isWaiting && [memory, compute, weight, gpus, select, lifted].every((set) => set === undefined)
+    !isWaiting &&
+    [memory, compute, weight, gpus, select, request.priority, lifted].every(
+      (set) => set === undefined,
+    )
   );
 }
 

@@ -1,4 +1,4 @@
-// The settings that belong to a slice as a whole: which GPUs it gets, whether it waits, and its user.
+// The settings that belong to a slice as a whole: its GPUs, priority and user, and whether it waits.
 import { badValue, MAX_SLICE_GPUS, parseDuration, unwrap } from "./values.js";
 
 /** Any `count` of the GPUs on offer, or those with these indexes or UUIDs ("all" is every one). */
@@ -7,15 +7,22 @@ export type Select = Readonly<{ count: number }> | Readonly<{ devices: readonly 
 /** Null is for as long as it takes, and 0 is not at all. */
 export type Wait = Readonly<{ seconds: number | null }>;
 
-export type SliceSettings = Readonly<{
-  select?: Select | undefined;
-  selectSource?: string;
-  wait?: Wait | undefined;
-  waitSource?: string;
-  user?: string;
-}>;
+/** Lowest first, as enum gs_priority numbers them. */
+export const PRIORITIES = ["low", "normal", "high"] as const;
+export type Priority = (typeof PRIORITIES)[number];
 
-export const SLICE_SETTINGS = ["gpus", "wait", "user"] as const;
+export type PrioritySetting = Readonly<{ priority?: Priority; prioritySource?: string }>;
+
+export type SliceSettings = PrioritySetting &
+  Readonly<{
+    select?: Select | undefined;
+    selectSource?: string;
+    wait?: Wait | undefined;
+    waitSource?: string;
+    user?: string;
+  }>;
+
+export const SLICE_SETTINGS = ["gpus", "wait", "user", "priority"] as const;
 export type SliceSetting = (typeof SLICE_SETTINGS)[number];
 
 const MAX_USER_CHARS = 256;
@@ -28,7 +35,20 @@ export function parseSliceSetting(
 ): SliceSettings {
   if (setting === "gpus") return { select: parseSelect(source, text), selectSource: source };
   if (setting === "wait") return { wait: parseWait(source, text), waitSource: source };
+  if (setting === "priority")
+    return { priority: parsePriority(source, text), prioritySource: source };
   return { user: parseUser(source, text) };
+}
+
+export function parsePriority(source: string, text: string): Priority {
+  const bare = unwrap(text).toLowerCase();
+  const priority = PRIORITIES.find((known) => known === bare);
+  if (priority) return priority;
+  const isNumber = /^[+-]?\d+$/.test(bare);
+  const why = isNumber
+    ? "is a number, and tools disagree on which end is high"
+    : "is not a priority";
+  throw badValue(source, text, bare === "" ? "is empty" : why, "write high, normal or low");
 }
 
 function parseSelect(source: string, text: string): Select {

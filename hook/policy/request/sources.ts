@@ -45,6 +45,7 @@ export function readRequest(
     ...SLICE_SETTINGS.flatMap((setting) => lookUp(annotations, `gpuslice.${setting}`, setting)),
     ...lookUp(environment, "GPUSLICE_GPUS", "gpus"),
     ...lookUp(environment, "GPUSLICE_WAIT", "wait"),
+    ...lookUp(environment, "GPUSLICE_PRIORITY", "priority"),
     ...(userVariable ? [{ ...userVariable, setting: "user" as const }] : []),
   ]);
 }
