@@ -10,6 +10,7 @@ import starts
 from contenders import Gpuslice, Mps, Native, Preload
 from harness import CARD
 from overhead import Overhead
+from priority import Priority
 from shares import SHAPES, Shares
 
 
@@ -40,6 +41,7 @@ def list_parts(options, peers):
         "idle-neighbours": shares.idle_neighbours,
         "weights": shares.weights,
         "weights-alone": shares.weights_alone,
+        "priority": Priority(options.seconds, peers).run,
     }
 
 

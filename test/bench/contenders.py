@@ -85,11 +85,11 @@ class Mps(Native):
             **options,
         )
 
-    def start(self, host, memory_mib=None, compute=None):
+    def start(self, host, memory_mib=None, compute=None, env=None):
         if not self.running:
             self.control("-d")
             self.running = True
-        env = dict(self.env)
+        env = self.env | (env or {})
         if memory_mib:
             env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"0={memory_mib}M"
         if compute:

@@ -9,6 +9,8 @@ from harness import GIB, GPUSLICE, MODELS, rate, run_load
 
 pytestmark = pytest.mark.alone
 
+PROOFS = ("memory limit", "memory shown", "compute cap", "weights", "priority")
+
 
 def test_a_running_pytorch_job_is_resized(host):
     container = host.start(memory="8g")
@@ -75,17 +77,15 @@ def doctor(host, executable):
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     print(result.stdout, result.stderr)
     statuses = {finding["check"]: finding["status"] for finding in json.loads(result.stdout)}
-    return result.returncode, [
-        statuses[name] for name in ("memory limit", "memory shown", "compute cap")
-    ]
+    return result.returncode, [statuses[name] for name in PROOFS]
 
 
 def test_the_doctor_passes(host):
-    assert doctor(host, GPUSLICE) == (0, ["ok"] * 3)
+    assert doctor(host, GPUSLICE) == (0, ["ok"] * len(PROOFS))
 
 
 def test_the_doctor_fails_with_a_limiter_that_does_not_know_the_driver(host):
     broken = host.directory / "broken"
     broken.write_bytes(GPUSLICE.read_bytes().replace(b"/dev/nvidiactl\0", b"/dev/nvidiaXXX\0"))
     broken.chmod(0o755)
-    assert doctor(host, broken) == (1, ["fail"] * 3)
+    assert doctor(host, broken) == (1, ["fail"] * len(PROOFS))

@@ -1,6 +1,7 @@
 """PyTorch work, with the protocol of the C programs.
 
 run train START SECONDS | time train|decode COUNT | digest STEPS | take MIB | info
+replies START SECONDS REST_MS, as in service.cu
 """
 
 import hashlib
@@ -39,13 +40,17 @@ class Training:
 class Decoding:
     """One token for a batch of one: many small kernels, bound by their launches."""
 
-    def __init__(self):
-        self.model = transformer(12).eval()
+    def __init__(self, layers):
+        self.model = transformer(layers).eval()
         self.token = torch.randn(1, 1, 512, device="cuda")
+        self.waited_ms = 0
 
     @torch.no_grad()
     def __call__(self):
-        self.model(self.token).argmax().item()
+        choice = self.model(self.token).argmax()
+        launched = time.perf_counter()
+        choice.item()
+        self.waited_ms += (time.perf_counter() - launched) * 1e3
 
 
 def sleep_until(moment):
@@ -66,6 +71,22 @@ def run(training, start, seconds):
     while watcher.is_alive():
         training()
     return {"progress": progress}
+
+
+def replies(decoding, start, seconds, rest_ms):
+    made, waits_ms, end = [], [], start + seconds
+    sleep_until(start)
+    while (began := time.time()) < end:
+        wanted, times = int(50 * 10 ** (len(made) * 0.618034 % 1)), []
+        decoding.waited_ms = 0
+        while not times or (len(times) < wanted and time.time() < end):
+            decoding()
+            times.append((time.time() - began) * 1e3)
+        made.append((len(times), times[0], times[-1]))
+        if len(times) >= 50:
+            waits_ms.append(decoding.waited_ms / len(times))
+        sleep_until(min(end, time.time() + len(times) * rest_ms / 1e3))
+    return {"replies": made, "waits_ms": waits_ms}
 
 
 def time_steps(step, count):
@@ -92,12 +113,13 @@ def take(held, mib):
 
 
 def main():
-    work = {"train": Training(), "decode": Decoding()}
+    work = {"train": Training(), "decode": Decoding(12), "reply": Decoding(2)}
     for step in work.values():
         time_steps(step, 3)
     held = []
     commands = {
         "run": lambda name, start, seconds: run(work[name], float(start), float(seconds)),
+        "replies": lambda *numbers: replies(work["reply"], *map(float, numbers)),
         "time": lambda name, count: time_steps(work[name], int(count)),
         "digest": lambda steps: digest(int(steps)),
         "take": lambda mib: take(held, int(mib)),
