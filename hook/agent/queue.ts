@@ -22,9 +22,15 @@ export class QueueServer {
   /** Call it every QUEUE_INTERVAL_MS. It never waits for the state lock. */
   async serve(config: Config): Promise<void> {
     this.#lock.hold();
-    if (!hasQueueMarker(config.stateDir)) return this.#driver.close();
+    if (!hasQueueMarker(config.stateDir)) {
+      this.#driver.close();
+      return;
+    }
     const slices = listSlices(config.stateDir);
-    if (!slices.some((slice) => isQueued(slice))) return clearMarkerIfEmpty(config);
+    if (!slices.some((slice) => isQueued(slice))) {
+      clearMarkerIfEmpty(config);
+      return;
+    }
     const report = await this.#driver.read();
     advanceQueue(config, {
       inventory: report.inventory,

@@ -6,7 +6,7 @@ import { podmanNeeds, setUpPodman } from "../engines/podman.js";
 import { untilState } from "../sharing/checks.js";
 import { describeWith, GiB, program, testHost, until } from "../support/index.js";
 import { configure, expectTwoGib, ps, traces } from "../support/slice-checks.js";
-import { addUsers, as, type Name, rootlessPodman, runAs, UIDS } from "./users.js";
+import { addUsers, as, type Name, rootlessPodman, runAs } from "./users.js";
 
 const TWO_GIB = { request: { memory: "2g", gpus: "device=0" } };
 
