@@ -41,7 +41,7 @@ export function checkHasGpus({ kind, request, gpus }: Workload): void {
   if (gpus.names.length > 0) return;
   const remedy =
     kind === "container"
-      ? "give it GPUs (`--gpus all`, `--device nvidia.com/gpu=0`), or drop the request"
+      ? "give it one (`--gpus device=0`, `--device nvidia.com/gpu=0`), or drop the request"
       : "name one with --gpus; `nvidia-smi -L` lists them";
   const sources = sourcesOf(request).join(", ") || "by the host's default";
   const problem = `the ${kind} asks for a slice of a GPU (${sources}), but has no GPU`;
