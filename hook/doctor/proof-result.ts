@@ -14,6 +14,8 @@ const CAP_MARGIN_POINTS = 12;
 const WEIGHT_MARGIN_POINTS = 8;
 /** A load that yields still runs for 3% of the time. One that does not gets 40% or more. */
 const MAX_YIELDING_PERCENT = 20;
+/** The stream makes about 1,000. Short of CPU time, it leaves gaps that a low load may rightly use. */
+const MIN_TOKENS_PER_SECOND = 500;
 
 const LIMIT_FAILED_REMEDY =
   "do not rely on this limit here: reinstall gpuslice, or move to a newer release or a tested " +
@@ -79,9 +81,11 @@ export function evaluateWeights(lightSpeed: number, heavySpeed: number): Finding
 }
 
 /** `lowPercent` is the speed of a low probe beside a stream of tokens, in percent of its baseline. */
-export function evaluatePriority(lowPercent: number): Finding {
+export function evaluatePriority(lowPercent: number, tokensPerSecond: number): Finding {
   const detail = `beside a stream of short kernels of a higher priority, a load ran at ${lowPercent.toFixed(1)}% of full speed`;
-  return lowPercent <= MAX_YIELDING_PERCENT
-    ? ok("priority", detail)
-    : fail("priority", `${detail}, so it did not yield`, LIMIT_FAILED_REMEDY);
+  if (lowPercent <= MAX_YIELDING_PERCENT) return ok("priority", detail);
+  if (tokensPerSecond >= MIN_TOKENS_PER_SECOND)
+    return fail("priority", `${detail}, so it did not yield`, LIMIT_FAILED_REMEDY);
+  const remedy = "try again on a quiet host; if it stays so, do not rely on priority here";
+  return warn("priority", `${detail}, but the stream was too slow to make it yield`, remedy);
 }

@@ -109,11 +109,11 @@ async function provePriority(
     const detail = "slices find each other through a file that only root can create";
     return skip("priority", detail, "run it again with sudo");
   }
-  const [, low] = await runTrials(context, gpu, [
+  const [stream, low] = await runTrials(context, gpu, [
     competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
     competing(["--priority", "low"], YIELDING),
   ]);
-  return evaluatePriority((100 * low.kernelsPerSecond) / fullSpeed);
+  return evaluatePriority((100 * low.kernelsPerSecond) / fullSpeed, stream.kernelsPerSecond);
 }
 
 function skipUnlessTwoFit(

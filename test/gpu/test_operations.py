@@ -88,4 +88,6 @@ def test_the_doctor_fails_with_a_limiter_that_does_not_know_the_driver(host):
     broken = host.directory / "broken"
     broken.write_bytes(GPUSLICE.read_bytes().replace(b"/dev/nvidiactl\0", b"/dev/nvidiaXXX\0"))
     broken.chmod(0o755)
-    assert doctor(host, broken) == (1, ["fail"] * len(PROOFS))
+    code, (*limits, priority) = doctor(host, broken)
+    assert (code, limits) == (1, ["fail"] * 4)
+    assert priority in ("fail", "warn")  # with ordinary time slices, its stream is slow

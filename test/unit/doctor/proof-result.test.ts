@@ -1,5 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { evaluateCap, evaluateMemory } from "../../../hook/doctor/proof-result.js";
+import {
+  evaluateCap,
+  evaluateMemory,
+  evaluatePriority,
+} from "../../../hook/doctor/proof-result.js";
 import { checkKernel } from "../../../hook/doctor/system.js";
 import { GIB, MIB } from "../../../hook/base/units.js";
 
@@ -29,6 +33,17 @@ describe("the doctor's evaluation", () => {
   test("of a cap", () => {
     const statuses = [20, 45, 55, 70].map((share) => evaluateCap(share).status);
     expect(statuses).toEqual(["warn", "ok", "ok", "fail"]);
+  });
+
+  test("of priority, which a host that is short of CPU time cannot disprove", () => {
+    const runs = [
+      [3, 900],
+      [3, 200],
+      [45, 750],
+      [55, 200],
+    ];
+    const statuses = runs.map(([percent, tokens]) => evaluatePriority(percent, tokens).status);
+    expect(statuses).toEqual(["ok", "ok", "fail", "warn"]);
   });
 
   test("of a kernel", () => {
