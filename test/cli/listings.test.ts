@@ -47,7 +47,8 @@ describeWith(CONTAINERS, "the listings, without root", () => {
   test("inspect shows a slice with its processes", async () => {
     const { hostPid, pid } = clients.trainer;
     const shown = await text("inspect", "trainer");
-    expect(shown).toMatch(/memory limit +40 GiB\n +compute cap +50%/);
+    expect(shown).toMatch(/memory limit +40 GiB \(from gpuslice\.memory\)\n/);
+    expect(shown).toMatch(/compute cap +50% \(from gpuslice\.compute\)\n/);
     expect(shown).toMatch(/refused +1 \(last: 30 GiB\)/);
     expect(shown).toMatch(new RegExp(`${hostPid} +${pid} +31238 MiB .* compute +gpu-client`));
     expect((await json("inspect", "trainer")).gpus[0].processes).toMatchObject([{ hostPid }]);

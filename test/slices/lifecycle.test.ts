@@ -119,7 +119,10 @@ describeWith(CONTAINERS, "the hook", () => {
       },
     ]);
     expect((await host.gpuslice("ps")).stdout).toMatch(
-      new RegExp(`^web\\\\x1b\\[2J +- +1 +2 GiB +5\\d\\d MiB .* 40% +100 .* ${hostPid}:${pid}$`, "m"),
+      new RegExp(
+        `^web\\\\x1b\\[2J +- +1 +2 GiB +5\\d\\d MiB .* 40% +100 .* ${hostPid}:${pid}$`,
+        "m",
+      ),
     );
     const log = readFileSync(host.path("/var/log/gpuslice.log"), "utf8").trim().split("\n").at(-1);
     expect(JSON.parse(log ?? "")).toMatchObject({ msg: "admitted", name: "web\x1b[2J" });
