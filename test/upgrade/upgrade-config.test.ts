@@ -70,7 +70,12 @@ for (const [build, executable] of Object.entries({ earlier: EARLIER, current: GP
 
       const agent = host.spawn([executable, "agent"]);
       expect(await until("metrics", () => scrape(host).catch(() => ""))).toContain('guard="warn"');
-      expect(readFileSync(`/proc/${agent.pid}/maps`, "utf8")).toContain("/run/libnvidia-ml.so.1");
+      // The earlier build loads NVML into the agent, and this one into the agent's child.
+      const children = readFileSync(`/proc/${agent.pid}/task/${agent.pid}/children`, "utf8");
+      const maps = [agent.pid, ...(children.match(/\d+/g) ?? [])].map((pid) =>
+        readFileSync(`/proc/${pid}/maps`, "utf8"),
+      );
+      expect(maps.join("")).toContain("/run/libnvidia-ml.so.1");
     });
   });
 }
