@@ -19,7 +19,7 @@ function expectTheStory(output: string) {
   expect(output).toMatch(/greedy +wants 6144 MiB, gets \d+ MiB, then CUDA_ERROR_OUT_OF_MEMORY/);
   expect(output.match(/steady +wants 1024 MiB, gets 1024 MiB\n/g)).toHaveLength(2);
   expect(output).toMatch(/steady +\d+ MiB used of 3072 MiB/);
-  expect(output).toMatch(/greedy-\d+ +0 +2/);
+  expect(output).toMatch(/greedy-\d+ +- +0 +2 GiB/);
 }
 
 describeWith(CONTAINERS, "the demo", () => {

@@ -49,6 +49,8 @@ async function perform(bare: Stage): Promise<void> {
   const [stateDir, logFile] = [join(machine.dir, "state"), join(machine.dir, "log")];
   const historyDir = join(machine.dir, "history");
   writeFileSync(config, JSON.stringify({ stateDir, logFile, historyDir }));
+  // The history is saved in the background, into the directory that the machine is about to remove.
+  machine.defer(() => machine.run(["flock", join(stateDir, "spool/lock"), "true"]));
   const stage = { ...bare, options: { ...bare.options, config } };
 
   console.log("\nTwo containers start under runc, on one GPU:");

@@ -89,10 +89,14 @@ export function checkEngine(current: () => Engine): void {
     const client = await clientIn(engine, name);
     expect((await client.must("context", "alloc 6g", "meminfo")).total).toBe(H100.usableBytes);
     await client.end();
-    const look = "ls -A /etc; cat /proc/self/mountinfo";
-    const seen = await engine.host.must([...engine.exec(name), "sh", "-c", look]);
-    expect(seen).toContain("passwd");
-    expect(seen).not.toMatch(/ld\.so\.preload|\.gpuslice|nvidia-ml/);
+    // The answer is grep's exit status, because ctr 1.6 can lose the output of a short command.
+    const look = '{ ls -A /etc; cat /proc/self/mountinfo; } | grep -E "$0"';
+    const search = (pattern) => engine.host.run([...engine.exec(name), "sh", "-c", look, pattern]);
+    expect(await search("passwd")).toMatchObject({ code: 0 });
+    expect(await search("ld.so.preload|[.]gpuslice|nvidia-ml")).toMatchObject({
+      code: 1,
+      stdout: "",
+    });
   });
 
   test("a restart is limited again", async () => {

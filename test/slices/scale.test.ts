@@ -22,11 +22,14 @@ describeWith([...CONTAINERS, program("strace")], "with half of the slices ended"
         start: [GPUSLICE, "run", `--memory=${CROWD_MEMORY}`, "--", "true"],
       };
 
-      /** Other tests' processes are in /proc too, so only calls about this test's are counted. */
+      /**
+       * Other tests' processes are in /proc too, so only calls about this test's are counted. Its ended
+       * ones are left out as well: what they cost depends on whether init has reaped them yet.
+       */
       const workPerSlice = async (count: number) => {
         await crowd.fillTo(count);
-        const subject = new RegExp(`${STATE}/|/proc/(${crowd.pids.join("|")})/`);
         await crowd.endHalf();
+        const subject = new RegExp(`${STATE}/|/proc/(${crowd.pids.join("|")})/`);
         const work: Record<string, number> = {};
         for (const [name, command] of Object.entries(commands)) {
           const trace = `${host.dir}/trace`;
