@@ -1,8 +1,8 @@
 // Users and groups, as the host's name service has them. That may be LDAP, and may not answer, so
 // the lookups run in getent(1) with a deadline.
-import { spawnSync } from "node:child_process";
 import { userInfo } from "node:os";
 import { SliceError } from "../base/errors.js";
+import { childProcess } from "./child-process.js";
 
 const DEADLINE_MS = 10_000;
 const NOT_FOUND = 2; // getent's status if a key is missing; it still prints the others
@@ -61,7 +61,7 @@ export function groupsOfUsers(
 
 function getent(database: string, keys: readonly string[]): string[] {
   if (keys.length === 0) return [];
-  const { status, stdout, error } = spawnSync("getent", ["--", database, ...keys], {
+  const { status, stdout, error } = childProcess().spawnSync("getent", ["--", database, ...keys], {
     encoding: "utf8",
     env: { PATH: `/usr/bin:/bin:${process.env.PATH ?? ""}` },
     maxBuffer: Infinity,

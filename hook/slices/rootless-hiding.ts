@@ -2,10 +2,10 @@
 // and the container's cgroup may be the user's whole session. So the user's own process covers the
 // device nodes: the hook, or for a container that has to wait, a process that the hook leaves behind.
 // That process has the caller's lock, and the agent lets the container go on once the lock is gone.
-import { spawn } from "node:child_process";
 import { closeSync } from "node:fs";
 import { SliceError } from "../base/errors.js";
 import { hideGpus } from "../inject/gpu-nodes.js";
+import { childProcess } from "../linux/child-process.js";
 import { isRunning } from "../linux/processes.js";
 import { type Inventory, isActive } from "../policy/types.js";
 import { type Hiding, readRecord, type Slice } from "../store/records.js";
@@ -29,12 +29,14 @@ export function hideNowOrLater(task: HidingTask, slice: Slice): void {
       hideOnceActive(task);
       return;
     }
-    spawn("/proc/self/exe", ["hide-gpus", JSON.stringify(task)], {
-      argv0: "gpuslice",
-      cwd: "/",
-      detached: true,
-      stdio: ["ignore", "ignore", "ignore", lock],
-    }).unref();
+    childProcess()
+      .spawn("/proc/self/exe", ["hide-gpus", JSON.stringify(task)], {
+        argv0: "gpuslice",
+        cwd: "/",
+        detached: true,
+        stdio: ["ignore", "ignore", "ignore", lock],
+      })
+      .unref();
   } finally {
     closeSync(lock);
   }

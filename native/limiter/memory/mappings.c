@@ -35,7 +35,7 @@ static bool is_uvm(const struct line *line)
 
 void gs_mappings_visit_gaps(void (*visit)(struct gs_range gap))
 {
-    static char text[4096];
+    char text[1024]; /* a static buffer would cost every program another mapping at its start */
     /* Unlike /proc/self, this still lists the mappings after the main thread has exited. */
     GS_SCOPED_FD int fd = gs_open("/proc/thread-self/maps", O_RDONLY);
     struct line line = {0};
