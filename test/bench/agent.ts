@@ -11,9 +11,15 @@ import { Host } from "../support/host.js";
 const SECONDS = Number(process.argv[2] ?? 60);
 const [SLICES, GPUS, SCRAPE_SECONDS, KILLS] = [100, 8, 15, 11];
 
+/** With its running children, one of which makes the agent's calls to the driver. */
 function cpuSeconds(pid: number): number {
+  const read = (id: string, name: string) =>
+    readFileSync(`/proc/${pid}/task/${id}/${name}`, "utf8");
   const ofThread = (id: string): number =>
-    parseInt(readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8")) / 1e9;
+    (read(id, "children").match(/\d+/g) ?? []).reduce(
+      (sum, child) => sum + cpuSeconds(Number(child)),
+      parseInt(read(id, "schedstat")) / 1e9,
+    );
   return readdirSync(`/proc/${pid}/task`).reduce((sum, id) => sum + ofThread(id), 0);
 }
 

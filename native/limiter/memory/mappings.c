@@ -35,7 +35,8 @@ static bool is_uvm(const struct line *line)
 
 void gs_mappings_visit_gaps(void (*visit)(struct gs_range gap))
 {
-    char text[1024]; /* a static buffer would cost every program another mapping at its start */
+    /* A static buffer would cost every program another mapping at its start. */
+    char text[1024] = {0};
     /* Unlike /proc/self, this still lists the mappings after the main thread has exited. */
     GS_SCOPED_FD int fd = gs_open("/proc/thread-self/maps", O_RDONLY);
     struct line line = {0};
