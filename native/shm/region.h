@@ -6,7 +6,8 @@
  *   limits     struct gs_limits. Read-only inside. The host rewrites it in place, and running
  *              processes see the change.
  *   usage      struct gs_usage. Writable by every user inside, so the host trusts none of it.
- *              The host creates it at full size, all zero except the first four fields.
+ *              The host creates it at full size, all zero except the first four fields. In a
+ *              swapping slice, struct gs_swap_usage (swap.h) follows.
  *   census     A read-only page of zeros, the same file for every slice of the host. Processes hold
  *              locks on it (presence.h), and wake each other through futexes in it (wakes.h).
  *   lib/NAME/  The limiter, which finds this directory two levels above its own.
@@ -37,6 +38,8 @@
 #define GS_MANAGED_IS_FREE 1U /* managed memory is not charged (chargeManagedMemory: false) */
 #define GS_WAITING 2U      /* the slice is in the queue, and no process may call the driver yet */
 #define GS_HAS_PRIORITY 4U /* gs_limits.priority is set; without this flag it is normal */
+#define GS_SWAPS 8U        /* the slice swaps, and the fields marked "with GS_SWAPS" are set */
+#define GS_SUSPENDED 16U   /* with GS_SWAPS: no process may run on a GPU, however long it waits */
 
 enum gs_priority {
     GS_PRIORITY_LOW,
@@ -54,7 +57,9 @@ struct gs_gpu_limits {
     uint32_t cap_ppm;            /* the window's length; GS_WHOLE_PPM means no cap */
     uint32_t window_start_ppm;   /* where the window opens; it may wrap around the frame's end */
     uint32_t quantum_us;         /* the slice's GPU time per scheduling round, from its weight */
-    uint32_t reserved[7];
+    uint32_t reserved0;
+    uint64_t allowance_bytes; /* with GS_SWAPS: how much of the slice's memory may be on the GPU */
+    uint32_t reserved[4];
 };
 
 struct gs_limits {
@@ -65,7 +70,9 @@ struct gs_limits {
     uint32_t frame_us;  /* the shortest frame; it doubles as more processes are throttled */
     uint32_t slice_key; /* random; tells this slice's presence locks from other slices' */
     uint32_t priority;  /* enum gs_priority */
-    uint32_t reserved[7];
+    uint32_t swap_timeout_ms;      /* with GS_SWAPS: see gs_swap_usage.keep_waiting_ns */
+    uint64_t host_allowance_bytes; /* with GS_SWAPS: how much host RAM its moves may hold */
+    uint32_t reserved[4];
     uint64_t wait_until_ns; /* with GS_WAITING: when to give up, or 0 for never */
     /* In the order nvidia-smi gives them inside. The usage file uses the same indexes. */
     struct gs_gpu_limits gpus[GS_MAX_GPUS];
@@ -169,7 +176,8 @@ struct gs_usage {
     uint32_t reclaim_requests; /* a futex (memory/reclaim.c); the host ignores it */
     uint64_t generation; /* advances whenever the use may rise, or a charge moves (ledger.c) */
     uint64_t fault_ns;   /* when `fault` last happened; 0 if unknown, or GS_FAULT_IS_OVER */
-    uint64_t reserved1[250];
+    uint64_t active_ns;  /* when a process was last seen to have GPU work; 0 if never */
+    uint64_t reserved1[249];
     struct gs_gpu_usage gpus[GS_MAX_GPUS];
     struct gs_slot slots[GS_MAX_SLOTS];
     struct gs_share shares[GS_MAX_SHARES];
