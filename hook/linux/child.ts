@@ -1,36 +1,21 @@
 // Runs a program synchronously, with a deadline that holds even if the program cannot be killed.
-// Node's spawnSync would wait for ever for a child in uninterruptible sleep. It also copies this
-// whole process to start the child, which posix_spawn does not.
-import { closeSync, constants, readSync } from "node:fs";
+// Node's spawnSync would wait for ever for a child in uninterruptible sleep.
+import { closeSync, readSync } from "node:fs";
 import { getSystemErrorName } from "node:util";
 import { tolerate } from "../base/errors.js";
 import { withEmbeddedFile } from "./embedded.js";
+import { sleep } from "./files.js";
 import { libcFunction } from "./libc.js";
+import { spawn, waitpid } from "./spawn.js";
 
 const O_CLOEXEC = 0o2000000;
 const POLLIN = 1;
 const WNOHANG = 1;
 const NEWLINE = 10;
-/** sizeof(posix_spawn_file_actions_t) in glibc. */
-const FILE_ACTIONS_BYTES = 80;
 const EXIT_POLL_MS = 0.05;
-
-type Strings = readonly (string | null)[];
 
 const pipe2 = libcFunction<[Int32Array, number]>("int pipe2(void *, int)");
 const poll = libcFunction<[Int32Array, number, number]>("int poll(void *, long, int)");
-const waitpid = libcFunction<[number, null, number]>("int waitpid(int, void *, int)");
-const initActions = libcFunction<[Buffer]>("int posix_spawn_file_actions_init(void *)");
-const destroyActions = libcFunction<[Buffer]>("int posix_spawn_file_actions_destroy(void *)");
-const addDup2 = libcFunction<[Buffer, number, number]>(
-  "int posix_spawn_file_actions_adddup2(void *, int, int)",
-);
-const addOpen = libcFunction<[Buffer, number, string, number, number]>(
-  "int posix_spawn_file_actions_addopen(void *, int, const char *, int, int)",
-);
-const posixSpawn = libcFunction<[Int32Array, string, Buffer, null, Strings, Strings]>(
-  "int posix_spawn(void *, const char *, void *, void *, const char **, const char **)",
-);
 
 /** The latest child, which may still be ending. */
 let unreaped: Readonly<{ pid: number; endMs: number }> | undefined;
@@ -53,7 +38,7 @@ export function runEmbedded(
   try {
     let pid: number;
     try {
-      pid = withEmbeddedFile(asset, (path) => spawn(path, argv, writeFd));
+      pid = withEmbeddedFile(asset, (path) => start(path, argv, writeFd));
     } finally {
       closeSync(writeFd);
     }
@@ -72,17 +57,11 @@ export function reapEmbedded(): void {
   unreaped = undefined;
 }
 
-function spawn(path: string, argv: readonly string[], stdoutFd: number): number {
+function start(path: string, argv: readonly string[], stdoutFd: number): number {
   const environment = Object.entries(process.env).map(([name, value]) => `${name}=${value}`);
-  const actions = Buffer.alloc(FILE_ACTIONS_BYTES);
-  initActions(actions);
-  addDup2(actions, stdoutFd, 1);
-  for (const fd of [0, 2]) addOpen(actions, fd, "/dev/null", constants.O_RDWR, 0);
-  const pid = new Int32Array(1);
-  const errno = posixSpawn(pid, path, actions, null, [...argv, null], [...environment, null]);
-  destroyActions(actions);
-  if (errno !== 0 || !pid[0]) throw new Error(`${getSystemErrorName(-errno)} from posix_spawn`);
-  return pid[0];
+  const { errno, pid } = spawn(path, argv, { environment, pass: { fd: stdoutFd, as: 1 } });
+  if (errno !== 0) throw new Error(`${getSystemErrorName(-errno)} from posix_spawn`);
+  return pid;
 }
 
 function readLine(fd: number, endMs: number): string | undefined {
@@ -102,11 +81,10 @@ function readLine(fd: number, endMs: number): string | undefined {
 
 /** A process can still block after it has answered, while the driver releases its files. */
 function reap(pid: number, endMs: number): boolean {
-  const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
   for (let sleepMs = EXIT_POLL_MS; ; sleepMs *= 1.2) {
     if (tolerate(["ECHILD"], () => waitpid(pid, null, WNOHANG)) !== 0) return true;
     const leftMs = endMs - performance.now();
     if (leftMs <= 0) return false;
-    Atomics.wait(neverSignalled, 0, 0, Math.min(sleepMs, leftMs));
+    sleep(Math.min(sleepMs, leftMs));
   }
 }

@@ -11,8 +11,10 @@ export function readProcFile(pid: number, name: string): string | undefined {
   return tolerate(GONE_OR_HIDDEN, () => readFileSync(`/proc/${pid}/${name}`, "utf8"));
 }
 
+let thisBoot: string | undefined;
+
 export function bootId(): string {
-  return readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+  return (thisBoot ??= readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim());
 }
 
 export function allPids(): number[] {
@@ -69,10 +71,6 @@ export function cgroupOf(pid: number): string | undefined {
   const text = readProcFile(pid, "cgroup") ?? "";
   return (/^\d+:(?:[^:\n]*,)?memory(?:,[^:\n]*)?:(.*)$/m.exec(text) ??
     /^0::(.*)$/m.exec(text))?.[1];
-}
-
-export function isInCgroup(cgroup: string | undefined, ancestor: string): boolean {
-  return cgroup !== undefined && `${cgroup}/`.startsWith(`${ancestor}/`);
 }
 
 /** The cgroup itself, then its parent, and so on, without the root. */
