@@ -2,7 +2,7 @@
 import validate from "schema:config";
 import { SliceError } from "../base/errors.js";
 import { MIB } from "../base/units.js";
-import type { Policy, Quota } from "./types.js";
+import type { Policy, Quota, SwapPolicy } from "./types.js";
 import { parseSetting, type Setting, type Settings, SETTINGS } from "./request/request.js";
 import { rankOf } from "./priority.js";
 import {
@@ -14,7 +14,7 @@ import {
   type SliceSetting,
   type SliceSettings,
 } from "./request/slice-settings.js";
-import { type Memory, parseMemory } from "./request/values.js";
+import { badValue, type Memory, parseDuration, parseMemory } from "./request/values.js";
 import { type KeyPath, parseConfigFile, type ParsedConfigFile } from "./config-syntax.js";
 
 export type Config = Policy &
@@ -43,21 +43,29 @@ export const DEFAULT_CONFIG: Config = {
   reservedMemory: { bytes: 0 },
   overcommit: { memory: 1, compute: 1 },
   placement: "pack",
+  swap: { hostMemory: { percent: 50 }, timeoutMs: 30_000 },
   readEnvironment: true,
   chargeManagedMemory: true,
   guard: "kill",
   userSlices: false,
 };
 
+/** The limits file has 32 bits for the timeout's milliseconds. */
+const MAX_SWAP_TIMEOUT_MS = 86_400_000;
+
 type RawValue = string | number;
 type RawConfig = Partial<
-  Omit<Config, "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas" | "historyBytes">
+  Omit<
+    Config,
+    "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas" | "historyBytes" | "swap"
+  >
 > & {
   default?: Partial<Record<Setting | "gpus" | "wait" | "priority", RawValue | boolean>>;
   quotas?: Record<string, { memory?: RawValue; slices?: number; priority?: RawValue }>;
   maximum?: Partial<Record<Setting | "priority", RawValue>>;
   reservedMemory?: RawValue;
   historySize?: RawValue;
+  swap?: Partial<Record<"hostMemory" | "idleAfter" | "timeout", RawValue>>;
   overcommit?: Partial<Config["overcommit"]>;
 };
 
@@ -98,6 +106,7 @@ export function parseConfig(path: string, bytes: Buffer): Config {
       parseSizeOrZero(source, String(raw.reservedMemory ?? 0)),
     ),
     overcommit: { ...DEFAULT_CONFIG.overcommit, ...raw.overcommit },
+    swap: parseSwap(file, raw.swap ?? {}),
   };
   for (const key of [...SETTINGS, "priority"] as const) {
     atLineOf(file, ["default", key], () =>
@@ -160,6 +169,32 @@ function parseQuotas(
     },
   );
   return Object.fromEntries(entries);
+}
+
+function parseSwap(
+  file: ParsedConfigFile,
+  { hostMemory, idleAfter, timeout }: NonNullable<RawConfig["swap"]>,
+): SwapPolicy {
+  const millisecondsAt = (key: string, value: RawValue, maxMs = Infinity): number =>
+    atLineOf(file, ["swap", key], (source) => {
+      const text = String(value);
+      const ms = Math.round(parseDuration(source, text, "a time such as 30s or 10m") * 1000);
+      if (ms >= 1000 && ms <= maxMs) return ms;
+      const range = maxMs === Infinity ? "1s or more" : "from 1s to 1d";
+      throw badValue(source, text, "is out of range", `give ${range}, or leave it out`);
+    });
+  return {
+    ...DEFAULT_CONFIG.swap,
+    ...(hostMemory !== undefined && {
+      hostMemory: atLineOf(file, ["swap", "hostMemory"], (source) =>
+        parseSizeOrZero(source, String(hostMemory)),
+      ),
+    }),
+    ...(idleAfter !== undefined && { idleAfterMs: millisecondsAt("idleAfter", idleAfter) }),
+    ...(timeout !== undefined && {
+      timeoutMs: millisecondsAt("timeout", timeout, MAX_SWAP_TIMEOUT_MS),
+    }),
+  };
 }
 
 function parseDiskSize(source: string, text: string): number {

@@ -10,6 +10,11 @@ export function capacityBytes(gpu: Gpu, policy: Policy): number {
   return Math.max(0, gpu.usableBytes - toBytes(policy.reservedMemory, gpu.usableBytes));
 }
 
+/** `swap.hostMemory` on a host with this much RAM. */
+export function swapCapacityBytes(policy: Policy, hostRamBytes: number): number {
+  return toBytes(policy.swap.hostMemory, hostRamBytes);
+}
+
 export function planGrants(request: Request, gpus: readonly Gpu[], policy: Policy): Grant[] {
   if (gpus.length > MAX_SLICE_GPUS) {
     const problem = `a slice can span ${MAX_SLICE_GPUS} GPUs, and this one has ${gpus.length}`;

@@ -53,6 +53,19 @@ export type Waiting = Readonly<{
   headSince?: string | undefined;
 }>;
 
+/** A suspended slice is an active one whose processes may not run on a GPU until it is resumed. */
+export type SliceState = "waiting" | "active" | "suspended";
+
+/** What the host tells the limiter of a swapping slice. */
+export type Swap = Readonly<{
+  /** By UUID: how much of its memory may be on each GPU. Read it with `allowanceOn`. */
+  allowances: Readonly<Record<string, number>>;
+  /** How much host RAM its moves may hold. */
+  hostAllowanceBytes: number;
+  /** How long a process waits for room, with no word from the agent, before it runs from host RAM. */
+  timeoutMs: number;
+}>;
+
 /**
  * What the policy needs to know of a slice. An active slice's `gpus` are in the order seen inside it.
  * A waiting slice's are those that it could get, and it has reserved none of them.
@@ -61,12 +74,23 @@ export type Reservation = User &
   Readonly<{
     name: string;
     engine?: string;
-    state?: "waiting" | "active";
+    state?: SliceState;
     gpus: readonly Grant[];
     waiting?: Waiting | undefined;
+    /** Only for a swapping slice, which has its limits but reserves no memory on the card. */
+    swap?: Swap | undefined;
   }>;
 
 export type Quota = Readonly<{ memoryBytes?: number; slices?: number; priority?: Priority }>;
+
+export type SwapPolicy = Readonly<{
+  /** The most that the limits of all swapping slices add up to. A percentage is of the host's RAM. */
+  hostMemory: Memory;
+  /** A slice that has been idle for this long is moved out, even if nobody needs its room. */
+  idleAfterMs?: number;
+  /** How long to wait for a silent agent, for a move that makes no progress, and for room. */
+  timeoutMs: number;
+}>;
 
 /** The part of the configuration that decides what a slice gets. */
 export type Policy = Readonly<{
@@ -77,6 +101,7 @@ export type Policy = Readonly<{
   placement: "pack" | "spread";
   /** By user name, "*" or "@GROUP". */
   quotas?: Readonly<Record<string, Quota>>;
+  swap: SwapPolicy;
   readEnvironment: boolean;
   chargeManagedMemory: boolean;
 }>;
@@ -85,6 +110,7 @@ export function describeGpu(gpu: Gpu): string {
   return `GPU ${gpu.index} (${gpu.uuid})`;
 }
 
+/** Whether it has been admitted. A suspended slice has, and keeps its limits and its quota. */
 export function isActive({ state }: Reservation): boolean {
   return state !== "waiting";
 }
@@ -96,4 +122,15 @@ export function grantsOf<S extends Reservation>(slice: S): S["gpus"] {
 
 export function grantOn(slice: Reservation, { uuid }: Gpu): Grant | undefined {
   return grantsOf(slice).find((grant) => grant.uuid === uuid);
+}
+
+export function swaps<S extends Pick<Reservation, "swap">>(
+  slice: S,
+): slice is S & Readonly<{ swap: Swap }> {
+  return slice.swap !== undefined;
+}
+
+/** Never above the limit, which may have been lowered since. 0 for a slice that does not swap there. */
+export function allowanceOn(slice: Reservation, gpu: Gpu): number {
+  return Math.min(slice.swap?.allowances[gpu.uuid] ?? 0, grantOn(slice, gpu)?.memoryBytes ?? 0);
 }

@@ -4,7 +4,7 @@ import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { priorityOf, rankOf } from "../policy/priority.js";
 import { FRAME_US, planSchedule, type Timing, WHOLE_PPM } from "../policy/schedule.js";
-import { grantsOf, type Reservation } from "../policy/types.js";
+import { allowanceOn, grantsOf, type Reservation } from "../policy/types.js";
 import { slicePaths } from "./paths.js";
 import { GPU_LIMITS, LIMITS, REGION } from "./region.js";
 
@@ -16,10 +16,12 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
   const bytes = Buffer.alloc(LIMITS.size, before);
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   const put = (offset: number, value: number): void => view.setUint32(offset, value, true);
+  const putBytes = (offset: number, value: number): void =>
+    view.setBigInt64(offset, BigInt(Math.floor(value)), true);
   const priority = priorityOf(slice);
   const otherFlags =
     view.getUint32(LIMITS.flags, true) &
-    ~(REGION.managedIsFree | REGION.waiting | REGION.hasPriority);
+    ~(REGION.managedIsFree | REGION.waiting | REGION.hasPriority | REGION.swaps | REGION.suspended);
   put(LIMITS.magic, REGION.limitsMagic);
   put(LIMITS.version, REGION.version);
   put(LIMITS.gpuCount, grantsOf(slice).length);
@@ -28,23 +30,31 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
     otherFlags |
       (slice.chargeManagedMemory ? 0 : REGION.managedIsFree) |
       (slice.waiting ? REGION.waiting : 0) |
+      (slice.swap ? REGION.swaps : 0) |
+      (slice.swap && slice.state === "suspended" ? REGION.suspended : 0) |
       (priority === "normal" ? 0 : REGION.hasPriority),
   );
   // Without the flag the field is not read. It keeps its value, so that no reader sees a wrong pair.
   if (priority !== "normal") put(LIMITS.priority, rankOf(priority));
   put(LIMITS.frameUs, FRAME_US);
   put(LIMITS.sliceKey, Number.parseInt(slice.key, 16));
+  if (slice.swap) {
+    put(LIMITS.swapTimeoutMs, slice.swap.timeoutMs);
+    putBytes(LIMITS.hostAllowanceBytes, slice.swap.hostAllowanceBytes);
+  }
   if (slice.waiting) {
     const { deadline } = slice.waiting;
     const deadlineMs =
       slice.state === "waiting" && deadline !== undefined ? Date.parse(deadline) : 0;
     view.setBigUint64(LIMITS.waitUntilNs, BigInt(deadlineMs) * 1_000_000n, true);
   }
-  grantsOf(slice).forEach(({ uuid, memoryBytes }, position) => {
+  grantsOf(slice).forEach((grant, position) => {
+    const { uuid, memoryBytes } = grant;
     const at = LIMITS.gpus + position * GPU_LIMITS.size;
     const timing = timings[position];
     bytes.write(uuid.slice("GPU-".length).replaceAll("-", ""), at + GPU_LIMITS.uuid, 16, "hex");
-    view.setBigInt64(at + GPU_LIMITS.memoryBytes, BigInt(memoryBytes ?? -1), true);
+    putBytes(at + GPU_LIMITS.memoryBytes, memoryBytes ?? -1);
+    if (slice.swap) putBytes(at + GPU_LIMITS.allowanceBytes, allowanceOn(slice, grant));
     put(at + GPU_LIMITS.capPpm, timing?.capPpm ?? WHOLE_PPM);
     put(at + GPU_LIMITS.windowStartPpm, timing?.windowStartPpm ?? 0);
     put(at + GPU_LIMITS.quantumUs, timing?.quantumUs ?? 1);

@@ -54,13 +54,26 @@ export function dropOtherSlicesMounts(stateDir: string, key: string): void {
  * Where this process can read a slice's usage file. In a namespace that lacks the slice's mounts,
  * that is below the root of a process in the namespace that made them.
  */
-export function viewedUsagePath(stateDir: string, { key, hostMountNamespace }: Slice): string {
-  const path = slicePaths(stateDir, key).viewedUsage;
+export function viewedUsagePath(stateDir: string, slice: Slice): string {
+  return mountedPath(stateDir, slice, "viewedUsage");
+}
+
+/** The same for root, to write to it. */
+export function privateUsagePath(stateDir: string, slice: Slice): string {
+  return mountedPath(stateDir, slice, "usage");
+}
+
+function mountedPath(
+  stateDir: string,
+  { key, hostMountNamespace }: Slice,
+  name: "viewedUsage" | "usage",
+): string {
+  const path = slicePaths(stateDir, key)[name];
   if (hostMountNamespace === undefined || existsSync(path)) return path;
   const pid = processIn(hostMountNamespace);
   const realStateDir = tolerate(["ENOENT"], () => realpathSync.native(stateDir));
   if (pid === undefined || realStateDir === undefined) return path;
-  return slicePaths(`/proc/${pid}/root${realStateDir}`, key).viewedUsage;
+  return slicePaths(`/proc/${pid}/root${realStateDir}`, key)[name];
 }
 
 const INDEX_LIFETIME_MS = 1000;

@@ -7,7 +7,7 @@ import { writeByRename } from "../linux/files.js";
 import * as proc from "../linux/processes.js";
 import type { Decision } from "../policy/decide.js";
 import type { EarlierLimit } from "../policy/history/entry.js";
-import type { Grant, Policy, User, Waiting } from "../policy/types.js";
+import type { Grant, Policy, SliceState, Swap, User, Waiting } from "../policy/types.js";
 import { asHolder, type Holder } from "./holders.js";
 import { isInForce } from "./limits-file.js";
 import { slicePaths } from "./paths.js";
@@ -61,12 +61,14 @@ export type Slice = Owner &
     /** Names its directories. Random, and never that of another slice. */
     key: string;
     /** An active slice has its reservation. A waiting one is in the queue, or was until its deadline. */
-    state: "waiting" | "active";
+    state: SliceState;
     /**
      * While this is set, the slice's processes block at their first GPU call. An admitted container
      * keeps it until its other GPUs are hidden. Before admission, `hiding.minors` are all its GPUs.
      */
     waiting?: (Waiting & Readonly<{ hiding?: Hiding | undefined }>) | undefined;
+    /** Only for a swapping slice. It is set from the start, also while the slice waits. */
+    swap?: Swap | undefined;
     createdAt: string;
     /** Only for a slice that had to wait. */
     admittedAt?: string;
@@ -105,7 +107,7 @@ export function newRecord(
     bootId: proc.bootId(),
     hostMountNamespace: proc.namespaceOf(process.pid, "mnt"),
     chargeManagedMemory: policy.chargeManagedMemory,
-    limiterFeatures: ["priority"],
+    limiterFeatures: ["priority", "swap"],
     gpus: toStoredGrants(gpus),
   };
 }
@@ -165,6 +167,11 @@ function describeInvalid(parsed: unknown): UnusableRecord {
 
 export function canYield({ limiterFeatures = [] }: Slice): boolean {
   return limiterFeatures.includes("priority");
+}
+
+/** An earlier limiter leaves `Usage.activeNs` at 0, however busy its slice is. */
+export function reportsActivity({ limiterFeatures = [] }: Slice): boolean {
+  return limiterFeatures.includes("swap");
 }
 
 export function isOwnedBy(slice: Slice, { engine, id, scope }: OwnerId): boolean {

@@ -7,8 +7,7 @@ import { encodeLimits } from "./limits-file.js";
 import { hostPaths, slicePaths, type SlicePaths } from "./paths.js";
 import { mountParentsIfEmpty, unmountParentsIfEmpty } from "./propagation.js";
 import { type Slice, writeRecord } from "./records.js";
-import { USAGE } from "./region.js";
-import { createUsageFile } from "./usage-file.js";
+import { createUsageFile, usageFileBytes } from "./usage-file.js";
 import { exposeToUser } from "./user-files.js";
 
 /** Leaves nothing behind if it fails. */
@@ -33,7 +32,7 @@ function writeSliceFiles(stateDir: string, slice: Slice): void {
   mounts.setLabel(hostPaths(stateDir).presence, slice.selinuxLabel?.split(":", 4).join(":"));
 
   mountUsageDirectory(paths, slice);
-  createUsageFile(paths.usage, 0o666);
+  createUsageFile(paths.usage, 0o666, slice);
 
   // The view must be read-only at the moment it is mounted, and a bind mount inherits the flags of
   // its source. A later remount would not reach the copies propagated to other mount namespaces.
@@ -51,7 +50,7 @@ function writeSliceFiles(stateDir: string, slice: Slice): void {
  * lie on the state directory's own file system.
  */
 function mountUsageDirectory(paths: SlicePaths, slice: Slice): void {
-  const options = `size=${USAGE.size},nr_inodes=4,mode=755`;
+  const options = `size=${usageFileBytes(slice)},nr_inodes=4,mode=755`;
   mounts.mountTmpfs(paths.private, mounts.MS_DATA, options, slice.selinuxLabel);
   const isSeenBy = ({ pid }: { pid: number }): boolean => {
     const theirs = `/proc/${pid}/root${realpathSync.native(paths.private)}`;

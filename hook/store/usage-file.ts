@@ -1,6 +1,6 @@
 // The usage file, in which a slice's processes record what they use. They can write anything there,
 // so every count is bounded. It is read and never mapped, since truncation would raise SIGBUS.
-import { constants, truncateSync, writeFileSync } from "node:fs";
+import { constants, truncateSync, writeFileSync, writeSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
 import { readAt, withFile } from "../linux/files.js";
 import { isByteWriteLocked } from "../linux/locks.js";
@@ -8,7 +8,7 @@ import { WHOLE_PPM } from "../policy/schedule.js";
 import { describeFaults, type Faults } from "./faults.js";
 import { viewedUsagePath } from "./propagation.js";
 import type { Slice } from "./records.js";
-import { GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, USAGE } from "./region.js";
+import { GPU_USAGE, REGION, SHARE, SLOT, SLOT_GPU, SWAP, SWAP_USAGE, USAGE } from "./region.js";
 
 export type ProcessGpuUsage = Readonly<{
   usedBytes: number;
@@ -43,18 +43,29 @@ export type GpuUsage = Readonly<{
 
 export type Usage = Faults &
   Readonly<{
+    /** When a process last had GPU work, since the epoch. 0 if none has, or see `reportsActivity`. */
+    activeNs: number;
     gpus: readonly GpuUsage[];
     processes: readonly ProcessUsage[];
   }>;
 
-export function createUsageFile(path: string, mode: number): void {
+export function usageFileBytes({ swap }: Pick<Slice, "swap">): number {
+  return USAGE.size + (swap ? SWAP_USAGE.size : 0);
+}
+
+export function createUsageFile(path: string, mode: number, slice: Pick<Slice, "swap"> = {}): void {
   const header = Buffer.alloc(USAGE.slotsUsed);
   header.writeUInt32LE(REGION.usageMagic, USAGE.magic);
   header.writeUInt32LE(REGION.version, USAGE.version);
   header.writeUInt32LE(REGION.maxSlots, USAGE.slotCount);
   header.writeUInt32LE(REGION.maxShares, USAGE.shareCount);
   writeFileSync(path, header, { mode, flag: "wx" });
-  truncateSync(path, USAGE.size);
+  truncateSync(path, usageFileBytes(slice));
+  if (!slice.swap) return;
+  const swapHeader = Buffer.alloc(SWAP_USAGE.changes);
+  swapHeader.writeUInt32LE(SWAP.magic, SWAP_USAGE.magic);
+  swapHeader.writeUInt32LE(SWAP.version, SWAP_USAGE.version);
+  withFile(path, "r+", (fd) => writeSync(fd, swapHeader, 0, swapHeader.length, USAGE.size));
 }
 
 /** Undefined if the file is gone, out of reach or no longer a usage file. */
@@ -77,7 +88,11 @@ export function readLastMeasuredMs(stateDir: string, slice: Slice): number | und
   });
 }
 
-function withUsageFile<T>(stateDir: string, slice: Slice, use: (fd: number) => T): T | undefined {
+export function withUsageFile<T>(
+  stateDir: string,
+  slice: Slice,
+  use: (fd: number) => T,
+): T | undefined {
   const path = viewedUsagePath(stateDir, slice);
   // Without O_NONBLOCK, a lease taken inside the slice would hold up the open.
   return tolerate(["ENOENT", "EACCES", "EAGAIN"], () =>
@@ -85,23 +100,42 @@ function withUsageFile<T>(stateDir: string, slice: Slice, use: (fd: number) => T
   );
 }
 
-function decode(fd: number, gpuCount: number): Usage | undefined {
+/** The file's first page, its live slots by index, and what their processes have imported. */
+type Tables = Readonly<{
+  head: Buffer;
+  slots: ReadonlyMap<number, ProcessUsage>;
+  imports: readonly Import[];
+}>;
+
+export function readTables(fd: number, gpuCount: number): Tables | undefined {
   const head = readAt(fd, 0, USAGE.slots);
   if (head.readUInt32LE(USAGE.magic) !== REGION.usageMagic) return undefined;
   if (head.readUInt32LE(USAGE.version) !== REGION.version) return undefined;
-
   const slots = readLiveSlots(fd, head.readUInt32LE(USAGE.slotsUsed), gpuCount);
+  return { head, slots, imports: readImports(fd, head.readUInt32LE(USAGE.sharesUsed), slots) };
+}
+
+/** Memory on the GPU at `position` that is in no slot, because only importers keep it. */
+export function orphanedBytes({ imports }: Tables, position: number): number {
+  const orphans = imports.filter(({ gpu, isOrphan }) => gpu === position && isOrphan);
+  return sizeOf([...new Map(orphans.map((each) => [each.identity, each])).values()]);
+}
+
+export function activeNsOf({ head }: Tables): number {
+  return Math.min(read64(head, USAGE.activeNs), Date.now() * 1e6);
+}
+
+function decode(fd: number, gpuCount: number): Usage | undefined {
+  const tables = readTables(fd, gpuCount);
+  if (!tables) return undefined;
+  const { head, slots, imports } = tables;
   const processes = [...slots.values()];
-  const imports = readImports(fd, head.readUInt32LE(USAGE.sharesUsed), slots);
   const gpus = Array.from({ length: gpuCount }, (_, position): GpuUsage => {
     const at = USAGE.gpus + position * GPU_USAGE.size;
     const sum = (key: "usedBytes" | "managedBytes" | "utilizationPercent"): number =>
       processes.reduce((total, { gpus: own }) => total + (own[position]?.[key] ?? 0), 0);
     const imported = imports.filter(({ gpu }) => gpu === position);
-    const orphaned = new Map(
-      imported.filter(({ isOrphan }) => isOrphan).map((each) => [each.identity, each]),
-    );
-    const usedBytes = sum("usedBytes") + sizeOf([...orphaned.values()]);
+    const usedBytes = sum("usedBytes") + orphanedBytes(tables, position);
     return {
       usedBytes,
       managedBytes: sum("managedBytes"),
@@ -117,7 +151,8 @@ function decode(fd: number, gpuCount: number): Usage | undefined {
   });
   const code = head.readUInt32LE(USAGE.fault);
   const failing = processes.reduce((bits, each) => bits | each.failing, 0);
-  return { ...describeFaults(code, read64(head, USAGE.faultNs), failing), gpus, processes };
+  const faults = describeFaults(code, read64(head, USAGE.faultNs), failing);
+  return { ...faults, activeNs: activeNsOf(tables), gpus, processes };
 }
 
 function readLiveSlots(fd: number, claimed: number, gpuCount: number): Map<number, ProcessUsage> {
@@ -180,6 +215,6 @@ function sizeOf(imports: readonly Import[]): number {
   return imports.reduce((total, { bytes }) => total + bytes, 0);
 }
 
-function read64(bytes: Buffer, offset: number): number {
+export function read64(bytes: Buffer, offset: number): number {
   return bytes.readUInt32LE(offset) + bytes.readUInt32LE(offset + 4) * 2 ** 32;
 }
