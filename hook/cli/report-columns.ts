@@ -45,6 +45,36 @@ const CSV_SUMS: Columns<Figures> = {
   ...CSV_FIGURES,
 };
 
+/** A slice that has ended holds nothing, which is not worth a figure. */
+const sizeIfAny = (bytes: number | undefined): Cell => (bytes ? formatBytes(bytes) : null);
+
+/** These follow the others, in every layout, where a slice swaps. */
+export const SWAP_COLUMNS: Readonly<Record<"table" | "csv", Columns<Figures>>> = {
+  table: {
+    "SWAP GIB-HOURS": ({ swap }) => swap?.gibHours.toFixed(2),
+    "MOVES OUT/IN*": ({ swap }) =>
+      swap?.selfReported && `${swap.selfReported.movesOut}/${swap.selfReported.movesIn}`,
+    "SWAP WAIT*": ({ swap }) =>
+      swap?.selfReported && formatSeconds(swap.selfReported.waitedSeconds),
+    "RESIDENT*": ({ swap }) => sizeIfAny(swap?.selfReported?.residentBytes),
+    "SWAPPED*": ({ swap }) => sizeIfAny(swap?.selfReported?.swappedBytes),
+    "UNMOVABLE*": ({ swap }) => sizeIfAny(swap?.selfReported?.unmovableBytes),
+    "HOST RAM*": ({ swap }) => sizeIfAny(swap?.selfReported?.hostBytes),
+  },
+  csv: {
+    swap_slices: ({ swap }) => swap?.slices ?? 0,
+    swap_gib_hours: ({ swap }) => swap?.gibHours ?? 0,
+    self_reported_moves_out: ({ swap }) => swap?.selfReported?.movesOut,
+    self_reported_moves_in: ({ swap }) => swap?.selfReported?.movesIn,
+    self_reported_moved_bytes: ({ swap }) => swap?.selfReported?.movedBytes,
+    self_reported_swap_waited_seconds: ({ swap }) => swap?.selfReported?.waitedSeconds,
+    self_reported_resident_bytes: ({ swap }) => swap?.selfReported?.residentBytes,
+    self_reported_swapped_bytes: ({ swap }) => swap?.selfReported?.swappedBytes,
+    self_reported_unmovable_bytes: ({ swap }) => swap?.selfReported?.unmovableBytes,
+    self_reported_host_bytes: ({ swap }) => swap?.selfReported?.hostBytes,
+  },
+};
+
 export const BY_USER: Layout<UserRow> = {
   table: { USER: (row) => row.user ?? "(none)", ...TABLE_SUMS },
   csvText: { user: (row) => row.user },
@@ -115,6 +145,7 @@ export const BY_SLICE: Layout<SliceRow> = {
         gpuHours: own.gpuHours,
         refusedAllocations: own.refusedAllocations,
       },
+      swap: row.swap,
     };
   },
 };

@@ -2,7 +2,8 @@
 import { stringify } from "csv-stringify/sync";
 import { escapeControls, escapeJsonControls } from "../base/text.js";
 import type { Period } from "../policy/history/period.js";
-import { type Cell, isoTime, type Layout, localTime } from "./report-columns.js";
+import type { Figures } from "../policy/history/report.js";
+import { type Cell, isoTime, type Layout, localTime, SWAP_COLUMNS } from "./report-columns.js";
 import { formatTable } from "./table.js";
 
 const BATCH_ROWS = 1000;
@@ -14,7 +15,15 @@ export type Report<Row> = Readonly<{
   rows: Iterable<Row>;
   /** Complete only once `rows` has been read. */
   warnings: () => readonly string[];
+  /** Whether to give the columns about swap even if no slice swaps. */
+  forcesSwap: boolean;
+  /** For what concerns this form of the report alone. */
+  warn: (warning: string) => void;
 }>;
+
+function showsSwap<Row extends Figures>(report: Report<Row>, batch: readonly Row[]): boolean {
+  return report.forcesSwap || batch.some(({ swap }) => swap);
+}
 
 /** The first batch comes even if it is empty, to carry the headings. */
 function* inBatches<Row, T>(
@@ -32,11 +41,13 @@ function* inBatches<Row, T>(
 }
 
 /** Each batch is a table of its own, with headings. */
-export function* asTable<Row>({ period, layout, rows }: Report<Row>): Generator<string> {
-  const [headings, columns] = [Object.keys(layout.table), Object.values(layout.table)];
-  const cellsOf = (row: Row): string[] => columns.map((cell) => String(cell(row) ?? "-"));
-  for (const [batch, isFirst] of inBatches(rows, cellsOf)) {
-    yield `${isFirst ? "" : "\n"}${formatTable([headings, ...batch])}\n`;
+export function* asTable<Row extends Figures>(report: Report<Row>): Generator<string> {
+  const { period, layout, rows } = report;
+  for (const [batch, isFirst] of inBatches(rows, (row) => row)) {
+    const table = { ...layout.table, ...(showsSwap(report, batch) && SWAP_COLUMNS.table) };
+    const columns = Object.values<(row: Row) => Cell>(table);
+    const cells = batch.map((row) => columns.map((cell) => String(cell(row) ?? "-")));
+    yield `${isFirst ? "" : "\n"}${formatTable([Object.keys(table), ...cells])}\n`;
   }
   const { sinceMs, untilMs } = period;
   const since = Number.isFinite(sinceMs) ? localTime(sinceMs) : "the start of the history";
@@ -55,11 +66,21 @@ function asPlainText(cell: Cell): Cell {
   );
 }
 
-/** Only the text needs quoting, and it has no newline left. Quoting the figures too takes twice as long. */
-export function* asCsv<Row>({ layout, rows }: Report<Row>): Generator<string> {
-  const [texts, figures] = [Object.values(layout.csvText), Object.values(layout.csv)];
-  const headings = `${Object.keys({ ...layout.csvText, ...layout.csv }).join(",")}\n`;
+/**
+ * Only the text needs quoting, and it has no newline left. Quoting the figures too takes twice as
+ * long. The headings are written with the first batch, so that one decides which columns there are.
+ */
+export function* asCsv<Row extends Figures>(report: Report<Row>): Generator<string> {
+  const { layout, rows } = report;
+  const texts = Object.values(layout.csvText);
+  let hasSwapColumns: boolean | undefined;
+  let isSwapLeftOut = false;
   for (const [batch, isFirst] of inBatches(rows, (row) => row)) {
+    hasSwapColumns ??= showsSwap(report, batch);
+    isSwapLeftOut ||= !hasSwapColumns && showsSwap(report, batch);
+    const csv = { ...layout.csv, ...(hasSwapColumns && SWAP_COLUMNS.csv) };
+    const figures = Object.values<(row: Row) => Cell>(csv);
+    const headings = `${Object.keys({ ...layout.csvText, ...csv }).join(",")}\n`;
     const cells = batch.map((row) => texts.map((cell) => asPlainText(cell(row))));
     const starts = stringify(cells, { escape_formulas: true }).split("\n");
     const lines = batch.map(
@@ -67,6 +88,7 @@ export function* asCsv<Row>({ layout, rows }: Report<Row>): Generator<string> {
     );
     yield (isFirst ? headings : "") + lines.join("");
   }
+  if (isSwapLeftOut) report.warn("some of the later slices swap; add --swap for their figures");
 }
 
 /** One document, with a row on each line. */

@@ -8,7 +8,20 @@ export const MAX_EARLIER_LIMITS = 64;
 export type EarlierLimit = readonly [untilMs: number, limitBytes: number];
 
 /** From the usage file, to which the slice's own processes can write anything. */
-export type SelfReported = Readonly<{ peakBytes: number; busyMs: number; refusals: number }>;
+export type SelfReported = Readonly<{
+  peakBytes: number;
+  busyMs: number;
+  refusals: number;
+  /** Only of a swapping slice, as they were when the entry was made. */
+  residentBytes?: number;
+  swappedBytes?: number;
+  unmovableBytes?: number;
+}>;
+
+/** From the same file, over all of the slice's GPUs. `movedBytes` counts both directions. */
+export type SwapReported = Readonly<
+  Record<"movesOut" | "movesIn" | "movedBytes" | "waitedMs" | "hostBytes", number>
+>;
 
 export type GpuEntry = Readonly<{
   uuid: string;
@@ -38,6 +51,8 @@ export type Entry = Readonly<{
   endMs: number;
   end: End;
   gpus: readonly GpuEntry[];
+  /** Only for a swapping slice. */
+  swap?: Readonly<{ selfReported?: SwapReported | undefined }> | undefined;
 }>;
 
 /** A key is unique only among the slices that exist together. */

@@ -2,6 +2,7 @@
 import { GIB } from "../../base/units.js";
 import type { Entry, GpuEntry } from "./entry.js";
 import type { Period } from "./period.js";
+import { type SwapFigures, SwapSums } from "./swap-sums.js";
 
 const HOUR_MS = 3_600_000;
 
@@ -19,6 +20,8 @@ export type Figures = Readonly<{
     gpuHours: number;
     refusedAllocations: number;
   }> | null;
+  /** Only if one of the slices swaps. */
+  swap?: SwapFigures;
 }>;
 
 export type UserRow = Readonly<{ user: string | null }> & Figures;
@@ -37,6 +40,7 @@ class Sums {
   #limitByteMs = 0;
   #busyMs = 0;
   #refusedAllocations = 0;
+  #swap: SwapSums | undefined;
 
   constructor(private readonly period: Period) {}
 
@@ -46,7 +50,13 @@ class Sums {
     else this.#slices++;
     if (end === "reboot" || end === "unobserved") this.#unobservedEnds++;
     this.#waitedMs += this.#overlapMs(createdMs, startMs ?? endMs);
-    if (startMs !== null) for (const gpu of gpus) this.#addGpu(gpu, startMs, endMs);
+    if (startMs === null) return this;
+    const byteMsBefore = this.#reservedByteMs;
+    for (const gpu of gpus) this.#addGpu(gpu, startMs, endMs);
+    if (entry.swap) {
+      const share = this.#overlapMs(startMs, endMs) / Math.max(1, endMs - startMs);
+      (this.#swap ??= new SwapSums()).add(entry, gpus, this.#reservedByteMs - byteMsBefore, share);
+    }
     return this;
   }
 
@@ -87,6 +97,7 @@ class Sums {
             refusedAllocations: this.#refusedAllocations,
           }
         : null,
+      ...(this.#swap && { swap: this.#swap.figures() }),
     };
   }
 }

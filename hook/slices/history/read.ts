@@ -42,7 +42,8 @@ function withUsageOf(entry: Entry, earlier: Entry | undefined): Entry {
     ...gpu,
     selfReported: gpu.selfReported ?? earlier.gpus[position]?.selfReported,
   }));
-  return { ...entry, gpus };
+  const swap = entry.swap?.selfReported ? entry.swap : (earlier.swap ?? entry.swap);
+  return { ...entry, gpus, swap };
 }
 
 /** Goes through the entries once, holding one segment at a time. */

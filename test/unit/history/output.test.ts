@@ -99,3 +99,51 @@ test("times are written as toISOString() writes them", () => {
   );
   fc.assert(property, { seed: 1, numRuns: 5000 });
 });
+
+const SWAPPING = readFileSync(new URL("../formats/1/history-swap.jsonl", import.meta.url), "utf8");
+
+test("swapping slices are billed by their limits, and add columns of their own", () => {
+  const report = reporter({ "00000001.jsonl": STORED + SWAPPING });
+  const table = report().stdout;
+  expect(table).toMatch(
+    /UNOBSERVED ENDS +SWAP GIB-HOURS +MOVES OUT\/IN\* +SWAP WAIT\* +RESIDENT\*/,
+  );
+  expect(table).toMatch(
+    /^carol +3 +180\.00 .* 180\.00 +8\/6 +2m0s +1 GiB +14 GiB +256 MiB +15 GiB$/m,
+  );
+  expect(table).toMatch(/^alice .* 0( +-){7}$/m);
+
+  const [headings, carol, alice] = report("--csv").stdout.split("\n");
+  const columns = Object.fromEntries(
+    headings.split(",").map((key, at) => [key, carol.split(",")[at]]),
+  );
+  expect(columns).toMatchObject({
+    ...{ reserved_gib_hours: "180", swap_gib_hours: "180", swap_slices: "3" },
+    ...{ self_reported_moves_out: "8", self_reported_swap_waited_seconds: "120" },
+    self_reported_swapped_bytes: String(14 * 2 ** 30),
+  });
+  expect(alice).toBe("alice,1,0,0,140,1800,25,5,3,0,0,,,,,,,,");
+
+  const { rows } = JSON.parse(report("--json", "--by=slice", "--since=2025-03-01T01:00Z").stdout);
+  const swapOf = (wanted) => rows.find(({ name }) => name === wanted).swap;
+  expect(swapOf("chat")).toMatchObject({
+    gibHours: 30,
+    selfReported: { movesOut: 4, movedBytes: 98 * 2 ** 30, waitedSeconds: 30, swappedBytes: 0 },
+  });
+  expect(swapOf("lost")).toEqual({ slices: 1, gibHours: 30, selfReported: null });
+  expect(swapOf(FIRST.name)).toBeUndefined();
+});
+
+test("CSV keeps its columns to the end, and --swap asks for all of them", () => {
+  const report = reporter({ "00000001.jsonl": named(Array(1000).fill("a")) + SWAPPING });
+  const widthsOf = ({ stdout }) =>
+    new Set(
+      stdout
+        .trimEnd()
+        .split("\n")
+        .map((line) => line.split(",").length),
+    );
+  const [plain, whole] = [report("--csv", "--by=slice"), report("--csv", "--by=slice", "--swap")];
+  expect([widthsOf(plain), widthsOf(whole)]).toEqual([new Set([15]), new Set([25])]);
+  expect([plain.stderr, whole.stderr]).toEqual([expect.stringContaining("add --swap"), ""]);
+});
