@@ -1,6 +1,6 @@
 // The agent's Prometheus metrics. Everything except the guard's counters is read anew for each
 // scrape.
-import { Counter, Gauge, Registry } from "prom-client";
+import { Registry } from "prom-client";
 import { version } from "../../package.json";
 import { escapeControls } from "../base/text.js";
 import { DriverStalled } from "../gpu/nvml.js";
@@ -8,33 +8,29 @@ import type { DriverReport } from "../gpu/report.js";
 import type { DriverSession } from "../gpu/session.js";
 import { priorityOf } from "../policy/priority.js";
 import { queueOf } from "../policy/queue.js";
-import { grantsOf } from "../policy/types.js";
+import { allowanceOn, isActive } from "../policy/types.js";
 import { type GpuOverview, overviewOf } from "../slices/overview.js";
 import { listSlices } from "../store/listing.js";
 import type { Slice, StoredGrant } from "../store/records.js";
+import { type GpuSwapUsage, readSwapUsage } from "../store/swap-usage.js";
 import { type GpuUsage, readUsage } from "../store/usage-file.js";
 import type { Action } from "./guard.js";
 import type { LiveConfig } from "./live-config.js";
+import { add, type Family, type Labels, sliceLabelsOf } from "./metric-families.js";
+import { addSwapMetrics, type SliceReading } from "./swap-metrics.js";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
 /** A scrape waits this long for the driver, and then goes on without the GPUs' figures. */
 export const DRIVER_PATIENCE_MS = 3000;
 
-type Labels = Readonly<Record<string, string>>;
-
-/** A name that ends in _total makes a counter, any other a gauge. No value means no series. */
-type Family<Source> = readonly [
-  name: string,
-  help: string,
-  read: (source: Source) => number | null | undefined,
-];
-
 type SliceOnGpu = Readonly<{
   labels: Labels;
   grant: StoredGrant;
   use: GpuUsage | undefined;
   fault: string | null | undefined;
+  allowanceBytes: number | undefined;
+  swap: GpuSwapUsage | undefined;
 }>;
 
 const ratio = (percent: number | null | undefined): number | null =>
@@ -44,10 +40,15 @@ const GPU_FAMILIES: readonly Family<GpuOverview>[] = [
   ["slices", "Slices on the GPU", (gpu) => gpu.sliceCount],
   ["memory_usable_bytes", "Memory that the driver can give out", (gpu) => gpu.usableBytes],
   ["memory_capacity_bytes", "Memory that slices may reserve", (gpu) => gpu.capacityBytes],
-  ["memory_reserved_bytes", "Sum of the slices' memory limits", (gpu) => gpu.reservedBytes],
+  [
+    "memory_reserved_bytes",
+    "Sum of the limits of slices that do not swap",
+    (gpu) => gpu.reservedBytes,
+  ],
   ["memory_available_bytes", "Memory that a new slice can have", (gpu) => gpu.availableBytes],
   ["memory_used_bytes", "Memory in use, as the driver reports it", (gpu) => gpu.usedBytes],
   ["memory_outside_bytes", "Memory of processes in no slice", (gpu) => gpu.outsideBytes],
+  ["swap_limit_bytes", "Sum of the swapping slices' limits", (gpu) => gpu.swap?.limitBytes],
   ["compute_reserved_ratio", "Sum of the slices' caps", (gpu) => ratio(gpu.reservedPercent)],
   [
     "utilization_ratio",
@@ -60,6 +61,10 @@ const SLICE_FAMILIES: readonly Family<SliceOnGpu>[] = [
   ["memory_limit_bytes", "Memory limit, if any", ({ grant }) => grant.memoryBytes],
   ["memory_used_bytes", "Memory charged to the slice", ({ use }) => use?.usedBytes],
   ["memory_peak_bytes", "Most memory ever charged", ({ use }) => use?.peakBytes],
+  ["memory_allowance_bytes", "Swap: memory that may be on the GPU", (one) => one.allowanceBytes],
+  ["memory_resident_bytes", "Swap: memory on the GPU", ({ swap }) => swap?.residentBytes],
+  ["memory_unmovable_bytes", "Swap: memory that must stay", ({ swap }) => swap?.unmovableBytes],
+  ["memory_swapped_bytes", "Swap: memory in host RAM", ({ swap }) => swap?.swappedBytes],
   ["refusals_total", "Allocations that were refused", ({ use }) => use?.refusals],
   ["compute_cap_ratio", "Compute cap, if any", ({ grant }) => ratio(grant.computePercent)],
   ["weight", "Share under contention", ({ grant }) => grant.weight],
@@ -95,10 +100,16 @@ export class Metrics {
 
   async scrape(): Promise<string> {
     const { report, isStalled } = await this.#askDriver();
-    const slices = listSlices(this.#live.current.stateDir);
+    const { stateDir } = this.#live.current;
+    const slices = listSlices(stateDir);
     const gpus = report ? overviewOf(this.#live.current, report, slices).gpus : [];
     const gpuSeries = gpus.map((gpu) => ({ ...gpu, labels: labelsOf(gpu) }));
-    const sliceSeries = slices.flatMap((slice) => this.#seriesOf(slice));
+    const sliceReadings = slices.filter(isActive).map((slice) => ({
+      slice,
+      usage: readUsage(stateDir, slice),
+      swap: readSwapUsage(stateDir, slice),
+    }));
+    const sliceSeries = sliceReadings.flatMap(seriesOf);
 
     const registry = new Registry();
     const { readings = [], failures = [], inventory } = this.#driver.latest ?? {};
@@ -126,6 +137,7 @@ export class Metrics {
       slices.map(infoOf),
     );
     add(registry, "slice_", SLICE_FAMILIES, sliceSeries);
+    addSwapMetrics(registry, sliceReadings);
     // A slice may end with the process that was killed, so its GPU keeps a count too.
     this.#addActions(registry, "gpu_", gpuSeries);
     this.#addActions(registry, "slice_", sliceSeries);
@@ -140,17 +152,6 @@ export class Metrics {
     }
   }
 
-  #seriesOf(slice: Slice): SliceOnGpu[] {
-    const usage = readUsage(this.#live.current.stateDir, slice);
-    const { name, engine, key } = slice;
-    return grantsOf(slice).map((grant, slot) => ({
-      labels: { slice: escapeControls(name), engine, key, ...labelsOf(grant) },
-      grant,
-      use: usage?.gpus[slot],
-      fault: usage?.fault,
-    }));
-  }
-
   #addActions(registry: Registry, prefix: string, sources: readonly { labels: Labels }[]): void {
     const counts = sources.flatMap(({ labels }) =>
       ["kill", "warn"].map((action) => ({
@@ -163,39 +164,23 @@ export class Metrics {
   }
 }
 
+function seriesOf({ slice, usage, swap }: SliceReading): SliceOnGpu[] {
+  return slice.gpus.map((grant, slot) => ({
+    labels: { ...sliceLabelsOf(slice), ...labelsOf(grant) },
+    grant,
+    use: usage?.gpus[slot],
+    fault: usage?.fault,
+    allowanceBytes: slice.swap && allowanceOn(slice, grant),
+    swap: swap?.gpus[slot],
+  }));
+}
+
 function infoOf(slice: Slice): { labels: Labels } {
-  const { name, engine, key, user = "", state } = slice;
+  const { user = "", state } = slice;
   const priority = priorityOf(slice);
-  return {
-    labels: {
-      slice: escapeControls(name),
-      engine,
-      key,
-      priority,
-      user: escapeControls(user),
-      state,
-    },
-  };
+  return { labels: { ...sliceLabelsOf(slice), priority, user: escapeControls(user), state } };
 }
 
 function labelsOf({ index, uuid }: Readonly<{ index: number; uuid: string }>): Labels {
   return { gpu: String(index), uuid };
-}
-
-function add<Source extends { labels: Labels }>(
-  registry: Registry,
-  prefix: string,
-  families: readonly Family<Source>[],
-  sources: readonly Source[],
-): void {
-  if (!sources[0]) return;
-  const labelNames = Object.keys(sources[0].labels);
-  for (const [name, help, read] of families) {
-    const options = { name: `gpuslice_${prefix}${name}`, help, labelNames, registers: [registry] };
-    const metric = name.endsWith("_total") ? new Counter(options) : new Gauge(options);
-    for (const source of sources) {
-      const value = read(source);
-      if (typeof value === "number") metric.inc(source.labels, value);
-    }
-  }
 }

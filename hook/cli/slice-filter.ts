@@ -8,7 +8,7 @@ type Test = (slice: Slice) => boolean;
 
 const ENGINES = ["docker", "podman", "containerd", "oci", "slurm", "run"];
 /** Docker calls an active container "running". */
-const STATES = ["active", "running", "waiting"];
+const STATES = ["active", "running", "waiting", "suspended"];
 
 function byState(value: string): Test {
   const wanted = oneOf("state", value, STATES).replace("running", "active");
@@ -49,7 +49,7 @@ const FILTERS = new Map<string, (value: string) => Test>([
       }
       const isNamed = ({ index, uuid }: Slice["gpus"][number]): boolean =>
         index === Number(value) || uuid.toLowerCase().startsWith(value.toLowerCase());
-      return ({ state, gpus }) => state === "active" && gpus.some(isNamed);
+      return ({ state, gpus }) => state !== "waiting" && gpus.some(isNamed);
     },
   ],
   [
@@ -60,6 +60,13 @@ const FILTERS = new Map<string, (value: string) => Test>([
     },
   ],
   ["state", byState],
+  [
+    "swap",
+    (value) => {
+      const isWanted = oneOf("value for swap", value, ["true", "false"]) === "true";
+      return ({ swap }) => (swap !== undefined) === isWanted;
+    },
+  ],
 ]);
 
 export function parseFilters(filters: readonly string[]): Test {

@@ -6,13 +6,17 @@ import { formatPercent, formatSeconds, GIB } from "../base/units.js";
 import type { GpuOverview, Overview } from "../slices/overview.js";
 import type { GpuStatus, SliceStatus } from "../slices/status.js";
 import { type Colour, paint } from "./colour.js";
+import { formatIdle, summarizeSwap, swapNotesOf } from "./swap-listing.js";
 import { padToWidth } from "./table.js";
 
 export type Snapshot = Overview & Readonly<{ slices: readonly SliceStatus[] }>;
 export type Terminal = Readonly<{ columns: number; isUnicode: boolean }>;
 
-/** `whole` is the bar's full length: the limit, or the whole GPU if there is no limit. */
-type Meter = Readonly<{ used: number | null; whole: number; text: string }>;
+/**
+ * `whole` is the bar's full length: the limit, or the whole GPU if there is no limit. `swapped` is
+ * the part of `used` that is in host RAM.
+ */
+type Meter = Readonly<{ used: number | null; swapped?: number; whole: number; text: string }>;
 
 type Row = Readonly<{
   label: string;
@@ -20,20 +24,36 @@ type Row = Readonly<{
   memory: Meter;
   compute?: Meter;
   note?: string;
+  /** Lines of their own, below the row. */
+  details?: readonly Cell[];
 }>;
 
 const NEARLY_FULL = 0.9;
+/** A shorter rest is not worth a note, and would flicker. */
+const IDLE_SECONDS = 5;
 // Widths, in columns.
 const [MEMORY_TEXT, COMPUTE_TEXT, NOTE, GAPS] = [15, 10, 12, 8];
-const FIXED_COLUMNS = MEMORY_TEXT + COMPUTE_TEXT + NOTE + GAPS;
 const DEFAULT_COLUMNS = 100;
 /** Names get this much at least, and more if they need it and the bars can shrink. */
 const LABEL = { min: 12, max: 32 };
 const BAR = { min: 4, max: 30 };
 
-/** The width at which no name is cut, for output that goes to no terminal. */
+/** The width at which no name or detail is cut, for output that goes to no terminal. */
 export function columnsToFit(snapshot: Snapshot): number {
-  return Math.max(DEFAULT_COLUMNS, FIXED_COLUMNS + longestLabel(snapshot) + 2 * BAR.min);
+  const details = snapshot.gpus
+    .flatMap((gpu) => rowsOf(gpu, snapshot.slices))
+    .flatMap((row) => row.details ?? []);
+  return Math.max(
+    DEFAULT_COLUMNS,
+    fixedColumns(snapshot) + longestLabel(snapshot) + 2 * BAR.min,
+    ...details.map(([text]) => widthOf(escapeControls(text))),
+  );
+}
+
+/** Room for two notes is taken from the bars only while a slice has two. */
+function fixedColumns({ slices }: Snapshot): number {
+  const hasTwo = slices.some((slice) => slice.gpus.some((use) => notesOf(slice, use).length > 1));
+  return MEMORY_TEXT + COMPUTE_TEXT + GAPS + (hasTwo ? 2 * NOTE + 4 : NOTE);
 }
 
 function longestLabel({ gpus, slices }: Snapshot): number {
@@ -42,7 +62,7 @@ function longestLabel({ gpus, slices }: Snapshot): number {
 }
 
 export function drawScreen(snapshot: Snapshot, terminal: Terminal): string[] {
-  const spare = terminal.columns - FIXED_COLUMNS;
+  const spare = terminal.columns - fixedColumns(snapshot);
   const needed = Math.min(longestLabel(snapshot), spare - 2 * BAR.min);
   const label = Math.max(needed, clamp(LABEL, Math.floor(spare * 0.55)));
   const bar = clamp(BAR, Math.floor((spare - label) / 2));
@@ -65,7 +85,10 @@ export function drawScreen(snapshot: Snapshot, terminal: Terminal): string[] {
     line([[headings, "dim"]]),
     ...snapshot.gpus.flatMap((gpu, index) => [
       ...(index > 0 ? [""] : []),
-      ...rowsOf(gpu, snapshot.slices).map(drawRow),
+      ...rowsOf(gpu, snapshot.slices).flatMap((row) => [
+        drawRow(row),
+        ...(row.details ?? []).map((detail) => line([detail])),
+      ]),
     ]),
     ...describeQueue(snapshot.slices).map((text) => line([[text, "dim"]])),
     ...snapshot.failures.map((failure) => line([[escapeControls(failure), "red"]])),
@@ -106,16 +129,33 @@ function rowsOf(gpu: GpuOverview, slices: readonly SliceStatus[]): Row[] {
 
 function rowOf(slice: SliceStatus, use: GpuStatus, { usableBytes }: GpuOverview): Row {
   const measured = (value: number): number | null => (slice.isUsageReadable ? value : null);
-  const refused = use.refusals > 0 ? `${use.refusals} refused` : "";
-  const yielded =
-    use.yieldedSeconds >= 1 ? `yielded ${formatSeconds(Math.round(use.yieldedSeconds))}` : "";
   const facts = [slice.user, slice.priority !== "normal" && slice.priority].filter(Boolean);
   return {
     label: `  ${slice.name}${facts.length > 0 ? ` (${facts.join(", ")})` : ""}`,
-    memory: memoryMeter(measured(use.usedBytes), use.limitBytes, usableBytes),
+    memory: {
+      ...memoryMeter(measured(use.usedBytes), use.limitBytes, usableBytes),
+      swapped: use.swap?.swappedBytes ?? 0,
+    },
     compute: computeMeter(measured(use.utilizationPercent), use.computePercent),
-    note: slice.fault === null ? refused || yielded : "fault",
+    note: notesOf(slice, use).join(", "),
+    details: detailsOf(slice, use),
   };
+}
+
+function notesOf({ fault, idleSeconds }: SliceStatus, use: GpuStatus): string[] {
+  const refused = use.refusals > 0 ? `${use.refusals} refused` : "";
+  const yielded =
+    use.yieldedSeconds >= 1 ? `yielded ${formatSeconds(Math.round(use.yieldedSeconds))}` : "";
+  const idle =
+    idleSeconds !== null && idleSeconds >= IDLE_SECONDS ? `idle ${formatIdle(idleSeconds)}` : "";
+  return [fault === null ? refused || yielded : "fault", idle].filter(Boolean);
+}
+
+function detailsOf(slice: SliceStatus, use: GpuStatus): Cell[] {
+  const summary = summarizeSwap(slice, use);
+  if (!slice.swap || summary === undefined) return [];
+  const notes = swapNotesOf(slice.swap).map((note): Cell => [`    ${note}`, "yellow"]);
+  return [[`    ${summary}`, "dim"], ...notes];
 }
 
 function memoryMeter(used: number | null, limit: number | null, gpuBytes: number): Meter {
@@ -136,9 +176,11 @@ function drawBar(meter: Meter, width: number, { isUnicode }: Terminal): Cell[] {
   if (meter.used === null) return [[" ".repeat(width)]];
   const share = Math.min(1, meter.used / meter.whole);
   const filled = Math.max(share >= 0.005 ? 1 : 0, Math.round(share * width));
-  const [full, empty] = isUnicode ? ["█", "░"] : ["#", "."];
+  const swapped = Math.min(filled, Math.round(((meter.swapped ?? 0) / meter.whole) * width));
+  const [full, away, empty] = isUnicode ? ["█", "▒", "░"] : ["#", "-", "."];
   return [
-    [full.repeat(filled), share >= NEARLY_FULL ? "yellow" : "green"],
+    [full.repeat(filled - swapped), share >= NEARLY_FULL ? "yellow" : "green"],
+    [away.repeat(swapped), "cyan"],
     [empty.repeat(width - filled), "dim"],
   ];
 }

@@ -8,10 +8,16 @@ import type { Config } from "../policy/config.js";
 import { availableBytes } from "../policy/placement.js";
 import { type Candidate, grantOn, type Inventory } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
+import { readSwapUsage } from "../store/swap-usage.js";
 import { sliceOf } from "./membership.js";
 import { heldWhole } from "./whole-gpus.js";
 
 export type OutsideProcess = Readonly<{ pid: number; name: string | null; usedBytes: number }>;
+
+/** Sums over the swapping slices on a GPU. Their limits are no part of what is reserved. */
+export type GpuSwapOverview = Readonly<
+  Record<"sliceCount" | "limitBytes" | "residentBytes" | "swappedBytes" | "unmovableBytes", number>
+>;
 
 export type GpuOverview = Readonly<{
   index: number;
@@ -36,6 +42,8 @@ export type GpuOverview = Readonly<{
   /** The processes that are in no slice, and their sum. */
   outside: readonly OutsideProcess[];
   outsideBytes: number;
+  /** Null if no slice on it swaps. */
+  swap: GpuSwapOverview | null;
 }>;
 
 export type Overview = Readonly<{
@@ -132,6 +140,32 @@ function gpuOverviewOf(
     utilizationPercent: reading.utilizationPercent,
     outside,
     outsideBytes: outside.reduce((total, { usedBytes }) => total + usedBytes, 0),
+    swap: swapOverviewOf(reading, config, slices),
+  };
+}
+
+function swapOverviewOf(
+  reading: GpuReading,
+  { stateDir }: Config,
+  slices: readonly Slice[],
+): GpuSwapOverview | null {
+  const swapping = slicesOn(reading, slices).filter(({ swap }) => swap);
+  if (swapping.length === 0) return null;
+  const uses = swapping.map((slice) => {
+    const position = slice.gpus.findIndex(({ uuid }) => uuid === reading.gpu.uuid);
+    return {
+      limitBytes: limitOn(reading, slice),
+      ...readSwapUsage(stateDir, slice)?.gpus[position],
+    };
+  });
+  const sum = (key: Exclude<keyof GpuSwapOverview, "sliceCount">): number =>
+    uses.reduce((total, use) => total + (use[key] ?? 0), 0);
+  return {
+    sliceCount: swapping.length,
+    limitBytes: sum("limitBytes"),
+    residentBytes: sum("residentBytes"),
+    swappedBytes: sum("swappedBytes"),
+    unmovableBytes: sum("unmovableBytes"),
   };
 }
 

@@ -6,9 +6,17 @@ import { grantsOf, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { HolderFinder, hasPid } from "../store/holders.js";
 import { canYield, type Slice } from "../store/records.js";
+import { readSwapUsage } from "../store/swap-usage.js";
 import type { GpuUsage, ProcessGpuUsage } from "../store/usage-file.js";
 import { readUsage } from "../store/usage-file.js";
 import { ProcessFinder } from "./process-finder.js";
+import {
+  type GpuSwapStatus,
+  gpuSwapStatusOf,
+  idleSecondsOf,
+  type SwapStatus,
+  swapStatusOf,
+} from "./swap-status.js";
 
 export type ProcessStatus = ProcessGpuUsage &
   Readonly<{
@@ -31,6 +39,8 @@ export type GpuStatus = GpuUsage &
     memorySource: string | null;
     computeSource: string | null;
     weightSource: string | null;
+    /** Null unless the slice swaps. `usedBytes` counts its memory wherever that is. */
+    swap: GpuSwapStatus | null;
     processes: readonly ProcessStatus[];
   }>;
 
@@ -65,6 +75,10 @@ export type SliceStatus = Readonly<{
   /** If false, the figures of use are all 0 and mean nothing. */
   isUsageReadable: boolean;
   fault: string | null;
+  /** Since it last had GPU work. Null if that is not known. */
+  idleSeconds: number | null;
+  /** Null unless it swaps, and has been admitted. */
+  swap: SwapStatus | null;
   gpus: readonly GpuStatus[];
 }>;
 
@@ -91,6 +105,7 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
     (first && (hasPid(first, first.pid) ? first.pid : holders.pidOf(first))) ?? null;
   return slices.map((slice) => {
     const usage = readUsage(stateDir, slice);
+    const swapUsage = readSwapUsage(stateDir, slice);
     const processes = (usage?.processes ?? []).map((own) => ({
       own,
       found: finder.find(own, slice),
@@ -102,6 +117,7 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
         ...{ uuid, index, limitBytes, computePercent, weight },
         ...{ memorySource, computeSource, weightSource },
         ...(usage?.gpus[position] ?? NO_USE),
+        swap: gpuSwapStatusOf(slice, swapUsage, position),
         processes: processes.flatMap(({ own: { pid, gpus: used }, found }) => {
           const use = used[position];
           if (!use || !(use.usedBytes > 0 || use.isCompute || use.isGraphics)) return [];
@@ -119,6 +135,8 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
       ...{ createdAt, hostPid: hostPidOf(slice) },
       ...{ pidNamespace, cgroup, isUsageReadable: usage !== undefined },
       fault: usage?.fault ?? null,
+      idleSeconds: idleSecondsOf(slice, usage?.activeNs, swapUsage),
+      swap: swapStatusOf(slice, swapUsage),
       gpus,
     };
   });

@@ -63,3 +63,28 @@ groups:
         annotations:
           summary: "Processes in no slice hold reserved memory on GPU {{ $labels.gpu }} of {{ $labels.instance }}"
           description: "A slice may find the GPU full before it reaches its limit. `gpuslice top` names them."
+
+      # Busy slices that take turns spend at most a tenth of the time in moves.
+      - alert: GpusliceSwapThrashing
+        expr: sum without (direction) (rate(gpuslice_slice_swap_moving_seconds_total[10m])) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.slice }} spends {{ $value | humanizePercentage }} of its time moving memory"
+          description: "The slices that are in use do not fit on the GPU together. Move one to another GPU, or `gpuslice suspend` it."
+
+      - alert: GpusliceRunningFromHostMemory
+        expr: gpuslice_slice_swap_state{state="from-host"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.slice }} got no room on its GPU, and runs slowly from host RAM"
+          description: "`gpuslice inspect {{ $labels.key }}` says why."
+
+      - alert: GpusliceSwapFailing
+        expr: gpuslice_slice_swap_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The memory of {{ $labels.slice }} cannot be moved"
+          description: "Other slices may be waiting for its room. `gpuslice inspect {{ $labels.key }}` says why."

@@ -17,6 +17,7 @@ const HEADINGS = [
   ...["GPU", "NAME", "SLICES", "CAPACITY", "RESERVED", "FREE", "AVAILABLE"],
   ...["USED", "OUTSIDE", "CAPS", "UTIL", "UUID"],
 ];
+const SWAP_HEADINGS = ["GPU", "SWAPPING", "LIMITS", "RESIDENT", "SWAPPED", "UNMOVABLE"];
 
 function rowOf(gpu: GpuOverview): string[] {
   const { capacityBytes, reservedBytes, freeBytes, availableBytes, usedBytes, outsideBytes } = gpu;
@@ -28,6 +29,16 @@ function rowOf(gpu: GpuOverview): string[] {
   ];
   const shown = gpu.isMig ? ["MIG", ...figures.map(() => "-")] : [`${gpu.sliceCount}`, ...figures];
   return [String(gpu.index), gpu.name, ...shown, gpu.uuid];
+}
+
+function describe(gpus: readonly GpuOverview[]): string {
+  const swapRows = gpus.flatMap(({ index, swap }) => {
+    if (!swap) return [];
+    const sizes = [swap.limitBytes, swap.residentBytes, swap.swappedBytes, swap.unmovableBytes];
+    return [[String(index), String(swap.sliceCount), ...sizes.map(formatBytes)]];
+  });
+  const table = formatTable([HEADINGS, ...gpus.map(rowOf)]);
+  return swapRows.length > 0 ? `${table}\n\n${formatTable([SWAP_HEADINGS, ...swapRows])}` : table;
 }
 
 type Options = Record<"json" | "pick", boolean> & Record<"memory" | "compute", string | undefined>;
@@ -60,7 +71,7 @@ const command: Command<Options> = {
     const { gpus, failures } = overviewOf(config, report, slices);
     for (const failure of failures) console.error(`gpuslice: ${failure}`);
     if (!argv.pick) {
-      console.log(argv.json ? toJson(gpus) : formatTable([HEADINGS, ...gpus.map(rowOf)]));
+      console.log(argv.json ? toJson(gpus) : describe(gpus));
       return;
     }
 

@@ -11,6 +11,7 @@ import {
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import { type Command, JSON_OPTION, SLICE_ARGUMENT } from "../command.js";
+import { formatIdle, gpuSwapFactsOf, swapFactsOf } from "../swap-listing.js";
 import { formatTable } from "../table.js";
 import { CANNOT_YIELD } from "../warnings.js";
 
@@ -30,13 +31,15 @@ function describeOwner(slice: SliceStatus): string {
     id: slice.id,
     key: slice.key,
     started: slice.createdAt,
+    idle: slice.idleSeconds === null ? null : formatIdle(slice.idleSeconds),
     "host PID": slice.hostPid,
     cgroup: slice.cgroup,
     fault: slice.isUsageReadable ? slice.fault : "its usage file cannot be read",
   };
-  return formatTable(
-    Object.entries(facts).flatMap(([key, value]) => (value === null ? [] : [[key, `${value}`]])),
-  );
+  return formatTable([
+    ...Object.entries(facts).flatMap(([key, value]) => (value === null ? [] : [[key, `${value}`]])),
+    ...swapFactsOf(slice),
+  ]);
 }
 
 function describeUse(gpu: GpuStatus, isMeasured: boolean): string {
@@ -52,6 +55,7 @@ function describeUse(gpu: GpuStatus, isMeasured: boolean): string {
   ];
   const use = [
     ["memory used", `${size(gpu.usedBytes)} (peak ${size(gpu.peakBytes)})`],
+    ...gpuSwapFactsOf(gpu),
     ["refused", refusals ? `${refusals} (last: ${size(gpu.lastRefusedBytes)})` : "0"],
     ["utilization", formatPercent(gpu.utilizationPercent)],
     ["time busy", formatSeconds(gpu.busySeconds)],

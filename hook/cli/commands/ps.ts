@@ -8,13 +8,14 @@ import { readListing } from "../../store/listing.js";
 import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { warnOfRecords } from "../record-warnings.js";
 import { parseFilters } from "../slice-filter.js";
+import { describeSwapping, formatIdle } from "../swap-listing.js";
 import { formatTable } from "../table.js";
 import { CANNOT_YIELD, warnOfSmallLimit } from "../warnings.js";
 
 const LISTED_PROCESSES = 4;
 const HEADINGS = [
   ...["NAME", "USER", "GPU", "LIMIT", "USED", "PEAK", "REFUSED"],
-  ...["CAP", "WEIGHT", "PRIORITY", "UTIL", "THROTTLED", "YIELDED", "PIDS (HOST:INSIDE)"],
+  ...["CAP", "WEIGHT", "PRIORITY", "UTIL", "THROTTLED", "YIELDED", "IDLE", "PIDS (HOST:INSIDE)"],
 ];
 
 function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
@@ -35,6 +36,7 @@ function rowOf(slice: SliceStatus, gpu: GpuStatus): string[] {
     measured(formatPercent(Math.round(gpu.utilizationPercent))),
     measured(formatSeconds(gpu.throttledSeconds)),
     slice.canYield ? measured(formatSeconds(gpu.yieldedSeconds)) : "-",
+    measured(slice.idleSeconds === null ? "-" : formatIdle(slice.idleSeconds)),
     measured([...pids, ...(unlisted > 0 ? [`+${unlisted}`] : [])].join(" ") || "-"),
   ];
 }
@@ -75,6 +77,7 @@ function describe(slices: readonly SliceStatus[]): string {
     formatTable([HEADINGS, ...rows]),
     ...slices.flatMap(notesOf),
     ...slices.flatMap(warningsOf),
+    ...describeSwapping(slices),
     ...describeQueue(slices),
   ].join("\n");
 }
@@ -96,7 +99,7 @@ const command: Command<{ json: boolean; quiet: boolean; filter: string[] }> = {
         alias: "f",
         array: true,
         default: [] as string[],
-        describe: "KEY=VALUE, for name, id, user, gpu, engine or state",
+        describe: "KEY=VALUE, for name, id, user, gpu, engine, state or swap",
       })
       .example("docker stop $($0 ps -q -f user=alice -f engine=docker)", ""),
   handler: ({ config, json, quiet, filter }) => {
