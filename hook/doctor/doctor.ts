@@ -11,6 +11,7 @@ import { checkMountPoints } from "./mount-points.js";
 import { proveLimits } from "./proof.js";
 import { checkRecords } from "./records.js";
 import { checkSlurm } from "./slurm.js";
+import { hasSwappingSlice, proveSwap } from "./swap-proof.js";
 import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
 import { checkUserSlices } from "./user-slices.js";
 
@@ -18,6 +19,8 @@ export type DoctorOptions = Readonly<{
   config: string | undefined;
   prefix: string;
   proof: boolean;
+  /** Whether to prove swap. By default, along with the rest of the proof if a slice swaps. */
+  swap: boolean | undefined;
   /** The GPU on which to prove the limits. By default, the least busy. */
   gpu: string | undefined;
 }>;
@@ -49,9 +52,17 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
   yield* attempt("containers", () => checkContainers(host, config));
 
   const canProve = [...configuration, ...driver].every(({ status }) => status !== "fail");
-  if (!options.proof || !monitor || !canProve) return;
+  if (!monitor || !canProve) return;
+  const context = { config, configPath: options.config, monitor };
   const candidates = monitor.sliceable.filter((gpu) => !gpus?.length || gpus.includes(gpu));
-  yield* await proveLimits({ config, configPath: options.config, monitor }, candidates).catch(
-    (error: unknown) => [findingOf("proof", error)],
-  );
+  if (options.proof)
+    yield* await proveLimits(context, candidates).catch((error: unknown) => [
+      findingOf("proof", error),
+    ]);
+  try {
+    if (options.swap ?? (options.proof && hasSwappingSlice(context)))
+      yield await proveSwap(context, candidates);
+  } catch (error) {
+    yield findingOf("swap", error);
+  }
 }

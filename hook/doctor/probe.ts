@@ -19,7 +19,7 @@ const SHAPES = {
 } as const;
 
 /** Each iteration depends on the one before, so the kernel's speed measures GPU time alone. */
-const SPIN_PTX = `
+export const SPIN_PTX = `
 .version 6.0
 .target sm_50
 .address_size 64

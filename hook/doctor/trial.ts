@@ -44,6 +44,15 @@ export async function runTrials<const Trials extends readonly Trial[]>(
   return (await Promise.all(results)) as { [Index in keyof Trials]: ProbeResult };
 }
 
+export function probeEnvironment({ inventory }: GpuMonitor): NodeJS.ProcessEnv {
+  const libraryDirs = [...libraryDirsOf(inventory), process.env.LD_LIBRARY_PATH];
+  return {
+    ...process.env,
+    CUDA_CACHE_DISABLE: "1",
+    LD_LIBRARY_PATH: libraryDirs.filter(Boolean).join(":"),
+  };
+}
+
 type Probe = Readonly<{ ready: Promise<unknown>; finish: () => Promise<ProbeResult> }>;
 
 function startProbe(
@@ -57,15 +66,7 @@ function startProbe(
     ...["run", "--gpus", gpu.uuid, "--wait=false", ...slice, "--", process.execPath],
   ];
   const args = [...(slice.length > 0 ? inSlice : []), "doctor-probe", JSON.stringify(task)];
-  const child = spawn(process.execPath, args, {
-    env: {
-      ...process.env,
-      CUDA_CACHE_DISABLE: "1",
-      LD_LIBRARY_PATH: [...libraryDirsOf(monitor.inventory), process.env.LD_LIBRARY_PATH]
-        .filter(Boolean)
-        .join(":"),
-    },
-  });
+  const child = spawn(process.execPath, args, { env: probeEnvironment(monitor) });
   const ended = once(child, "close");
   let stderr = "";
   child.stderr.setEncoding("utf8").on("data", (text: string) => (stderr += text));

@@ -1,4 +1,4 @@
-// The little of CUDA's driver API that the doctor's probe needs. It comes with the driver.
+// The little of CUDA's driver API that the doctor's probes need. It comes with the driver.
 import type { IKoffiLib, KoffiFunction } from "koffi";
 import { koffi } from "../linux/koffi.js";
 import { MIB } from "../base/units.js";
@@ -32,6 +32,19 @@ export class Cuda {
     const status = Number(this.#function(prototype)(Buffer.alloc(8), bytes));
     if (status !== CUDA_ERROR_OUT_OF_MEMORY) this.#check(prototype, status);
     return status === CUDA_SUCCESS;
+  }
+
+  /** Puts the bytes in a new allocation, and returns its address on the GPU. */
+  upload(bytes: Buffer): bigint {
+    const address = this.#make("int cuMemAlloc_v2(void *, size_t)", bytes.length);
+    this.#call("int cuMemcpyHtoD_v2(uint64_t, const void *, size_t)", address, bytes, bytes.length);
+    return address;
+  }
+
+  download(address: bigint, length: number): Buffer {
+    const bytes = Buffer.alloc(length);
+    this.#call("int cuMemcpyDtoH_v2(void *, uint64_t, size_t)", bytes, address, length);
+    return bytes;
   }
 
   /** Returns what launches the kernel, which takes one 32-bit parameter, on a single thread. */

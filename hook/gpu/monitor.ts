@@ -33,6 +33,11 @@ export class GpuMonitor {
     return this.#latest.report;
   }
 
+  /** Makes the next question go to the driver, after a change that the caller knows of. */
+  forget(): void {
+    this.#latest = undefined;
+  }
+
   /** The GPUs that can have slices. */
   get sliceable(): HostGpu[] {
     return this.inventory.gpus.filter(({ isMig }) => !isMig);

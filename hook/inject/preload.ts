@@ -48,7 +48,7 @@ export function preloadSlice(
   });
 }
 
-function prefixOf({ pid, startTicks }: ProcessId): string {
+export function prefixOf({ pid, startTicks }: ProcessId): string {
   return `gpuslice-run-${pid}-${startTicks}-${ownPidNamespace()}-`;
 }
 
@@ -61,7 +61,7 @@ function preload(stateDir: string, slice: Slice, prefix: string, placeRegion: Pl
 }
 
 /** `presence` is the host's presence file. Without it the slice gets one of its own. */
-function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence?: string): string {
+export function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence?: string): string {
   const { TMPDIR = "", HOME = "" } = process.env;
   const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
   let cause: unknown;

@@ -67,7 +67,7 @@ const HEADER_BYTES = SWAP_USAGE.in + SWAP_TOTALS.size;
 /** Undefined if the slice does not swap, or its file is gone, out of reach or damaged. */
 export function readSwapUsage(stateDir: string, slice: Slice): SwapUsage | undefined {
   if (!slice.swap) return undefined;
-  return withUsageFile(stateDir, slice, (fd) => decode(fd, grantsOf(slice)));
+  return withUsageFile(stateDir, slice, (fd) => decodeSwapUsage(fd, grantsOf(slice)));
 }
 
 /** A counter that advances with the slice's moves and waits. It costs one short read. */
@@ -98,7 +98,7 @@ function readHeader(fd: number): Buffer | undefined {
   return isKnown ? header : undefined;
 }
 
-function decode(fd: number, grants: readonly StoredGrant[]): SwapUsage | undefined {
+export function decodeSwapUsage(fd: number, grants: readonly StoredGrant[]): SwapUsage | undefined {
   const header = readHeader(fd);
   const tables = header && readTables(fd, grants.length);
   if (!header || !tables) return undefined;

@@ -34,6 +34,11 @@ const command: Command<Omit<DoctorOptions, "config"> & { json: boolean }> = {
         default: true,
         describe: "Try a slice for some seconds; --no-proof runs nothing on a GPU",
       })
+      .option("swap", {
+        type: "boolean",
+        describe: "Move a trial slice to host RAM and back, even with --no-proof",
+        defaultDescription: "if a slice swaps",
+      })
       .option("prefix", PREFIX_OPTION)
       .option("json", JSON_OPTION),
   handler: async (argv) => {
