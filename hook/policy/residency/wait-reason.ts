@@ -1,0 +1,11 @@
+// Why a swapping slice has to wait. It is stored in the slice's record, for `ps`.
+
+export type WaitReason = Readonly<{
+  /**
+   * "turn": others of its class are having theirs. "priority": a higher class needs the room.
+   * "stuck": another slice does not move out. "full": it would not fit even if all others did.
+   */
+  cause: "turn" | "priority" | "stuck" | "full";
+  /** The key of the slice that is in the way, if there is just one to name. */
+  key?: string | undefined;
+}>;
