@@ -2,6 +2,7 @@
 import type { Settings, Sources } from "./request/request.js";
 import type { Priority, PrioritySetting, SliceSettings } from "./request/slice-settings.js";
 import type { Memory } from "./request/values.js";
+import type { WaitReason } from "./residency/wait-reason.js";
 
 export type Gpu = Readonly<{
   uuid: string;
@@ -64,6 +65,10 @@ export type Swap = Readonly<{
   hostAllowanceBytes: number;
   /** How long a process waits for room, with no word from the agent, before it runs from host RAM. */
   timeoutMs: number;
+  /** These two are not for the limiter. Why it waits, as the agent last saw it. */
+  reason?: WaitReason | undefined;
+  /** From `gpuslice resume` until it is resident, it asks for room as if it had work. */
+  isResuming?: boolean | undefined;
 }>;
 
 /**

@@ -10,6 +10,7 @@
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
  *   slices/KEY/user/        Only if the agent made the slice for a user, who alone can enter it.
  *   slices/KEY/user/mount/  private/KEY again, for that user (user-files.ts).
+ *   swapping                Empty. It exists while a slice may be swapping (swap-marker.ts).
  *   whole-gpus/NAME.json    Marks the GPUs of a job that has no slice (whole-gpus.ts).
  *   private/                Only root can enter it.
  *   private/lock
@@ -25,6 +26,7 @@ export type HostPaths = Readonly<
     | "agent"
     | "scanned"
     | "slices"
+    | "swapping"
     | "wholeGpus"
     | "private"
     | "lock",
@@ -55,6 +57,7 @@ export function hostPaths(stateDir: string): HostPaths {
     agent: `${stateDir}/private/agent`,
     scanned: `${stateDir}/scanned`,
     slices: `${stateDir}/slices`,
+    swapping: `${stateDir}/swapping`,
     wholeGpus: `${stateDir}/whole-gpus`,
     private: `${stateDir}/private`,
     lock: `${stateDir}/private/lock`,

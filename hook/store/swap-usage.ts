@@ -53,6 +53,8 @@ export type SwapUsage = Readonly<{
   problem: SwapProblem | undefined;
   /** Of the process that has been waiting longest. Undefined if none waits. */
   waitingSinceNs: number | undefined;
+  /** What `writeKeepWaiting` last wrote. */
+  keepWaitingNs: number;
   /** As `Usage.activeNs`. */
   activeNs: number;
   /** Host RAM held: swapped memory, and pages kept for the next move. */
@@ -135,6 +137,7 @@ export function decodeSwapUsage(fd: number, grants: readonly StoredGrant[]): Swa
     all: flagsOf(slots.reduce((bits, slot) => bits & stateOf(slot), ~0)),
     problem: problem === undefined ? undefined : (SWAP_PROBLEMS[problem - 1] ?? "unknown"),
     waitingSinceNs: waits.length > 0 ? Math.min(Date.now() * 1e6, ...waits) : undefined,
+    keepWaitingNs: Math.min(Date.now() * 1e6, read64(header, SWAP_USAGE.keepWaitingNs)),
     activeNs: activeNsOf(tables),
     hostBytes: Math.min(mostBytes, sum(SWAP_SLOT.hostBytes)),
     waitedSeconds: read64(header, SWAP_USAGE.waitedNs) / 1e9,

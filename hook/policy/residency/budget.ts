@@ -23,7 +23,9 @@ export class Budget {
   }
 
   fits(parts: readonly TrackedPart[], wish: Wish): boolean {
-    return parts.every((part) => wish(part) - this.given(part) <= Math.max(0, this.free(part.uuid)));
+    return parts.every(
+      (part) => wish(part) - this.given(part) <= Math.max(0, this.free(part.uuid)),
+    );
   }
 
   /** Gives as much of the wish as is free. It never takes back. */

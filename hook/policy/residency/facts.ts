@@ -17,6 +17,7 @@ export type Part = Readonly<{
 
 export type SliceFacts = Readonly<{
   key: string;
+  name: string;
   /** Of its priority class. A higher rank goes first. */
   rank: number;
   isSuspended: boolean;
@@ -63,6 +64,9 @@ export function isWhollyResident({ parts }: Pick<SliceFacts, "parts">): boolean 
   return parts.every(({ swappedBytes }) => swappedBytes === 0);
 }
 
-export function shareGpu(one: Pick<SliceFacts, "parts">, other: Pick<SliceFacts, "parts">): boolean {
+export function shareGpu(
+  one: Pick<SliceFacts, "parts">,
+  other: Pick<SliceFacts, "parts">,
+): boolean {
   return one.parts.some(({ uuid }) => other.parts.some((part) => part.uuid === uuid));
 }

@@ -74,8 +74,11 @@ export function planResidency(facts: Facts, before: ResidencyState = INITIAL_STA
         nowMs - other.occupancy.progressMs < RECENT_PROGRESS_MS && shareGpu(slice, other.slice),
     );
   const plans = slices.map((slice): SlicePlan => {
-    const reason = slice.isWaiting ? reasons.get(slice) : undefined;
-    const isGood = reason ? ["turn", "priority"].includes(reason.cause) : isProgressing(slice);
+    const refusal = reasons.get(slice);
+    const isGood = refusal ? ["turn", "priority"].includes(refusal.cause) : isProgressing(slice);
+    const lacksRoom = slice.parts.some((part) => allowances(part) < neededBytes(part));
+    const isAsking = slice.isWaiting && !slice.isSuspended && lacksRoom;
+    const reason: WaitReason | undefined = isAsking ? (refusal ?? { cause: "moving" }) : undefined;
     return {
       key: slice.key,
       allowances: Object.fromEntries(slice.parts.map((part) => [part.uuid, allowances(part)])),
@@ -121,10 +124,10 @@ function explain(
   const higher = granted.filter((other) => other.rank > slice.rank && shareGpu(slice, other));
   if (fitsBeside(slice, higher, { slices, poolBytes })) return { cause: "turn" };
   if (fitsBeside(slice, [], { slices, poolBytes }))
-    return { cause: "priority", key: higher[0]?.key };
+    return { cause: "priority", name: higher[0]?.name };
   const stuck = slices.find((other) => other !== slice && other.isStuck && shareGpu(slice, other));
   const wouldFit = fitsBeside(slice, [], { slices: withNoneStuck(slices), poolBytes });
-  return stuck && wouldFit ? { cause: "stuck", key: stuck.key } : { cause: "full" };
+  return stuck && wouldFit ? { cause: "stuck", name: stuck.name } : { cause: "full" };
 }
 
 function withNoneStuck(slices: readonly Tracked[]): Tracked[] {
@@ -159,7 +162,12 @@ function pressStuckSlices(
 }
 
 /** The allowances that are safe now, on the way to the targets. */
-function approach(slices: readonly Tracked[], { granted }: Targets, target: Wish, facts: Facts): Wish {
+function approach(
+  slices: readonly Tracked[],
+  { granted }: Targets,
+  target: Wish,
+  facts: Facts,
+): Wish {
   const all = slices.flatMap(({ parts }) => parts);
   const free = new Budget(
     new Map(facts.gpus.map((gpu) => [gpu.uuid, gpu.poolBytes - gpu.unattributedBytes])),
