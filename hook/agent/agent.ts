@@ -1,5 +1,6 @@
-// The optional daemon. It runs the memory guard and the queue on timers, serves Prometheus metrics,
-// and makes slices for users without root. It never blocks on the driver, and outlasts any failure of it.
+// The optional daemon. It runs the memory guard, the queue and swap on timers, serves Prometheus
+// metrics, and makes slices for users without root. It never blocks on the driver, and outlasts any
+// failure of it.
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import { close as closeDebugger } from "node:inspector";
@@ -20,6 +21,7 @@ import { CONTENT_TYPE, DRIVER_PATIENCE_MS, Metrics } from "./metrics.js";
 import { saveInBackground } from "../slices/history/record.js";
 import { QUEUE_INTERVAL_MS, QueueServer } from "./queue.js";
 import { UserSocket } from "./socket/server.js";
+import { SwapController } from "./swap.js";
 
 export type Address = Readonly<{ host: string; port: number }>;
 
@@ -43,13 +45,20 @@ export async function runAgent(live: LiveConfig, address: Address | undefined): 
   for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => stop.abort());
   const driver = new DriverSession(config.nvmlLibrary);
   const queue = isHostRoot() ? new QueueServer(config) : undefined;
+  const swap = isHostRoot() ? new SwapController(config) : undefined;
   const socket = isHostRoot() ? new UserSocket(live) : undefined;
-  stop.signal.addEventListener("abort", () => [driver, queue].forEach((each) => each?.close()));
+  stop.signal.addEventListener("abort", () =>
+    [driver, queue, swap].forEach((each) => each?.close()),
+  );
   const metrics = new Metrics(live, driver);
   const report = reporter(live);
   const serveQueue = (): Promise<void> | undefined =>
     queue?.serve(live.current).catch((error: unknown) => {
       if (!stop.signal.aborted) report(`the agent cannot serve the queue: ${messageOf(error)}`);
+    });
+  const serveSwap = (): Promise<void> | undefined =>
+    swap?.serve(live.current).catch((error: unknown) => {
+      if (!stop.signal.aborted) report(`the agent cannot serve swap: ${messageOf(error)}`);
     });
   const serveUsers = async (): Promise<void> => {
     try {
@@ -70,6 +79,7 @@ export async function runAgent(live: LiveConfig, address: Address | undefined): 
       live.current.guard === "off" ? UNGUARDED_INTERVAL_MS : CHECK_INTERVAL_MS;
     await Promise.all([
       queueing,
+      swap && repeat(() => swap.pollMs, stop.signal, serveSwap),
       repeat(() => CONFIG_INTERVAL_MS, stop.signal, serveUsers),
       repeat(guardMs, stop.signal, guardStep(live, { driver, metrics, report, stop: stop.signal })),
       repeat(
@@ -97,8 +107,9 @@ async function repeat(
   step: () => unknown,
 ): Promise<void> {
   while (!stop.aborted) {
-    const nextMs = performance.now() + intervalMs();
+    const startMs = performance.now();
     await step();
+    const nextMs = startMs + intervalMs();
     await sleep(Math.max(0, nextMs - performance.now()), undefined, { signal: stop }).catch(
       () => undefined,
     );

@@ -38,7 +38,11 @@ export type UpdateRequest = Readonly<{
   lifted: readonly Liftable[];
 }>;
 
-export type AgentRequest = Readonly<{ create: CreateRequest } | { update: UpdateRequest }>;
+export type SwapRequest = Readonly<{ key: string; action: "suspend" | "resume" }>;
+
+export type AgentRequest = Readonly<
+  { create: CreateRequest } | { update: UpdateRequest } | { swap: SwapRequest }
+>;
 
 /** The caller reads the rest from the slice's record. A null key says that no slice is needed. */
 export type AgentReply = Readonly<
@@ -61,6 +65,7 @@ export function parseAgentRequest(line: Buffer): AgentRequest {
     throw badRequest(`is not valid at ${quote(path)} (${message})`);
   }
   const parsed = value as AgentRequest;
+  if ("swap" in parsed) return parsed;
   withSliceSettings(("create" in parsed ? parsed.create : parsed.update).request, []); // as a whole
   return parsed;
 }

@@ -11,11 +11,11 @@ import {
   type AgentRequest,
   type CreateRequest,
   refusalOf,
-  type UpdateRequest,
 } from "../../policy/agent-request.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
 import type { SliceSpec } from "../../slices/spec.js";
+import { beginAction } from "../../slices/swap/suspend.js";
 import { updateSlice } from "../../slices/update.js";
 import { readRecord, type Slice } from "../../store/records.js";
 
@@ -23,14 +23,19 @@ export type Task = Readonly<{ config: Config; peer: Peer; request: AgentRequest 
 
 export function carryOut({ config, peer, request }: Task): AgentReply {
   try {
-    const slice =
-      "create" in request
-        ? createSlice(config, specOf(peer, request.create))
-        : updateOwn(config, peer, request.update);
-    return { key: slice?.key ?? null };
+    return { key: perform(config, peer, request)?.key ?? null };
   } catch (error) {
     return refusalOf(error);
   }
+}
+
+function perform(config: Config, peer: Peer, request: AgentRequest): Slice | undefined {
+  if ("create" in request) return createSlice(config, specOf(peer, request.create));
+  if ("swap" in request)
+    return beginAction(config, ownSlice(config, peer, request.swap.key), request.swap.action);
+  const { key, request: settings, lifted } = request.update;
+  const slice = ownSlice(config, peer, key);
+  return updateSlice(config, { ...slice, isUnprivileged: true }, settings, lifted);
 }
 
 function specOf(peer: Peer, { name, request, gpus, container }: CreateRequest): SliceSpec {
@@ -86,12 +91,11 @@ function holderOf(pid: number, uid: number): ProcessId {
   throw new SliceError("NOT_PERMITTED", problem, "a slice must be for a process of your own");
 }
 
-function updateOwn(config: Config, { uid }: Peer, { key, request, lifted }: UpdateRequest): Slice {
+function ownSlice(config: Config, { uid }: Peer, key: string): Slice {
   const slice = readRecord(config.stateDir, key);
   if ("unusable" in slice)
     throw new SliceError("NOT_FOUND", `no slice has the key ${key}`, "`gpuslice ps` lists them");
-  if (slice.uid === uid)
-    return updateSlice(config, { ...slice, isUnprivileged: true }, request, lifted);
+  if (slice.uid === uid) return slice;
   const problem = `${quote(slice.name)} is not a slice that you started without root`;
   throw new SliceError("NOT_PERMITTED", problem, "only root can change it, so use sudo");
 }

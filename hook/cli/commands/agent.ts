@@ -1,4 +1,4 @@
-// `gpuslice agent`: runs the daemon that serves the queue and metrics, and guards memory limits.
+// `gpuslice agent`: runs the daemon that serves the queue, swap and metrics, and guards memory limits.
 import type { Address } from "../../agent/agent.js";
 import { LiveConfig } from "../../agent/live-config.js";
 import { SliceError } from "../../base/errors.js";
@@ -18,7 +18,7 @@ function parseAddress(text: string): Address | undefined {
 
 const command: Command<{ listen: string }> = {
   command: "agent",
-  describe: "Admit waiting containers, serve metrics, and stop programs that bypass the limiter",
+  describe: "Serve the queue, swap and metrics, and stop programs that bypass the limiter",
   builder: (yargs) =>
     yargs.parserConfiguration({ "duplicate-arguments-array": false }).option("listen", {
       ...STRING_OPTION,

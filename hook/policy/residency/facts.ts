@@ -3,7 +3,6 @@
 /** One GPU of one swapping slice. */
 export type Part = Readonly<{
   uuid: string;
-  /** The limit, or what the slice rightly still holds from before the limit was lowered. */
   limitBytes: number;
   allowanceBytes: number;
   /** The driver's count for the slice's processes. */

@@ -74,14 +74,10 @@ function sliceFactsOf(
 ): SliceFacts {
   const parts = slice.gpus.map((grant, position): Part => {
     const reported = usage?.gpus[position] ?? NO_USAGE;
-    const usedBytes = reported.residentBytes + reported.swappedBytes;
     return {
       ...reported,
       uuid: grant.uuid,
-      limitBytes: Math.max(
-        grant.memoryBytes ?? 0,
-        Math.min(usedBytes, grant.highestMemoryBytes ?? 0),
-      ),
+      limitBytes: grant.memoryBytes ?? 0,
       allowanceBytes: allowanceOn(slice, grant),
       heldBytes: holdings.get(grant.uuid)?.heldBytes.get(slice.key) ?? reported.residentBytes,
     };
@@ -97,7 +93,7 @@ function sliceFactsOf(
     isWaiting: usage?.any.waiting === true || slice.swap.isResuming === true,
     isMovingOut: usage?.any.movingOut === true,
     hasProblem: usage?.problem !== undefined,
-    activeMs: nowMs - idleMs,
+    activeMs: usage?.any.movingIn ? nowMs : nowMs - idleMs,
     outMsPerGib: msPerGib(usage?.out),
     inMsPerGib: msPerGib(usage?.in),
   };
