@@ -155,6 +155,13 @@ static inline struct timespec gs_timespec(uint64_t ns)
     return (struct timespec){.tv_sec = (time_t)(ns / GS_SECOND), .tv_nsec = (long)(ns % GS_SECOND)};
 }
 
+/* A signal's handler runs as usual, and only cuts the sleep short. */
+static inline void gs_sleep(uint64_t ns)
+{
+    struct timespec pause = gs_timespec(ns);
+    gs_syscall(SYS_nanosleep, (long)&pause, 0, 0, 0);
+}
+
 /* Takes or drops (F_UNLCK) a lock that belongs to the open file description. Never waits. */
 static inline bool gs_lock_byte(int fd, short type, uint64_t at)
 {

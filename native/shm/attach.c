@@ -32,14 +32,19 @@ bool gs_region_attach(struct gs_region *region, const char *directory, size_t di
     region->directory_length = directory_length;
 
     const struct gs_limits *limits = map_file(region, "limits", sizeof *limits, false);
-    struct gs_usage *usage = map_file(region, "usage", sizeof *usage, true);
+    bool swaps = limits && (limits->flags & GS_SWAPS);
+    size_t bytes = sizeof(struct gs_usage) + (swaps ? sizeof(struct gs_swap_usage) : 0);
+    struct gs_usage *usage = map_file(region, "usage", bytes, true);
+    struct gs_swap_usage *swap = usage && swaps ? (struct gs_swap_usage *)(usage + 1) : NULL;
     if (!limits || limits->magic != GS_LIMITS_MAGIC || limits->version != GS_REGION_VERSION ||
-        !usage || usage->magic != GS_USAGE_MAGIC || usage->version != GS_REGION_VERSION) {
+        !usage || usage->magic != GS_USAGE_MAGIC || usage->version != GS_REGION_VERSION ||
+        (swap && (swap->magic != GS_SWAP_MAGIC || swap->version != GS_SWAP_VERSION))) {
         gs_unmap(limits, sizeof *limits);
-        gs_unmap(usage, sizeof *usage);
+        gs_unmap(usage, bytes);
         return false;
     }
     region->limits = limits;
+    GS_STORE(region->swap, swap);
     GS_STORE(region->usage, usage);
     return true;
 }

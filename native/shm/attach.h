@@ -9,7 +9,7 @@
 #define GPUSLICE_ATTACH_H
 
 #include "nolibc/sys.h"
-#include "shm/region.h"
+#include "shm/swap.h"
 
 /* The ledger's last sum over all slots. It is an upper bound until the generation changes. */
 struct gs_cached_sum {
@@ -21,7 +21,8 @@ struct gs_cached_sum {
 struct gs_region {
     const struct gs_limits *limits;
     struct gs_usage *usage;
-    struct gs_slot *slot; /* NULL until claimed, and again in a forked child */
+    struct gs_swap_usage *swap; /* NULL unless the slice swaps */
+    struct gs_slot *slot;       /* NULL until claimed, and again in a forked child */
     uint64_t swept_ns;
     struct gs_cached_sum sum; /* taking a slot changes the generation, and so voids it */
     struct gs_seen *seen;     /* scratch space of shares.c */

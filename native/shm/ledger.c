@@ -110,8 +110,7 @@ bool gs_ledger_charge(struct gs_region *region, int gpu, uint64_t bytes)
             gs_slots_sweep(region);
             swept = true;
         } else if (wanted <= limit && retries-- > 0) {
-            struct timespec pause = gs_timespec(PENDING_SLEEP_NS);
-            gs_syscall(SYS_nanosleep, (long)&pause, 0, 0, 0);
+            gs_sleep(PENDING_SLEEP_NS);
             swept = false;
         } else {
             return false;

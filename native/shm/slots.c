@@ -8,6 +8,21 @@ uint64_t gs_own_pid_namespace(void)
     return gs_stat("/proc/self/ns/pid", &status) ? status.st_ino : 0;
 }
 
+static void clear_swap_slot(struct gs_swap_usage *swap, uint32_t index)
+{
+    struct gs_swap_slot *slot = &swap->slots[index];
+    for (int gpu = 0; gpu < GS_MAX_GPUS; gpu++) {
+        GS_STORE(slot->gpus[gpu].unmovable_bytes, 0);
+        GS_STORE(slot->gpus[gpu].resident_bytes, 0);
+        GS_STORE(slot->gpus[gpu].swapped_bytes, 0);
+        GS_STORE(slot->gpus[gpu].wanted_bytes, 0);
+    }
+    GS_STORE(slot->host_bytes, 0);
+    GS_STORE(slot->problem, GS_SWAP_NO_PROBLEM);
+    GS_STORE(slot->state, GS_SWAP_PAUSED); /* a process starts with no channel */
+    GS_ADD(swap->changes, 1);
+}
+
 /* The caller holds the slot's lock. `taken` is cleared last, so a half-done job is redone. */
 static void clear_slot(struct gs_region *region, uint32_t index)
 {
@@ -24,6 +39,8 @@ static void clear_slot(struct gs_region *region, uint32_t index)
         GS_STORE(part->kinds, 0);
         GS_STORE(part->failing, 0);
     }
+    if (region->swap)
+        clear_swap_slot(region->swap, index);
     GS_STORE(slot->taken, 0);
 }
 

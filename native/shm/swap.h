@@ -21,13 +21,14 @@
 #define GS_SWAP_VERSION 1U
 
 /* gs_swap_slot.state */
-#define GS_SWAP_PAUSED 1U     /* none of its channels can run, or it has none */
-#define GS_SWAP_WAITING 2U    /* it has work or an allocation, and needs room for it */
+#define GS_SWAP_PAUSED 1U  /* none of its channels can run, or it has none */
+#define GS_SWAP_WAITING 2U /* it has work or an allocation, and needs room for it */
 #define GS_SWAP_MOVING_OUT 4U
 #define GS_SWAP_MOVING_IN 8U
-#define GS_SWAP_FROM_HOST 16U /* with GS_SWAP_WAITING: it waited too long, and runs from host RAM */
+#define GS_SWAP_FROM_HOST 16U /* with GS_SWAP_WAITING: it waited too long, and runs from host RAM  \
+                               */
 
-/* gs_swap_slot.problem: why the process's last move failed. A move that works clears it. */
+/* gs_swap_slot.problem: why the move that the process is trying to make does not work. */
 enum gs_swap_problem {
     GS_SWAP_NO_PROBLEM,
     GS_SWAP_NO_COPY_CHANNEL, /* the limiter could not make a channel to copy with */

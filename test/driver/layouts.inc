@@ -2,7 +2,7 @@
  * Compares native/limiter/rm/nvidia.h with one release of NVIDIA's own headers. It is only compiled,
  * by check.sh, and fails to compile where they differ.
  */
-#include "ours.h" /* nvidia.h, with OUR_ before each of NVIDIA's identifiers */
+#include "our_nvidia.h" /* with OUR_ before each of NVIDIA's identifiers */
 
 #include <alloc/alloc_channel.h>
 #include <class/cl0000.h>
@@ -34,7 +34,7 @@
 #define FIELD(type, field) NESTED(type, field, field)
 
 /* check.sh writes a VALUE for every NVIDIA constant that nvidia.h defines. */
-#include "values.h"
+#include "nvidia_values.h"
 
 SIZE(nv_ioctl_xfer_t);
 FIELD(nv_ioctl_xfer_t, cmd);
@@ -131,6 +131,8 @@ SAME(offsetof(Nvc36fControl, GPPut), GS_USERD_PUT_OFFSET);
 SAME(sizeof(NV_MEMORY_ALLOCATION_PARAMS) >= GS_MEMORY_PARAMS_MIN_SIZE, 1);
 FIELD(NV_MEMORY_ALLOCATION_PARAMS, attr);
 FIELD(NV_MEMORY_ALLOCATION_PARAMS, size);
+FIELD(NV_MEMORY_ALLOCATION_PARAMS, flags);
+FIELD(NV_MEMORY_ALLOCATION_PARAMS, limit);
 SAME(sizeof(OUR_NV2080_CTRL_FB_GET_INFO_V2_PARAMS),
      offsetof(NV2080_CTRL_FB_GET_INFO_V2_PARAMS, fbInfoList));
 SAME(offsetof(NV0080_ALLOC_PARAMETERS, deviceId), 0);

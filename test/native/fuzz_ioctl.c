@@ -76,6 +76,11 @@ int gs_device_open(enum gs_device device)
     return -ENOENT - (int)device;
 }
 
+int gs_device_open_card(unsigned minor)
+{
+    return -ENOENT - (int)(minor % 2);
+}
+
 /* Leaves the status as it came, and answers the limiter's own questions about GPUs. */
 long gs_device_ioctl(int fd, unsigned long request, void *argument)
 {

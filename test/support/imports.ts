@@ -26,13 +26,15 @@ const PURE_BUILTINS = ["node:path", "node:util"];
 
 const SHARED = ["native/shm", "native/nolibc"];
 const RM = ["native/limiter/rm", ...SHARED];
+const LIMITS = ["native/limiter/throttle", "native/limiter/memory", ...RM];
 const NATIVE_LAYERS: Layers = {
   "native/nvml": SHARED,
   "native/stub32": [],
   "native/wrapper": SHARED,
   "native/query": [],
   "native/slurm": SHARED,
-  "native/limiter/interpose": ["native/limiter/throttle", "native/limiter/memory", ...RM],
+  "native/limiter/interpose": ["native/limiter/swap", ...LIMITS],
+  "native/limiter/swap": LIMITS,
   "native/limiter/throttle": RM,
   "native/limiter/memory": RM,
   "native/limiter/rm": SHARED,

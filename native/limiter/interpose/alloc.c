@@ -5,6 +5,11 @@
 #include "limiter/memory/view.h"
 #include "limiter/rm/engines.h"
 #include "limiter/rm/lifetime.h"
+#include "limiter/rm/nvidia_swap.h"
+#include "limiter/rm/process.h"
+#include "limiter/swap/allocate.h"
+#include "limiter/swap/escapes.h"
+#include "limiter/swap/gate.h"
 #include "limiter/throttle/channels.h"
 #include "limiter/throttle/put_pointers.h"
 
@@ -80,6 +85,8 @@ static long create(const struct gs_call *call, const struct creation *creation)
     uint32_t status = record(made, creation);
     if (gs_in_family(head->hClass, GS_FAMILY_CHANNEL))
         gs_put_pointers_note_channel(made, creation->params, creation->params_size);
+    if (status == NV_OK && gs_process_swaps())
+        status = gs_swap_note_creation(made, head->hClass, creation->params, creation->params_size);
     if (status == NV_OK && gs_engines_kind(head->hClass))
         status = gs_channels_add(made);
     if (status != NV_OK) {
@@ -88,6 +95,19 @@ static long create(const struct gs_call *call, const struct creation *creation)
         *creation->status = status;
     }
     return 0;
+}
+
+static long create_between_moves(const struct gs_call *call, const struct creation *creation)
+{
+    uint32_t status =
+        gs_swap_before_creation(creation->head, creation->params, creation->params_size);
+    if (status != NV_OK) {
+        *creation->status = status;
+        return 0;
+    }
+    long result = create(call, creation);
+    gs_gate_leave();
+    return result;
 }
 
 long gs_alloc_free(const struct gs_call *call, uint32_t client, uint32_t handle,
@@ -129,7 +149,11 @@ static long alloc_video_memory(const struct gs_call *call, const struct creation
         .bytes = &params->size,
         .status = creation->status,
     };
-    return gs_memory_allocate(call, &allocation);
+    if (!gs_process_swaps())
+        return gs_memory_allocate(call, &allocation);
+    bool has_known_size =
+        creation->params_size == 0 || creation->params_size == GS_MEMORY_PARAMS_SIZE;
+    return gs_swap_allocate(call, &allocation, has_known_size ? params : NULL);
 }
 
 long gs_alloc_object(const struct gs_call *call, uint32_t escape, void *argument, uint32_t size)
@@ -158,7 +182,7 @@ long gs_alloc_object(const struct gs_call *call, uint32_t escape, void *argument
         return gs_refuse_unknown_layout();
     if (class_id == NV01_MEMORY_LOCAL_USER)
         return alloc_video_memory(call, &creation);
-    return create(call, &creation);
+    return gs_process_swaps() ? create_between_moves(call, &creation) : create(call, &creation);
 }
 
 /* hMemory and flags are at the same offsets in all three functions that allocate. */
@@ -177,7 +201,8 @@ static long heap_alloc(const struct gs_call *call, NVOS32_PARAMETERS *request, u
         .bytes = bytes,
         .status = &request->status,
     };
-    return gs_memory_allocate(call, &allocation);
+    return gs_process_swaps() ? gs_swap_allocate(call, &allocation, NULL)
+                              : gs_memory_allocate(call, &allocation);
 }
 
 long gs_alloc_heap(const struct gs_call *call, NVOS32_PARAMETERS *request)

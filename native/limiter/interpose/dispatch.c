@@ -6,6 +6,10 @@
 #include "limiter/memory/managed.h"
 #include "limiter/memory/sharing.h"
 #include "limiter/memory/view.h"
+#include "limiter/rm/nvidia_swap.h"
+#include "limiter/rm/process.h"
+#include "limiter/swap/escapes.h"
+#include "limiter/swap/uvm_calls.h"
 #include "limiter/throttle/channels.h"
 #include "limiter/throttle/put_pointers.h"
 
@@ -77,9 +81,21 @@ static long decode(const struct gs_call *call, uint32_t escape, void *argument, 
     return result;
 }
 
+static long handle_escape(const struct gs_call *call, uint32_t escape, void *argument,
+                          uint32_t size)
+{
+    return gs_process_swaps() ? gs_swap_escape(call, escape, argument, size, decode)
+                              : decode(call, escape, argument, size);
+}
+
+static bool is_uvm_request(uint32_t request)
+{
+    return gs_managed_handles(request) || gs_swap_uvm_handles(request);
+}
+
 bool gs_dispatch_may_concern_us(unsigned long request)
 {
-    return _IOC_TYPE(request) == NV_IOCTL_MAGIC || gs_managed_handles((uint32_t)request);
+    return _IOC_TYPE(request) == NV_IOCTL_MAGIC || is_uvm_request((uint32_t)request);
 }
 
 long gs_dispatch_ioctl(const struct gs_call *call)
@@ -87,13 +103,18 @@ long gs_dispatch_ioctl(const struct gs_call *call)
     gs_init_notice_fork();
     /* The kernel takes the request as 32 bits, and callers often sign-extend it. */
     uint32_t request = (uint32_t)call->request;
-    if (gs_managed_handles(request) && call->argument && gs_device_is(call->fd, GS_DEVICE_UVM)) {
+    if (is_uvm_request(request) && call->argument && gs_device_is(call->fd, GS_DEVICE_UVM)) {
         gs_init();
-        return gs_managed_ioctl(call);
+        return gs_process_swaps() ? gs_swap_uvm_ioctl(call, gs_managed_ioctl)
+                                  : gs_managed_ioctl(call);
     }
-    if (request == _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_CONTROL, NVOS54_PARAMETERS) && call->argument)
+    if (request == _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_CONTROL, NVOS54_PARAMETERS) && call->argument &&
+        !gs_process_swaps())
         return control(call, call->argument);
-    if (_IOC_TYPE(request) != NV_IOCTL_MAGIC || !call->argument ||
+    if (_IOC_TYPE(request) != NV_IOCTL_MAGIC || !call->argument)
+        return gs_forward(call);
+    /* An export to a dma-buf goes to the GPU's own node. */
+    if (_IOC_NR(request) != NV_ESC_EXPORT_TO_DMABUF_FD &&
         !gs_device_is(call->fd, GS_DEVICE_CONTROL))
         return gs_forward(call);
 
@@ -103,7 +124,8 @@ long gs_dispatch_ioctl(const struct gs_call *call)
     if (_IOC_NR(request) == NV_ESC_IOCTL_XFER_CMD &&
         _IOC_SIZE(request) == sizeof(nv_ioctl_xfer_t)) {
         const nv_ioctl_xfer_t *inner = call->argument;
-        return inner->ptr ? decode(call, inner->cmd, inner->ptr, inner->size) : gs_forward(call);
+        return inner->ptr ? handle_escape(call, inner->cmd, inner->ptr, inner->size)
+                          : gs_forward(call);
     }
-    return decode(call, _IOC_NR(request), call->argument, _IOC_SIZE(request));
+    return handle_escape(call, _IOC_NR(request), call->argument, _IOC_SIZE(request));
 }

@@ -4,6 +4,7 @@
 #include "limiter/rm/engines.h"
 #include "limiter/rm/objects.h"
 #include "limiter/rm/process.h"
+#include "limiter/swap/thread.h"
 #include "limiter/throttle/channels.h"
 #include "nolibc/loader.h"
 
@@ -57,6 +58,7 @@ static void after_fork_in_child(void)
     gs_engines_after_fork();
     gs_managed_after_fork();
     gs_channels_forget();
+    gs_swap_after_fork();
 }
 
 void gs_init_notice_fork(void)

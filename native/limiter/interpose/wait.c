@@ -33,9 +33,7 @@ bool gs_wait_until_admitted(void)
         }
         say_once(&said_waiting, "gpuslice: waiting for room on a GPU; `gpuslice ps` on the host "
                                 "shows this container's place in the queue\n");
-        /* A signal's handler runs as usual, and only cuts this sleep short. */
-        struct timespec pause = gs_timespec(POLL_NS);
-        gs_syscall(SYS_nanosleep, (long)&pause, 0, 0, 0);
+        gs_sleep(POLL_NS);
     }
     return true;
 }

@@ -19,7 +19,8 @@ static bool has_memory_limit(void)
 
 static bool is_exempt(void)
 {
-    return gs_process_attached() && (GS_LOAD(gs_slice.limits->flags) & GS_MANAGED_IS_FREE);
+    return gs_process_attached() && !gs_process_swaps() &&
+           (GS_LOAD(gs_slice.limits->flags) & GS_MANAGED_IS_FREE);
 }
 
 static struct gs_range range_of(const struct gs_call *call)

@@ -11,11 +11,8 @@
 #define BIG_PAGE (64ULL << 10)
 #define HUGE_PAGE (2ULL << 20)
 
-/*
- * The size that the driver will round the request up to. Charging this before the call, and not the
- * size requested, keeps the real use within the limit at every moment.
- */
-static uint64_t expected_bytes(const struct gs_allocation *allocation)
+/* Charging this before the call, and not the size requested, keeps the use within the limit. */
+uint64_t gs_memory_expected_bytes(const struct gs_allocation *allocation)
 {
     uint64_t bytes = allocation->requested_bytes;
     uint32_t page_size = NVOS32_ATTR_PAGE_SIZE(allocation->attr);
@@ -89,7 +86,7 @@ static bool record_allocation(struct gs_target made, const struct gs_allocation 
 
 long gs_memory_allocate(const struct gs_call *call, const struct gs_allocation *allocation)
 {
-    uint64_t reserved = expected_bytes(allocation);
+    uint64_t reserved = gs_memory_expected_bytes(allocation);
     int gpu = reserve(allocation, reserved);
     if (gpu < 0) {
         *allocation->status = NV_ERR_NO_MEMORY;

@@ -15,6 +15,9 @@ struct gs_allocation {
     uint32_t *status;
 };
 
+/* The size that the driver will round the request up to. */
+uint64_t gs_memory_expected_bytes(const struct gs_allocation *allocation);
+
 /*
  * Charges the slice, makes the program's call, and corrects the charge to the size that the driver
  * reports. If the slice has no room, it sets NV_ERR_NO_MEMORY, as the driver does on a full GPU.

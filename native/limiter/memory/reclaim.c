@@ -74,8 +74,7 @@ static void ask_other_processes(void)
     uint32_t request = GS_ADD(*requests, 1);
     gs_syscall(SYS_futex, (long)requests, FUTEX_WAKE, INT_MAX, 0);
     for (uint64_t start = gs_now(); is_awaited(request) && gs_now() - start < ANSWER_DEADLINE_NS;) {
-        struct timespec pause = gs_timespec(POLL_NS);
-        gs_syscall(SYS_nanosleep, (long)&pause, 0, 0, 0);
+        gs_sleep(POLL_NS);
     }
 }
 

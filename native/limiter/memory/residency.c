@@ -50,10 +50,13 @@ static uint64_t room_on(int gpu)
     return gs_excess(limit - headroom, gs_ledger_used(&gs_slice, gpu));
 }
 
-/* The least room on any GPU where this process has a context. */
+/*
+ * The least room on any GPU where this process has a context. A swapping slice has none, since
+ * managed memory that has reached a GPU does not give its video memory back.
+ */
 static uint64_t room(void)
 {
-    if (!gs_process_attached() || !gs_slots_acquire(&gs_slice))
+    if (!gs_process_attached() || !gs_slots_acquire(&gs_slice) || gs_process_swaps())
         return 0;
     uint64_t least = GS_UNLIMITED;
     for (uint32_t gpu = 0; gpu < gs_region_gpus(&gs_slice); gpu++)

@@ -21,6 +21,12 @@ struct bounds {
     uint64_t free;
 };
 
+/* A swapping slice can have the rest of its limit however full the card is. */
+static uint64_t shown_free(uint64_t reported, uint64_t bound)
+{
+    return gs_process_swaps() ? bound : gs_min(reported, bound);
+}
+
 static int gpu_of(uint32_t client, uint32_t handle)
 {
     const struct gs_object *object = gs_objects_find(client, handle);
@@ -103,7 +109,7 @@ void gs_view_memory(int fd, NVOS54_PARAMETERS *request)
         if (is_total_figure(entry->index))
             entry->data = (uint32_t)gs_min(entry->data, bounds.total >> KIB_SHIFT);
         else if (is_free_figure(entry->index))
-            entry->data = (uint32_t)gs_min(entry->data, bounds.free >> KIB_SHIFT);
+            entry->data = (uint32_t)shown_free(entry->data, bounds.free >> KIB_SHIFT);
     }
 }
 
@@ -114,8 +120,8 @@ long gs_view_heap(const struct gs_call *call, NVOS32_PARAMETERS *request)
         return result;
     struct bounds bounds = bounds_for(request->hRoot, request->hObjectParent, true);
     request->total = gs_min(request->total, bounds.total);
-    request->free = gs_min(request->free, bounds.free);
-    request->data.Info.size = gs_min(request->data.Info.size, bounds.free);
+    request->free = shown_free(request->free, bounds.free);
+    request->data.Info.size = shown_free(request->data.Info.size, bounds.free);
     return 0;
 }
 

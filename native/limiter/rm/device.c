@@ -35,6 +35,16 @@ int gs_device_open(enum gs_device device)
     return gs_open(paths[device], O_RDONLY);
 }
 
+int gs_device_open_card(unsigned minor)
+{
+    char path[sizeof "/dev/nvidia255"] = "/dev/nvidia";
+    char *digit = path + sizeof "/dev/nvidia" - 1;
+    for (unsigned place = 100; place > 0; place /= 10)
+        if (minor >= place || place == 1)
+            *digit++ = (char)('0' + minor / place % 10);
+    return gs_open(path, O_RDWR | O_NOCTTY | O_NOFOLLOW);
+}
+
 long gs_device_ioctl(int fd, unsigned long request, void *argument)
 {
     return gs_syscall(SYS_ioctl, fd, (long)request, (long)argument, 0);

@@ -15,6 +15,9 @@ bool gs_device_is(int fd, enum gs_device device);
 /* Returns a new descriptor or a negative errno. */
 int gs_device_open(enum gs_device device);
 
+/* The same for /dev/nvidiaN. */
+int gs_device_open_card(unsigned minor);
+
 /* A raw ioctl, which no other library sees. Returns a negative errno on failure. */
 long gs_device_ioctl(int fd, unsigned long request, void *argument);
 

@@ -5,6 +5,11 @@
 #include <linux/ioctl.h>
 #include <string.h>
 
+#define ESCAPE(fd, number, request)                                                                \
+    (gs_device_ioctl(fd, _IOWR(NV_IOCTL_MAGIC, number, request), &(request)) == 0                  \
+         ? (request).status                                                                        \
+         : NV_ERR_GENERIC)
+
 uint32_t gs_driver_control(struct gs_target target, uint32_t command, void *params, size_t size)
 {
     NVOS54_PARAMETERS control = {
@@ -14,14 +19,43 @@ uint32_t gs_driver_control(struct gs_target target, uint32_t command, void *para
         .params = params,
         .paramsSize = (uint32_t)size,
     };
-    unsigned long request = _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_CONTROL, NVOS54_PARAMETERS);
-    return gs_device_ioctl(target.fd, request, &control) == 0 ? control.status : NV_ERR_GENERIC;
+    return ESCAPE(target.fd, NV_ESC_RM_CONTROL, control);
 }
 
-void gs_driver_free(struct gs_target target, uint32_t parent)
+/* With a paramsSize of 0, the driver takes the size from the class. */
+uint32_t gs_driver_alloc(struct gs_target made, uint32_t parent, uint32_t class_id, void *params)
+{
+    NVOS64_PARAMETERS request = {
+        .hRoot = made.client,
+        .hObjectParent = parent,
+        .hObjectNew = made.object,
+        .hClass = class_id,
+        .pAllocParms = params,
+    };
+    return ESCAPE(made.fd, NV_ESC_RM_ALLOC, request);
+}
+
+uint32_t gs_driver_duplicate(struct gs_target made, uint32_t parent, uint32_t original)
+{
+    NVOS55_PARAMETERS request = {made.client, parent, made.object, made.client, original, 0, NV_OK};
+    return ESCAPE(made.fd, NV_ESC_RM_DUP_OBJECT, request);
+}
+
+uint32_t gs_driver_free(struct gs_target target, uint32_t parent)
 {
     NVOS00_PARAMETERS request = {target.client, parent, target.object, NV_OK};
-    gs_device_ioctl(target.fd, _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_FREE, NVOS00_PARAMETERS), &request);
+    return ESCAPE(target.fd, NV_ESC_RM_FREE, request);
+}
+
+bool gs_driver_uuid_of_id(int fd, uint32_t client, uint32_t gpu_id, uint8_t uuid[GS_UUID_BYTES])
+{
+    NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS found = {
+        .gpuId = gpu_id, .flags = NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY};
+    if (gs_driver_control((struct gs_target){fd, client, client},
+                          NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID, &found, sizeof found) != NV_OK)
+        return false;
+    memcpy(uuid, found.gpuUuid, GS_UUID_BYTES);
+    return true;
 }
 
 bool gs_driver_uuid(int fd, uint32_t client, uint32_t device_instance, uint8_t uuid[GS_UUID_BYTES])
@@ -37,13 +71,7 @@ bool gs_driver_uuid(int fd, uint32_t client, uint32_t device_instance, uint8_t u
                 NV_OK ||
             info.deviceInstance != device_instance)
             continue;
-        NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS found = {
-            .gpuId = ids[i], .flags = NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY};
-        if (gs_driver_control(root, NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID, &found,
-                              sizeof found) != NV_OK)
-            return false;
-        memcpy(uuid, found.gpuUuid, GS_UUID_BYTES);
-        return true;
+        return gs_driver_uuid_of_id(fd, client, ids[i], uuid);
     }
     return false;
 }

@@ -5,6 +5,8 @@
 #include "shm/ledger.h"
 #include "shm/shares.h"
 
+gs_object_visitor *gs_lifetime_on_removal;
+
 static void release_charge(struct gs_object *object)
 {
     const struct gs_charge *charge = &object->charge;
@@ -18,6 +20,8 @@ static void release_charge(struct gs_object *object)
         gs_engines_count(object->gpu, charge->kind, -1);
     if (charge->listed)
         gs_shares_list_client(&gs_slice, gs_client_of(object), false);
+    if (gs_lifetime_on_removal)
+        gs_lifetime_on_removal(object);
 }
 
 void gs_lifetime_forget(uint32_t client, uint32_t handle)

@@ -16,6 +16,9 @@
 #define GS_CLIENT_TAGS (1ULL << 56)
 #define GS_EXPORT_TAGS (1ULL << 57)
 
+/* If set, it is called for each object that is removed, after its charges are released. */
+extern gs_object_visitor *gs_lifetime_on_removal;
+
 /* Records an object that the driver has just created. It replaces any with the same handle. */
 struct gs_object *gs_lifetime_record(struct gs_target made, uint32_t parent, uint32_t class_id);
 

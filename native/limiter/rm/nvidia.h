@@ -44,8 +44,10 @@
  * AMPERE_COMPUTE_A is 0xc6c0 and HOPPER_COMPUTE_A is 0xcbc0. NVIDIA has no name for the pattern.
  */
 enum gs_class_family {
+    GS_FAMILY_USERMODE = 0x61,
     GS_FAMILY_CHANNEL = 0x6f,
     GS_FAMILY_GRAPHICS = 0x97,
+    GS_FAMILY_COPY = 0xb5,
     GS_FAMILY_COMPUTE = 0xc0,
 };
 
@@ -151,7 +153,7 @@ typedef struct {
 /* The start of the parameters of NV01_MEMORY_LOCAL_USER. Releases have only added to the end. */
 typedef struct {
     uint32_t owner, type, flags, width, height, pitch, attr, attr2, format, comprCovg, zcullCovg;
-    uint64_t rangeLo, rangeHi, size;
+    uint64_t rangeLo, rangeHi, size, alignment, offset, limit;
 } NV_MEMORY_ALLOCATION_PARAMS;
 #define GS_MEMORY_PARAMS_MIN_SIZE 120 /* their size in driver 535 */
 

@@ -1,5 +1,6 @@
 #include "limiter/rm/objects.h"
 
+#include "limiter/rm/nvidia.h"
 #include "nolibc/sys.h"
 
 #include <string.h>
@@ -164,6 +165,15 @@ struct gs_object *gs_objects_first_child(const struct gs_object *parent)
 struct gs_object *gs_objects_next_sibling(const struct gs_object *object)
 {
     return at(object->next_sibling);
+}
+
+uint32_t gs_objects_subdevice(const struct gs_object *device, uint32_t except)
+{
+    for (const struct gs_object *child = device ? gs_objects_first_child(device) : NULL; child;
+         child = gs_objects_next_sibling(child))
+        if (child->class_id == NV20_SUBDEVICE_0 && gs_handle_of(child) != except)
+            return gs_handle_of(child);
+    return 0;
 }
 
 struct gs_object *gs_objects_above(struct gs_object *object, uint32_t class_id)

@@ -33,9 +33,10 @@ struct gs_object {
     struct gs_charge {
         uint64_t bytes;
         struct gs_share *share;
-        uint32_t kind;    /* engine object: its GS_KIND_* */
-        bool has_charges; /* client: an object below it has had a charge */
-        bool listed;      /* client: it is in gs_slot.clients */
+        struct gs_swap_memory *swap; /* video memory in a swapping slice (swap/memory.h) */
+        uint32_t kind;               /* engine object: its GS_KIND_* */
+        bool has_charges;            /* client: an object below it has had a charge */
+        bool listed;                 /* client: it is in gs_slot.clients */
     } charge;
 
     uint32_t parent, first_child, next_sibling, previous_sibling, next_in_bucket;
@@ -77,6 +78,9 @@ struct gs_object *gs_objects_parent(const struct gs_object *object);
 struct gs_object *gs_objects_first_child(const struct gs_object *parent);
 
 struct gs_object *gs_objects_next_sibling(const struct gs_object *object);
+
+/* A subdevice of the device other than `except`, or 0. Controls that pause are sent to one. */
+uint32_t gs_objects_subdevice(const struct gs_object *device, uint32_t except);
 
 /* The object itself or its nearest ancestor of this class, or NULL. */
 struct gs_object *gs_objects_above(struct gs_object *object, uint32_t class_id);

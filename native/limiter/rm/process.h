@@ -20,4 +20,10 @@ static inline bool gs_process_attached(void)
     return GS_LOAD(gs_slice.usage) != NULL;
 }
 
+/* Whether the slice swaps. That never changes, and is false until the region is mapped. */
+static inline bool gs_process_swaps(void)
+{
+    return GS_LOAD(gs_slice.swap) != NULL;
+}
+
 #endif

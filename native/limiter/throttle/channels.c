@@ -6,9 +6,6 @@
 #include "limiter/throttle/policy/timeslice.h"
 #include "limiter/throttle/thread.h"
 
-/* After one of a group's channels is freed, the throttle waits this long for the rest to go. */
-#define TEARDOWN_NS (100 * GS_MS)
-
 static int channel_index(const struct gs_group *group, uint32_t handle)
 {
     for (uint32_t i = 0; i < group->channel_count; i++)
@@ -27,16 +24,6 @@ static struct gs_group *find(uint32_t client, uint32_t handle)
             return group;
     }
     return NULL;
-}
-
-/* A subdevice of the device other than `except`, or 0. Controls that pause are sent to one. */
-static uint32_t subdevice_of(const struct gs_object *device, uint32_t except)
-{
-    for (const struct gs_object *child = device ? gs_objects_first_child(device) : NULL; child;
-         child = gs_objects_next_sibling(child))
-        if (child->class_id == NV20_SUBDEVICE_0 && gs_handle_of(child) != except)
-            return gs_handle_of(child);
-    return 0;
 }
 
 /* Enters the channel that holds a new compute or graphics object. Returns its group, or NULL. */
@@ -60,7 +47,7 @@ static struct gs_group *add_channel_of(struct gs_target engine)
             .gpu = device->gpu,
             .client = engine.client,
             .device = gs_handle_of(device),
-            .subdevice = subdevice_of(device, 0),
+            .subdevice = gs_objects_subdevice(device, 0),
             .handle = gs_handle_of(top),
             .bare_channel = !above,
             .timeslice_us = GS_DEFAULT_TIMESLICE_US,
@@ -161,10 +148,11 @@ static bool survives_free(struct gs_group *group, uint32_t handle)
     if (index >= 0) {
         group->channels[index] = group->channels[--group->channel_count];
         if (group->ready_at)
-            group->ready_at = gs_now() + TEARDOWN_NS;
+            group->ready_at = gs_now() + GS_GROUP_TEARDOWN_NS;
     } else if (handle == group->subdevice) {
         GS_HOLD(gs_process_lock);
-        group->subdevice = subdevice_of(gs_objects_find(group->client, group->device), handle);
+        group->subdevice =
+            gs_objects_subdevice(gs_objects_find(group->client, group->device), handle);
     }
     return group->channel_count > 0 && !is_freed_with(group, handle);
 }
@@ -194,5 +182,6 @@ void gs_channels_forget(void)
 {
     gs_groups_lock = (struct gs_mutex){0};
     gs_groups = (struct gs_group_table){0};
+    gs_pause_forget();
     gs_thread_forget();
 }

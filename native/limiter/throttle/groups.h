@@ -18,6 +18,9 @@
 #define GS_GROUP_SET_UP_NS (500 * GS_MS)
 #define GS_GROUP_READY 1 /* a value of ready_at that is always in the past */
 
+/* After one of a group's channels is freed, the rest are given this long to go. */
+#define GS_GROUP_TEARDOWN_NS (100 * GS_MS)
+
 struct gs_group {
     int gpu;
     int fd;

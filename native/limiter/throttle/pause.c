@@ -2,23 +2,28 @@
 
 #include "limiter/throttle/failing.h"
 
-#define MAX_PER_CALL NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES
+static bool paused_for_swap;
+
+static bool call_driver(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
+                        bool paused)
+{
+    NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS request = {.bDisable = paused, .numChannels = count};
+    for (uint32_t i = 0; i < count; i++) {
+        request.hClientList[i] = subdevice.client;
+        request.hChannelList[i] = channels[i];
+    }
+    return gs_driver_control(subdevice, NV2080_CTRL_CMD_FIFO_DISABLE_CHANNELS, &request,
+                             sizeof request) == NV_OK;
+}
 
 static bool disable_channels(struct gs_group *group, bool paused)
 {
     bool ok = true;
-    for (uint32_t first = 0; first < group->channel_count; first += MAX_PER_CALL) {
-        NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS request = {
-            .bDisable = paused,
-            .numChannels = (uint32_t)gs_min(group->channel_count - first, MAX_PER_CALL),
-        };
-        for (uint32_t i = 0; i < request.numChannels; i++) {
-            request.hClientList[i] = group->client;
-            request.hChannelList[i] = group->channels[first + i];
-        }
-        ok &= gs_driver_control(gs_group_subdevice(group), NV2080_CTRL_CMD_FIFO_DISABLE_CHANNELS,
-                                &request, sizeof request) == NV_OK;
-    }
+    /* A resume during a move would corrupt data. Swap's own resume includes this group later. */
+    uint32_t count = paused || !paused_for_swap ? group->channel_count : 0;
+    for (uint32_t first = 0; first < count; first += GS_PAUSE_BATCH)
+        ok &= call_driver(gs_group_subdevice(group), group->channels + first,
+                          (uint32_t)gs_min(count - first, GS_PAUSE_BATCH), paused);
     /* A pause that fails may still have disabled some channels, so it needs a resume too. */
     group->paused = paused || (group->paused && !ok);
     group->wholly_paused = paused && ok;
@@ -42,7 +47,7 @@ bool gs_pause_set(int gpu, enum gs_pause_reason reason, bool paused)
 
 uint8_t gs_pause_reasons(int gpu)
 {
-    uint8_t reasons = 0;
+    uint8_t reasons = paused_for_swap ? GS_FOR_SWAP : 0;
     GS_EACH_GROUP (group, gpu)
         reasons |= group->paused_for;
     return reasons;
@@ -52,4 +57,32 @@ bool gs_pause_release(struct gs_group *group)
 {
     group->paused_for = 0;
     return disable_channels(group, false);
+}
+
+static bool has_other_reason(uint32_t client, uint32_t channel)
+{
+    for (uint32_t i = 0; i < gs_groups.count; i++) {
+        const struct gs_group *group = &gs_groups.items[i];
+        for (uint32_t k = 0; group->paused_for && k < group->channel_count; k++)
+            if (group->client == client && group->channels[k] == channel)
+                return true;
+    }
+    return false;
+}
+
+bool gs_pause_for_swap(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
+                       bool paused)
+{
+    paused_for_swap = paused;
+    uint32_t chosen[GS_PAUSE_BATCH];
+    uint32_t chosen_count = 0;
+    for (uint32_t i = 0; i < count; i++)
+        if (paused || !has_other_reason(subdevice.client, channels[i]))
+            chosen[chosen_count++] = channels[i];
+    return chosen_count == 0 || call_driver(subdevice, chosen, chosen_count, paused);
+}
+
+void gs_pause_forget(void)
+{
+    paused_for_swap = false;
 }

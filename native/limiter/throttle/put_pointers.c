@@ -43,7 +43,7 @@ void gs_put_pointers_note_mapping(uint32_t escape, const void *argument, uint32_
         memory->mapping.address = (uintptr_t)update->pNewCpuAddress;
 }
 
-static const uint32_t *put_pointer_of(uint32_t client, uint32_t handle)
+const uint32_t *gs_put_pointer_of(uint32_t client, uint32_t handle)
 {
     const struct gs_object *channel = gs_objects_find(client, handle);
     const struct gs_object *memory = channel ? find_memory(client, channel->userd.memory) : NULL;
@@ -60,7 +60,7 @@ static const uint32_t *put_pointer_of(uint32_t client, uint32_t handle)
  * Reading it would then kill the process. So the kernel compares it first, in a futex call that
  * wakes and moves nobody. That fails with EAGAIN if the value differs, and EFAULT if it is gone.
  */
-static bool read_if_moved(struct gs_put_pointer *pointer)
+bool gs_put_pointer_moved(struct gs_put_pointer *pointer)
 {
     if (gs_syscall6(SYS_futex, (long)pointer->at, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0,
                     (long)&pointer->value, pointer->value) != -EAGAIN)
@@ -76,14 +76,14 @@ bool gs_put_pointers_find(struct gs_put_pointers *pointers, int gpu)
     uint32_t count = 0;
     GS_EACH_GROUP (group, gpu) {
         for (uint32_t i = 0; i < group->channel_count && count < GS_MAX_PUT_POINTERS; i++) {
-            const uint32_t *at = put_pointer_of(group->client, group->channels[i]);
+            const uint32_t *at = gs_put_pointer_of(group->client, group->channels[i]);
             all &= at != NULL;
             if (!at)
                 continue;
             struct gs_put_pointer *pointer = &pointers->items[count++];
             if (count > pointers->count || pointer->at != at) {
                 pointer->at = at;
-                read_if_moved(pointer);
+                gs_put_pointer_moved(pointer);
             }
         }
     }
@@ -95,6 +95,6 @@ bool gs_put_pointers_moved(struct gs_put_pointers *pointers)
 {
     bool moved = false;
     for (uint32_t i = 0; i < pointers->count; i++)
-        moved |= read_if_moved(&pointers->items[i]);
+        moved |= gs_put_pointer_moved(&pointers->items[i]);
     return moved;
 }

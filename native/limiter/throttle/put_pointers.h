@@ -30,6 +30,12 @@ void gs_put_pointers_note_mapping(uint32_t escape, const void *argument, uint32_
  */
 bool gs_put_pointers_find(struct gs_put_pointers *pointers, int gpu);
 
+/* A channel's put pointer, or NULL if it is not known. The caller holds gs_process_lock. */
+const uint32_t *gs_put_pointer_of(uint32_t client, uint32_t handle);
+
+/* Whether one pointer has moved since the last call. */
+bool gs_put_pointer_moved(struct gs_put_pointer *pointer);
+
 /* Whether any has moved since the last call. */
 bool gs_put_pointers_moved(struct gs_put_pointers *pointers);
 

@@ -79,6 +79,8 @@ static void publish(struct gs_policy *policy, int gpu)
     put(own, MAX_RESTORES_PER_S, policy->meter.max_restores_per_s);
     GS_STORE(own->measured_ns, gs_now());
 
+    if (policy->busy_ns > 0 && !(gs_pause_reasons(gpu) & GS_FOR_SWAP))
+        GS_STORE(gs_slice.usage->active_ns, gs_now());
     GS_ADD(gs_slice.usage->gpus[gpu].busy_ns, policy->busy_ns);
     GS_ADD(gs_slice.usage->gpus[gpu].throttled_ns, policy->throttled_ns);
     policy->busy_ns = 0;

@@ -1,0 +1,32 @@
+/*
+ * The limiter's own channel to a copy engine, one for each device. It lies in the program's address
+ * space on the GPU, and runs while all the program's channels are paused.
+ *
+ * The swap thread uses it with the gate closed. A thread of the program may destroy it from inside
+ * the gate, while holding gs_process_lock.
+ */
+#ifndef GPUSLICE_COPY_CHANNEL_H
+#define GPUSLICE_COPY_CHANNEL_H
+
+#include "limiter/swap/devices.h"
+
+/* Makes the channel, unless the device has one that works. */
+bool gs_copy_channel_create(struct gs_swap_device *device);
+
+/*
+ * Copies the start of one memory object to another, and waits until it is done. Both are mapped at
+ * addresses of our own for as long as that takes.
+ */
+bool gs_copy_channel_copy(struct gs_swap_device *device, uint32_t to, uint32_t from,
+                          uint64_t bytes);
+
+/*
+ * Whether a failure has left something behind. A temporary mapping keeps its memory allocated, so
+ * gs_copy_channel_destroy should be tried again soon.
+ */
+bool gs_copy_channel_is_broken(const struct gs_swap_device *device);
+
+/* Returns whether nothing is left. It can be called again after a failure. */
+bool gs_copy_channel_destroy(struct gs_swap_device *device);
+
+#endif

@@ -1,0 +1,36 @@
+/*
+ * Whether this process is asking for room, and for how long it has. It asks when it has GPU work
+ * while it must be paused, or when one of its threads waits in a driver call.
+ */
+#ifndef GPUSLICE_DEMAND_H
+#define GPUSLICE_DEMAND_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* For the program's threads, around a wait for room. They hold no lock, and not the gate. */
+void gs_demand_begin_wait(void);
+void gs_demand_end_wait(void);
+
+/* Sleeps briefly. Returns false once the process should stop waiting and use host RAM. */
+bool gs_demand_keep_waiting(void);
+
+uint64_t gs_demand_timeout_ns(void);
+
+/* The rest are for the swap thread. */
+
+/* Call it right after pausing the channels. */
+void gs_demand_on_pause(void);
+
+/* Looks for new work, and reports the result. `must_pause`: the slice's memory is not in place. */
+void gs_demand_update(bool must_pause);
+
+/* Whether the process has waited so long that it should run, wherever its memory is. */
+bool gs_demand_has_timed_out(void);
+
+/* Sleeps until the timeout, or until one of the program's threads begins to wait. */
+void gs_demand_sleep(uint64_t ns);
+
+void gs_demand_after_fork(void);
+
+#endif

@@ -1,0 +1,63 @@
+#include "limiter/swap/self_test.h"
+
+#include "limiter/rm/process.h"
+#include "limiter/swap/copy_channel.h"
+
+#include <string.h>
+
+#define TEST_BYTES (2ULL << 20)
+#define TEST_WORDS (TEST_BYTES / sizeof(uint64_t))
+
+/* Every word differs from every other, and from 0. */
+static uint64_t pattern(size_t index)
+{
+    return (index + 1) * 0x9e3779b97f4a7c15ULL;
+}
+
+static enum gs_swap_problem round_trip(struct gs_swap_device *device, uint32_t video,
+                                       const struct gs_host_pages *host)
+{
+    uint64_t *words = host->at;
+    for (size_t i = 0; i < TEST_WORDS; i++)
+        words[i] = pattern(i);
+    if (!gs_copy_channel_copy(device, video, host->handle, TEST_BYTES))
+        return GS_SWAP_DRIVER_FAILED;
+    memset(words, 0, TEST_BYTES);
+    if (!gs_copy_channel_copy(device, host->handle, video, TEST_BYTES))
+        return GS_SWAP_DRIVER_FAILED;
+    for (size_t i = 0; i < TEST_WORDS; i++)
+        if (words[i] != pattern(i))
+            return GS_SWAP_TEST_FAILED;
+    return GS_SWAP_NO_PROBLEM;
+}
+
+enum gs_swap_problem gs_self_test(const struct gs_swap_memory *like)
+{
+    struct gs_swap_device *device = like->device;
+    if (!gs_copy_channel_create(device))
+        return GS_SWAP_NO_COPY_CHANNEL;
+    if (device->test_passed)
+        return GS_SWAP_NO_PROBLEM;
+
+    struct gs_host_pages host = {0};
+    enum gs_swap_problem problem = gs_host_pages_create(device, TEST_BYTES, &host);
+    if (problem)
+        return problem;
+    __auto_type params = like->params;
+    params.start.size = TEST_BYTES;
+    struct gs_target video = gs_swap_device_object(device, gs_swap_devices_new_handle());
+    if (gs_driver_alloc(video, like->parent, NV01_MEMORY_LOCAL_USER, &params) == NV_OK) {
+        problem = round_trip(device, video.object, &host);
+        gs_driver_free(video, like->parent);
+    } else {
+        problem = GS_SWAP_DRIVER_FAILED;
+    }
+    gs_host_pages_destroy(device, &host);
+
+    device->test_passed = problem == GS_SWAP_NO_PROBLEM;
+    if (problem == GS_SWAP_TEST_FAILED) {
+        GS_HOLD(gs_process_lock);
+        gs_swap_memory_stop_moving();
+    }
+    return problem;
+}
