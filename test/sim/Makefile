@@ -9,7 +9,7 @@ COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CFLAGS)
 PORTABLE = $(COMPILE) -o $@.new $(filter %.c %.so.1,$^)
 LIBRARY = $(PORTABLE) -shared -fPIC -fvisibility=hidden -Wl,-soname,$(@F),-Bsymbolic-functions
 PROGRAM = $(PORTABLE) -Wl,--wrap=__libc_start_main
-COMMON := Makefile abi.h $(wildcard user/*.h)
+COMMON := Makefile $(wildcard *.h) $(wildcard user/*.h)
 
 .PHONY: all
 all: $(addprefix $(OUT)/,gpu-sim gpu-client nvidia-smi libcuda.so.1 libnvidia-ml.so.1)

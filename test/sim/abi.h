@@ -23,11 +23,13 @@ enum escape {
     NV_ESC_RM_CONTROL = 0x2a,
     NV_ESC_RM_ALLOC = 0x2b,
     NV_ESC_RM_DUP_OBJECT = 0x34,
+    NV_ESC_RM_SHARE = 0x35,
     NV_ESC_RM_VID_HEAP_CONTROL = 0x4a,
     NV_ESC_RM_MAP_MEMORY = 0x4e,
     NV_ESC_RM_UNMAP_MEMORY = 0x4f,
     NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO = 0x5e,
     NV_ESC_CARD_INFO = 200,
+    NV_ESC_REGISTER_FD = 201,
     NV_ESC_CHECK_VERSION_STR = 210,
     NV_ESC_IOCTL_XFER_CMD = 211,
     /* Not NVIDIA's. Real work reaches a card through mapped memory, with no system call. */
@@ -35,13 +37,21 @@ enum escape {
 };
 
 enum uvm_request {
+    UVM_REGISTER_GPU_VASPACE = 25,
+    UVM_UNREGISTER_GPU_VASPACE = 26,
+    UVM_REGISTER_CHANNEL = 27,
+    UVM_UNREGISTER_CHANNEL = 28,
+    UVM_MAP_EXTERNAL_ALLOCATION = 33,
+    UVM_FREE = 34,
     UVM_SET_PREFERRED_LOCATION = 42,
     UVM_UNSET_PREFERRED_LOCATION = 43,
     UVM_ENABLE_READ_DUPLICATION = 44,
     UVM_DISABLE_READ_DUPLICATION = 45,
     UVM_MIGRATE = 51,
+    UVM_UNMAP_EXTERNAL = 66,
     UVM_ALLOC_SEMAPHORE_POOL = 68,
     UVM_VALIDATE_VA_RANGE = 72,
+    UVM_CREATE_EXTERNAL_RANGE = 73,
     /* Not NVIDIA's. The real driver learns these from its mmap handlers and from page faults. */
     SIM_UVM_MAPPED = 0xf0,
     SIM_UVM_UNMAPPED = 0xf1,
@@ -56,17 +66,24 @@ enum uvm_request {
 enum status {
     NV_OK = 0,
     NV_ERR_INSERT_DUPLICATE_NAME = 0x19,
+    NV_ERR_INSUFFICIENT_PERMISSIONS = 0x1b,
     NV_ERR_INVALID_ADDRESS = 0x1e,
     NV_ERR_INVALID_ARGUMENT = 0x1f,
+    NV_ERR_INVALID_CHANNEL = 0x21,
     NV_ERR_INVALID_CLIENT = 0x23,
+    NV_ERR_INVALID_DEVICE = 0x26,
+    NV_ERR_INVALID_FLAGS = 0x29,
+    NV_ERR_INVALID_LIMIT = 0x2e,
     NV_ERR_INVALID_OBJECT_HANDLE = 0x33,
     NV_ERR_INVALID_OBJECT_PARENT = 0x36,
+    NV_ERR_INVALID_OFFSET = 0x37,
     NV_ERR_INVALID_PARAM_STRUCT = 0x3a,
     NV_ERR_INVALID_PARAMETER = 0x3b,
     NV_ERR_NO_MEMORY = 0x51,
     NV_ERR_NOT_SUPPORTED = 0x56,
     NV_ERR_OBJECT_NOT_FOUND = 0x57,
     NV_ERR_STATE_IN_USE = 0x63,
+    NV_ERR_UVM_ADDRESS_IN_USE = 0x68,
     NV_ERR_GENERIC = 0xffff,
 };
 
@@ -79,9 +96,12 @@ enum object_class {
     NV01_MEMORY_SYSTEM_OS_DESCRIPTOR = 0x71,
     NV01_DEVICE_0 = 0x80,
     NV20_SUBDEVICE_0 = 0x2080,
+    NV50_THIRD_PARTY_P2P = 0x503c,
     NV50_MEMORY_VIRTUAL = 0x50a0,
     FERMI_CONTEXT_SHARE_A = 0x9067,
+    FERMI_VASPACE_A = 0x90f1,
     KEPLER_CHANNEL_GROUP_A = 0xa06c,
+    HOPPER_USERMODE_A = 0xc661,
     HOPPER_CHANNEL_GPFIFO_A = 0xc86f,
     HOPPER_DMA_COPY_A = 0xc8b5,
     HOPPER_A = 0xcb97,
@@ -110,10 +130,13 @@ enum object_class {
 #define NV2080_CTRL_CMD_FB_GET_INFO 0x20801301U
 #define NV2080_CTRL_CMD_FB_GET_INFO_V2 0x20801303U
 #define NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2 0x20802096U
+#define NV503C_CTRL_CMD_REGISTER_VIDMEM 0x503c0104U
+#define NV503C_CTRL_CMD_UNREGISTER_VIDMEM 0x503c0105U
 #define NVA06C_CTRL_CMD_GPFIFO_SCHEDULE 0xa06c0101U
 #define NVA06C_CTRL_CMD_SET_TIMESLICE 0xa06c0103U
 #define NVA06C_CTRL_CMD_GET_TIMESLICE 0xa06c0104U
 #define NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE 0xb06f010fU
+#define NVC36F_CTRL_CMD_GPFIFO_GET_WORK_SUBMIT_TOKEN 0xc36f0108U
 
 #define LAYOUT(name, bytes) _Static_assert(sizeof(struct name) == (bytes), "layout of " #name)
 
@@ -252,13 +275,6 @@ struct nv_ioctl_rm_api_version_t {
 };
 #define NV_RM_API_VERSION_CMD_QUERY '2'
 
-struct doorbell_call {
-    uint32_t client, channel;
-    uint64_t add_ns;
-    uint64_t queued_ns; /* out */
-    uint32_t status;
-};
-
 struct UVM_INITIALIZE_PARAMS {
     uint64_t flags;
     uint32_t rmStatus;
@@ -303,15 +319,17 @@ LAYOUT(NV_MEMORY_ALLOCATION_PARAMS, 128);
 _Static_assert(offsetof(struct NV_MEMORY_ALLOCATION_PARAMS, size) == 64, "allocation size");
 
 struct NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS {
-    uint32_t unused[3], engineType, bIsCallingContextVgpuPlugin;
+    uint32_t hObjectError, hObjectEccError, hVASpace, engineType, bIsCallingContextVgpuPlugin;
 };
 #define NV2080_ENGINE_TYPE_GRAPHICS 1U /* compute runs on it too */
 #define NV2080_ENGINE_TYPE_COPY0 9U
 
 struct NV_CHANNEL_ALLOC_PARAMS {
-    uint32_t unused[8], hUserdMemory[8];
+    uint32_t hObjectError, hObjectBuffer;
+    uint64_t gpFifoOffset;
+    uint32_t gpFifoEntries, flags, hContextShare, hVASpace, hUserdMemory[8];
     uint64_t userdOffset[8];
-    uint32_t rest[60];
+    uint32_t engineType, rest[59];
 };
 LAYOUT(NV_CHANNEL_ALLOC_PARAMS, 368);
 
@@ -393,7 +411,7 @@ enum compute_rules {
 };
 
 struct NV0000_CTRL_CLIENT_GET_ADDR_SPACE_TYPE_PARAMS {
-    uint32_t hObject, mapFlags, addrSpaceType; /* 1 host, 2 video */
+    uint32_t hObject, mapFlags, addrSpaceType; /* 1 host, 2 video, 3 registers */
 };
 
 struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT {

@@ -71,6 +71,45 @@ describeWith(HOST, "the simulated driver's memory", () => {
   });
 });
 
+describeWith(HOST, "the contents of the simulated driver's memory", () => {
+  const host = suiteHost();
+  const start = async () => {
+    const client = await host().client({ env: { CUDA_VISIBLE_DEVICES: host().gpu(0).uuid } });
+    await client.must("context 0 small");
+    return client;
+  };
+
+  test.each(["device", "vmm"])("follow kernels and copies, by route %s", async (route) => {
+    const client = await start();
+    await client.must(`alloc 8m ${route}`, `alloc 8m ${route}`, "write 0 7", "step 0 3", "sync");
+    expect((await client.must("copy 0 1", "check 1")).steps).toBe(3);
+    expect((await client.ask("check 1 7 2")).wrongWords).toBe(MiB);
+    await client.must("free 0", "free 1", `alloc 8m ${route}`, "check 2", "free 2", "destroy 0");
+    expect(await host().driver.process(client.pid)).toMatchObject({
+      usedBytes: 0,
+      pinnedBytes: 0,
+      addressRanges: 0,
+      gpuFaults: 0,
+    });
+  });
+
+  test("are the same for an importer", async () => {
+    const [owner, other] = [await start(), await start()];
+    const { client, handle } = await owner.must("alloc 4m", "write 0 5", "share 0");
+    await other.must(`dup ${client} ${handle}`, "check 0 5 0", "step 0", "sync");
+    expect((await owner.ask("check 0 5 1")).wrongWords).toBe(0);
+  });
+
+  test("cannot be reached through the hole that a failed mapping leaves", async () => {
+    const client = await start();
+    await client.must("alloc 8m vmm", "write 0 1");
+    await host().driver.inject("map", { status: STATUS.noMemory }, { times: 1, pid: client.pid });
+    expect((await client.ask("map 0 again")).status).toBe(OUT_OF_MEMORY);
+    expect((await client.ask("check 0")).status).toBe(700);
+    expect((await host().driver.process(client.pid)).gpuFaults).toBe(1);
+  });
+});
+
 describeWith(HOST, "the simulated driver", () => {
   test("gives the recorded figures for a context", async () => {
     const host = await testHost({ gpus: 1 });

@@ -34,6 +34,8 @@ export type Answer = Readonly<{
   status: number;
   id: number;
   count: number;
+  steps: number;
+  wrongWords: number;
   pid: number;
   fd: number;
   client: number;

@@ -7,6 +7,12 @@ export const GiB = 2 ** 30;
 
 /** The video memory that a compute context takes. */
 export const CONTEXT_BYTES = 518 * MiB;
+/** That of `context N small`. */
+export const SMALL_CONTEXT_BYTES = 108 * MiB;
+/** The part of either that is allocated before the context is complete. */
+export const CONTEXT_SET_UP_BYTES = 104 * MiB;
+/** The host memory that either pins. */
+export const CONTEXT_PINNED_BYTES = 2 * MiB;
 
 export type GpuModel = Readonly<{ name: string; totalBytes: number; usableBytes: number }>;
 
@@ -87,14 +93,42 @@ export const CALLS = {
   setTimeslice: [0x2a, 0xa06c0103],
   channelState: [0x2a, 0xb06f010f],
   uvmInitialize: [0x30000001, 0],
+  cardInfo: [200, 0],
+  openGpu: [0x101, 0],
+  registerDescriptor: [201, 0],
+  pin: [0x27, 0x71],
+  share: [0x35, 0],
+  mapForCpu: [0x4e, 0],
+  newGroup: [0x2b, 0xa06c],
+  newChannel: [0x2b, 0xc86f],
+  newCopyObject: [0x2b, 0xc8b5],
+  submitToken: [0x2a, 0xc36f0108],
+  schedule: [0x2a, 0xa06c0101],
+  registerBlock: [0x2a, 0x503c0104],
+  registerChannel: [27, 0],
+  unregisterChannel: [28, 0],
+  newRange: [73, 0],
+  freeRange: [34, 0],
+  /** At a GPU address where nothing is mapped. */
+  map: [33, 1],
+  /** Over a mapping. A status leaves a hole there. */
+  remap: [33, 2],
+  /** Not calls, but copies on the limiter's channel. A status or an errno breaks the channel. */
+  copy: [0x100, 0],
+  copyToHost: [0x100, 1],
+  copyToGpu: [0x100, 2],
 } as const;
 
 export const STATUS = { noMemory: 0x51, notSupported: 0x56, generic: 0xffff } as const;
 
 export type Call = keyof typeof CALLS | readonly [escape: number, selector: number];
 
-/** The driver's status; or a failed ioctl; or a wait until `heal`, before or after the work. */
-export type Effect = { status: number } | { errno: number } | { stall: "before" | "after" };
+/**
+ * The driver's status; or a failed ioctl; or a wait until `heal`, before or after the work; or one
+ * wrong byte in a copy.
+ */
+export type Effect =
+  { status: number } | { errno: number } | { stall: "before" | "after" } | { corrupt: true };
 
 export type ProcessTruth = Readonly<{
   pid: number;
@@ -113,6 +147,20 @@ export type ProcessTruth = Readonly<{
   /** The part of its managed memory that is on a GPU, now and at most. */
   residentBytes: number;
   peakResidentBytes: number;
+  /** Its own pages that it has pinned for this GPU. */
+  pinnedBytes: number;
+  /** By the limiter's channel, so far. */
+  copiedToHostBytes: number;
+  copiedToGpuBytes: number;
+  /** A compute context has 20. */
+  channels: number;
+  pausedChannels: number;
+  /** Accesses to unmapped GPU addresses, and malformed work. Each is explained on stderr. */
+  gpuFaults: number;
+  /** Blocks that are registered for GPUDirect. */
+  registeredBlocks: number;
+  /** Ranges of GPU addresses, over all GPUs. */
+  addressRanges: number;
   busyNs: number;
   pausedNs: number;
   pauses: number;
@@ -130,7 +178,7 @@ export type GpuTruth = Readonly<{
   processes: readonly ProcessTruth[];
 }>;
 
-type Truth = Readonly<{ stalledCalls: number; gpus: readonly GpuTruth[] }>;
+type Truth = Readonly<{ stalledCalls: number; faultsHit: number; gpus: readonly GpuTruth[] }>;
 
 /** In the order that the driver reads them. */
 const NUMERIC = [
@@ -175,16 +223,25 @@ export class Driver {
     await this.send("mode", gpu, mode.mig ? 1 : 0, COMPUTE_RULES[mode.compute ?? "default"]);
   }
 
-  /** Lets `skip` such calls pass, then applies the effect to `times` of them (all by default). */
-  async inject(call: Call, effect: Effect, { skip = 0, times = FOREVER } = {}): Promise<void> {
+  /**
+   * Lets `skip` such calls pass, then applies the effect to `times` of them (all by default). With
+   * a host `pid`, only that process's calls count.
+   */
+  async inject(
+    call: Call,
+    effect: Effect,
+    { skip = 0, times = FOREVER, pid = 0 } = {},
+  ): Promise<void> {
     const which = typeof call === "string" ? CALLS[call] : call;
     const how =
       "status" in effect
         ? [1, effect.status]
         : "errno" in effect
           ? [2, effect.errno]
-          : [effect.stall === "before" ? 3 : 4, 0];
-    await this.send("fault", ...which, skip, times, ...how);
+          : "stall" in effect
+            ? [effect.stall === "before" ? 3 : 4, 0]
+            : [5, 0];
+    await this.send("fault", ...which, skip, times, ...how, pid);
   }
 
   /** Clears the injected faults, and lets stalled calls go on. */
@@ -198,6 +255,11 @@ export class Driver {
 
   async stalledCalls(): Promise<number> {
     return (await this.everything()).stalledCalls;
+  }
+
+  /** How often an injected fault has applied, since the host started. */
+  async faultsHit(): Promise<number> {
+    return (await this.everything()).faultsHit;
   }
 
   /** The driver's own figures for a GPU, by its index on the host. */

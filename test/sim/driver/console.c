@@ -4,7 +4,7 @@
  *   gpu UUID GPU_ID DEVICE_ID MINOR BUS PROBE_ORDER TOTAL_BYTES USABLE_BYTES NAME...
  *   mode GPU MIG COMPUTE_RULES
  *   set VERSION HOST_PIDS COUNT_IMPORTS AWAIT_EXITS LONGER_CALLS MIN_TIMESLICE_US TRACE
- *   fault ESCAPE SELECTOR SKIP TIMES EFFECT VALUE
+ *   fault ESCAPE SELECTOR SKIP TIMES EFFECT VALUE PID
  *   heal      forget the faults, and let stalled calls go on
  *   truth
  */
@@ -82,6 +82,7 @@ static bool inject(char *line)
     fault.times = number(&line);
     fault.effect = number(&line);
     fault.value = number(&line);
+    fault.pid = (pid_t)number(&line);
     return add_fault(fault);
 }
 
@@ -99,6 +100,7 @@ static bool carry_out(const char *order, char *line)
         return false;
     clear_faults();
     release_stalled_calls();
+    release_stalled_copies();
     return true;
 }
 

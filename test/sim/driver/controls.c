@@ -51,6 +51,17 @@ static uint32_t write_uuid(const struct gpu *gpu, uint32_t flags, char *out)
     return length;
 }
 
+struct gpu *gpu_with_uuid(const uint8_t uuid[16])
+{
+    for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
+        char own[sizeof gpu->uuid];
+        write_uuid(gpu, NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY, own);
+        if (memcmp(own, uuid, 16) == 0)
+            return gpu;
+    }
+    return NULL;
+}
+
 static uint32_t uuid_of_id(const struct control *control)
 {
     struct NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS *params = control->params;
@@ -85,9 +96,9 @@ static uint32_t address_space(const struct control *control)
 {
     struct NV0000_CTRL_CLIENT_GET_ADDR_SPACE_TYPE_PARAMS *params = control->params;
     const struct object *object = find_object(control->object->handle, params->hObject);
-    if (!object || !object->memory)
+    if (!object || !(object->memory || object->class_id == HOPPER_USERMODE_A))
         return NV_ERR_INVALID_OBJECT_HANDLE;
-    params->addrSpaceType = object->memory->gpu ? 2 : 1;
+    params->addrSpaceType = !object->memory ? 3 : object->memory->gpu ? 2 : 1;
     return NV_OK;
 }
 
@@ -163,10 +174,16 @@ static uint32_t facts_by_pointer(const struct control *control)
                                                                          : NV_ERR_INVALID_ADDRESS;
 }
 
-/* As measured: the real driver reports success, and goes on scheduling the group. */
-static uint32_t ignore(const struct control *control)
+/* As measured: told to stop, the real driver reports success and goes on scheduling the group. */
+static uint32_t schedule(const struct control *control)
 {
-    (void)control;
+    control->object->group->scheduled |= *(const uint8_t *)control->params;
+    return NV_OK;
+}
+
+static uint32_t submit_token(const struct control *control)
+{
+    *(uint32_t *)control->params = control->object->token;
     return NV_OK;
 }
 
@@ -212,7 +229,12 @@ static const struct known_control {
      sizeof(struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS), count_switches},
     {NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2, NV20_SUBDEVICE_0,
      sizeof(struct NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS), read_samples},
-    {NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, KEPLER_CHANNEL_GROUP_A, ANY_SIZE, ignore},
+    {NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, KEPLER_CHANNEL_GROUP_A, 3, schedule},
+    {NVC36F_CTRL_CMD_GPFIFO_GET_WORK_SUBMIT_TOKEN, HOPPER_CHANNEL_GPFIFO_A, sizeof(uint32_t),
+     submit_token},
+    {NV503C_CTRL_CMD_REGISTER_VIDMEM, NV50_THIRD_PARTY_P2P,
+     sizeof(struct NV503C_CTRL_REGISTER_VIDMEM_PARAMS), register_block},
+    {NV503C_CTRL_CMD_UNREGISTER_VIDMEM, NV50_THIRD_PARTY_P2P, sizeof(uint32_t), unregister_block},
     {NVA06C_CTRL_CMD_SET_TIMESLICE, KEPLER_CHANNEL_GROUP_A, sizeof(uint64_t), set_timeslice},
     {NVA06C_CTRL_CMD_GET_TIMESLICE, KEPLER_CHANNEL_GROUP_A, sizeof(uint64_t), get_timeslice},
     {NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE, HOPPER_CHANNEL_GPFIFO_A, sizeof(uint32_t),

@@ -2,7 +2,7 @@
 #ifndef SIM_DRIVER_H
 #define SIM_DRIVER_H
 
-#include "../abi.h"
+#include "../abi_mappings.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -34,13 +34,15 @@ struct process {
     LIST_ENTRY(process) link;
     pid_t pid, inner_pid;
     uint64_t pid_ns;
-    unsigned clients;
+    unsigned clients, address_ranges;
     bool hmm;
     struct uvm_range *ranges;
     uint64_t peak_resident_bytes;
     struct process_use {
         uint64_t used_bytes, peak_bytes, imported_bytes, busy_ns, paused_ns, pauses;
-        unsigned devices, compute_objects, graphics_objects;
+        uint64_t pinned_bytes, copied_to_host_bytes, copied_to_gpu_bytes;
+        unsigned devices, compute_objects, graphics_objects, channels, paused_channels;
+        unsigned registered_blocks, gpu_faults;
     } on[MAX_GPUS];
 };
 
@@ -50,21 +52,46 @@ struct memory {
     struct process *allocator;
     uint64_t bytes;
     unsigned references;
+    uint8_t **chunks; /* its contents; the table, and each chunk, is NULL while all zero */
+    /* Pinned pages have their contents in the allocator, at this address. */
+    uint64_t pinned_at;
+    int pinned_image; /* its /proc/PID/mem, which reads nothing after an exit or an exec */
+    uint64_t *pinned_tally;
 };
 
-/* One open file description of the control device. */
+enum device {
+    DEVICE_OTHER,
+    DEVICE_CONTROL,
+    DEVICE_UVM,
+    DEVICE_GPU,
+};
+
+/* One open file description of a device. */
 struct file {
     LIST_ENTRY(file) link;
+    enum device device;
     off_t number;
+    int node; /* the driver's own descriptor for the same inode */
+    /* Of the control device. */
     LIST_HEAD(, object) clients;
     struct memory **exports; /* allocated by the first export to it */
+    /* Of the UVM device. */
+    struct address_space *space;
+    /* Of a GPU's node. */
+    struct gpu *gpu;
+    ino_t inode;
+    off_t control;            /* the number of the file that it is registered with */
+    bool maps_memory;         /* a description serves for one mapping only */
+    uint32_t doorbell_client; /* if that mapping is of a usermode object */
 };
 
 /* A channel group, which is what the card schedules. */
 struct group {
     TAILQ_ENTRY(group) link;
     struct object *object;
-    bool on_graphics_engine, cut;
+    bool on_graphics_engine, cut, scheduled;
+    uint32_t engine;
+    STAILQ_HEAD(, job) jobs;
     uint64_t timeslice_us, turn_left_ns, queued_ns;
     struct object *busy_channel;
     struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counts;
@@ -82,6 +109,13 @@ struct object {
     struct memory *memory;
     struct group *group; /* of a group, and of everything below it */
     bool disabled;
+    bool shared;     /* other processes may duplicate this handle */
+    bool registered; /* for GPUDirect */
+    /* Of a channel. */
+    off_t space_file; /* the number of the UVM file that it is registered with */
+    uint32_t token;
+    bool broken;       /* by a fault; it runs nothing more */
+    struct ring *ring; /* if its work comes through memory */
 };
 
 /* One intercepted ioctl. */
@@ -93,6 +127,7 @@ struct call {
     uint32_t request;
     uint64_t address;
     struct file *file;
+    bool opens; /* not an ioctl but an openat, with the path at `address` */
 };
 
 struct settings {
@@ -107,6 +142,11 @@ extern unsigned gpu_count;
 /* main.c */
 _Noreturn void die(const char *what);
 void *zeroed(size_t bytes);
+
+static inline uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
 
 /* intercept.c */
 int listen_to_own_ioctls(void);
@@ -130,13 +170,13 @@ pid_t pid_seen_by(const struct process *viewer, const struct process *process);
 int borrow_descriptor(pid_t thread, int fd);
 
 /* files.c */
-enum device {
-    DEVICE_OTHER,
-    DEVICE_CONTROL,
-    DEVICE_UVM,
-};
 void open_devices(void);
 enum device identify(pid_t thread, int fd, struct file **file);
+struct file *uvm_file_of(const struct call *call);
+struct file *file_numbered(off_t number);
+struct gpu *gpu_being_opened(const struct call *call);
+int open_gpu_node(struct gpu *gpu);
+bool doorbell_holds(const struct object *channel, uint32_t token);
 void sweep_closed_files(void);
 uint64_t managed_bytes(const struct process *process);
 
@@ -158,6 +198,66 @@ void unname_memory(struct object *object);
 void release_memory(struct memory *memory);
 void note_peaks(const struct call *call);
 
+/* contents.c */
+struct memory *pin_pages(struct process *process, uint64_t address, uint64_t bytes);
+bool read_bytes(struct memory *memory, uint64_t offset, void *to, size_t bytes);
+bool write_bytes(struct memory *memory, uint64_t offset, const void *from, size_t bytes);
+void drop_contents(struct memory *memory);
+
+/* host_access.c */
+uint32_t register_descriptor(const struct call *call, void *arguments);
+uint32_t pin_for_gpu(struct object *parent, struct nv_ioctl_nvos02_parameters_with_fd *request);
+uint32_t map_for_cpu(const struct call *call, void *arguments);
+
+/* address_space.c */
+bool concerns_address_space(uint32_t request);
+uint32_t mapping_selector(const struct call *call);
+int run_on_address_space(const struct call *call, uint32_t forced_status);
+
+/* mappings.c */
+struct address_space {
+    struct process *process;
+    bool has_gpu[MAX_GPUS];
+    void *ranges;
+};
+struct mapping {
+    struct mapping *next;
+    const struct gpu *gpu;
+    uint64_t start, end, offset;
+    struct memory *memory;
+    bool read_only;
+};
+uint32_t create_range(struct address_space *space, uint64_t base, uint64_t length);
+uint32_t free_range(struct address_space *space, uint64_t base, uint64_t length);
+uint32_t unmap_span(struct address_space *space, const struct gpu *gpu, uint64_t base,
+                    uint64_t length);
+void add_mapping(struct address_space *space, struct mapping mapping);
+const struct mapping *mapping_at(const struct address_space *space, const struct gpu *gpu,
+                                 uint64_t address);
+void unmap_gpu(struct address_space *space, const struct gpu *gpu);
+void free_address_space(struct address_space *space);
+
+/* channels.c */
+uint32_t create_channel(const struct call *call, struct object *parent, struct alloc_head *head);
+uint32_t check_copy_object(const struct call *call, const struct object *channel,
+                           const struct alloc_head *head);
+void break_channel(struct object *channel, const char *what, uint64_t value);
+const struct mapping *channel_mapping(const struct object *channel, uint64_t address);
+bool gpu_read(struct object *channel, uint64_t address, void *to, size_t bytes);
+bool gpu_write(struct object *channel, uint64_t address, const void *from, size_t bytes);
+
+/* jobs.c */
+uint32_t ring_doorbell(const struct call *call, struct doorbell_call *request);
+void run_jobs(struct group *group, uint64_t ns);
+void drop_jobs(struct group *group);
+
+/* rings.c */
+void add_ring(struct object *channel, const struct NV_CHANNEL_ALLOC_PARAMS *params);
+void remove_ring(struct object *channel);
+int run_rings(void);
+void release_stalled_copies(void);
+unsigned stalled_copies(void);
+
 /* escapes.c */
 uint32_t selector_of(uint32_t escape, const void *arguments);
 int run_escape(const struct call *call, uint32_t escape, void *arguments, size_t bytes,
@@ -175,9 +275,13 @@ struct control {
     size_t bytes;
 };
 uint32_t run_control(const struct call *call, const struct NVOS54_PARAMETERS *request);
+struct gpu *gpu_with_uuid(const uint8_t uuid[16]);
 
 /* sharing.c */
 uint32_t duplicate(const struct call *call, struct NVOS55_PARAMETERS *request);
+uint32_t share(const struct call *call, void *arguments);
+uint32_t register_block(const struct control *control);
+uint32_t unregister_block(const struct control *control);
 uint32_t export_one(const struct control *control);
 uint32_t export_many(const struct control *control);
 uint32_t import_one(const struct control *control);
@@ -192,7 +296,6 @@ void advance_clocks(void);
 void add_group(struct object *object, uint32_t engine);
 void leave_group(struct object *object);
 bool is_paused(const struct group *group);
-uint32_t ring_doorbell(const struct call *call, struct doorbell_call *request);
 uint32_t read_samples(const struct control *control);
 uint32_t disable_channels(const struct control *control);
 uint32_t set_timeslice(const struct control *control);
@@ -207,16 +310,22 @@ enum effect {
     EFFECT_ERRNO,
     EFFECT_STALL_BEFORE,
     EFFECT_STALL_AFTER,
+    EFFECT_CORRUPT, /* of a copy */
 };
+/* What a fault can hit besides an ioctl. */
+#define EVENT_COPY 0x100 /* selector 1: to host memory, 2: to video memory */
+#define EVENT_OPEN 0x101
 struct fault {
     uint32_t escape, selector; /* selector 0 matches any */
     uint32_t skip, times;
     enum effect effect;
     uint32_t value;
+    pid_t pid; /* 0 matches any */
 };
+extern unsigned faults_hit;
 bool add_fault(struct fault fault);
 void clear_faults(void);
-struct fault take_fault(uint32_t escape, uint32_t selector);
+struct fault take_fault(uint32_t escape, uint32_t selector, pid_t thread);
 
 /* console.c, truth.c */
 void obey(char *line);

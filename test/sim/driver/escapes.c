@@ -1,4 +1,4 @@
-/* The escapes of the control device. */
+/* The escapes of the control device and of a GPU's node. */
 #include "driver.h"
 
 #include <errno.h>
@@ -60,14 +60,19 @@ static uint32_t alloc_below(const struct call *call, struct object *parent, stru
     case KEPLER_CHANNEL_GROUP_A:
         if (!copy_in(call, &group, head->pAllocParms, sizeof group))
             return NV_ERR_INVALID_ADDRESS;
+        if (group.hVASpace && !find_object(head->hRoot, group.hVASpace))
+            return NV_ERR_INVALID_OBJECT_HANDLE;
         status =
             create_object(parent, &head->hObjectNew, KEPLER_CHANNEL_GROUP_A, parent->gpu, &made);
         if (!status)
             add_group(made, group.engineType);
         return status;
+    case HOPPER_CHANNEL_GPFIFO_A:
+        return create_channel(call, parent, head);
+    case HOPPER_DMA_COPY_A:
+        return check_copy_object(call, parent, head)
+                   ?: create_object(parent, &head->hObjectNew, head->hClass, parent->gpu, &made);
     default:
-        if (head->hClass == HOPPER_CHANNEL_GPFIFO_A && !parent->group)
-            return NV_ERR_INVALID_OBJECT_PARENT;
         if (head->hClass == HOPPER_COMPUTE_A && !may_compute(parent))
             return NV_ERR_STATE_IN_USE;
         return create_object(parent, &head->hObjectNew, head->hClass, parent->gpu, &made);
@@ -91,9 +96,13 @@ static uint32_t alloc_memory(const struct call *call, void *arguments)
 {
     struct nv_ioctl_nvos02_parameters_with_fd *request = arguments;
     struct object *parent, *made;
-    uint32_t status = find_own(call, request->hRoot, request->hObjectParent, &parent);
+    struct call registered = *call;
+    registered.file = file_numbered(call->file->control);
+    uint32_t status = find_own(&registered, request->hRoot, request->hObjectParent, &parent);
     if (status)
         return status;
+    if (request->hClass == NV01_MEMORY_SYSTEM_OS_DESCRIPTOR)
+        return pin_for_gpu(parent, request);
     uint64_t bytes = request->limit + 1;
     if (request->hClass != NV01_MEMORY_LOCAL_USER)
         return allocate_memory(parent, &request->hObjectNew, request->hClass, 0, &bytes);
@@ -195,7 +204,7 @@ static uint32_t dup_escape(const struct call *call, void *arguments)
     return duplicate(call, arguments);
 }
 
-/* The three calls for a CPU mapping start with the same handles. The program maps its own pages. */
+/* These two calls about a CPU mapping start with the same handles. */
 static uint32_t map_escape(const struct call *call, void *arguments)
 {
     const struct NVOS34_PARAMETERS *request = arguments;
@@ -221,8 +230,10 @@ static const struct known_escape {
     {NV_ESC_RM_FREE, SHAPE(NVOS00_PARAMETERS), free_escape},
     {NV_ESC_RM_CONTROL, SHAPE(NVOS54_PARAMETERS), control},
     {NV_ESC_RM_DUP_OBJECT, SHAPE(NVOS55_PARAMETERS), dup_escape},
+    {NV_ESC_RM_SHARE, SHAPE(NVOS57_PARAMETERS), share},
+    {NV_ESC_REGISTER_FD, sizeof(int32_t), NO_STATUS, register_descriptor},
     {NV_ESC_RM_VID_HEAP_CONTROL, SHAPE(NVOS32_PARAMETERS), heap},
-    {NV_ESC_RM_MAP_MEMORY, SHAPE(nv_ioctl_nvos33_parameters_with_fd), map_escape},
+    {NV_ESC_RM_MAP_MEMORY, SHAPE(nv_ioctl_nvos33_parameters_with_fd), map_for_cpu},
     {NV_ESC_RM_UNMAP_MEMORY, SHAPE(NVOS34_PARAMETERS), map_escape},
     {NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, SHAPE(NVOS56_PARAMETERS), map_escape},
     {NV_ESC_CARD_INFO, MAX_GPUS * sizeof(struct nv_ioctl_card_info_t), NO_STATUS, card_info},
@@ -239,11 +250,13 @@ int run_escape(const struct call *call, uint32_t escape, void *arguments, size_t
         if (entry->escape == escape &&
             (entry->bytes == bytes || (settings.longer_calls && entry->bytes < bytes)))
             match = entry;
-    if (!match)
+    bool is_for_gpu_node = escape == NV_ESC_REGISTER_FD || escape == NV_ESC_RM_ALLOC_MEMORY;
+    if (!match || is_for_gpu_node != (call->file->device == DEVICE_GPU))
         return EINVAL;
     uint32_t status = forced_status ? forced_status : match->run(call, arguments);
-    if (match->status_offset != NO_STATUS)
-        memcpy((char *)arguments + match->status_offset, &status, sizeof status);
+    if (match->status_offset == NO_STATUS)
+        return status ? EINVAL : 0;
+    memcpy((char *)arguments + match->status_offset, &status, sizeof status);
     return 0;
 }
 
@@ -253,6 +266,8 @@ uint32_t selector_of(uint32_t escape, const void *arguments)
     switch (escape) {
     case NV_ESC_RM_ALLOC:
         return ((const struct alloc_head *)arguments)->hClass;
+    case NV_ESC_RM_ALLOC_MEMORY:
+        return ((const struct nv_ioctl_nvos02_parameters_with_fd *)arguments)->hClass;
     case NV_ESC_RM_CONTROL:
         return ((const struct NVOS54_PARAMETERS *)arguments)->cmd;
     case NV_ESC_RM_VID_HEAP_CONTROL:

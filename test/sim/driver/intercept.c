@@ -28,13 +28,16 @@ struct stall {
 
 static LIST_HEAD(, stall) stalls;
 
-/* The filter passes us only requests that could be NVIDIA's; other ioctls are not slowed. */
+/* The filter passes us only requests that could be NVIDIA's; other calls are not slowed. */
 int listen_to_own_ioctls(void)
 {
     struct sock_filter steps[] = {
         LOAD(arch),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, OWN_ARCH, 0, 8),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, OWN_ARCH, 0, 11),
         LOAD(nr),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_openat, 0, 2),
+        LOAD(args[2]),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, GPU_NODE_FLAGS, 8, 7),
         BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_ioctl, 0, 6),
         LOAD(args[1]),
         BPF_JUMP(BPF_JMP | BPF_JEQ, UVM_INITIALIZE, 5, 0),
@@ -76,7 +79,7 @@ static void stall(const struct call *call, bool done, int error)
     LIST_INSERT_HEAD(&stalls, held, link);
 }
 
-/* The argument of a call to the control device, out of its wrapper if it came in one. */
+/* The argument of an escape, out of its wrapper if it came in one. */
 struct argument {
     struct nv_ioctl_xfer_t is;
     _Alignas(uint64_t) char bytes[LARGEST_ARGUMENT];
@@ -97,22 +100,46 @@ static int fetch_argument(const struct call *call, struct argument *argument)
     return copy_in(call, argument->bytes, is->ptr, is->size) ? 0 : EFAULT;
 }
 
-static int run_on_control(const struct call *call, struct argument *argument, uint32_t status)
+static int run_on_device(const struct call *call, struct argument *argument, uint32_t status)
 {
     const struct nv_ioctl_xfer_t *is = &argument->is;
     int error = run_escape(call, is->cmd, argument->bytes, is->size, status);
     return error || copy_out(call, is->ptr, argument->bytes, is->size) ? error : EFAULT;
 }
 
+static void answer_open(const struct call *call, bool may_fail)
+{
+    struct gpu *gpu = gpu_being_opened(call);
+    if (!gpu)
+        return reply(call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
+    struct fault fault = may_fail ? take_fault(EVENT_OPEN, 0, call->thread) : (struct fault){0};
+    if (fault.effect == EFFECT_STALL_BEFORE || fault.effect == EFFECT_STALL_AFTER)
+        return stall(call, false, 0);
+    if (fault.effect != EFFECT_NONE)
+        return reply(call, fault.effect == EFFECT_ERRNO ? (int)fault.value : EIO, 0);
+    int fd = open_gpu_node(gpu);
+    struct seccomp_notif_addfd gift = {.id = call->id,
+                                       .flags = SECCOMP_ADDFD_FLAG_SEND,
+                                       .srcfd = (uint32_t)fd,
+                                       .newfd_flags = O_CLOEXEC};
+    if (ioctl(call->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift) < 0)
+        reply(call, errno, 0);
+    close(fd);
+}
+
 static void answer(struct call *call, bool may_fail)
 {
     static struct argument argument;
+    if (call->opens)
+        return answer_open(call, may_fail);
     enum device device = identify(call->thread, call->fd, &call->file);
     if (device == DEVICE_OTHER)
         return reply(call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
 
-    uint32_t escape = call->request, selector = 0;
-    if (device == DEVICE_CONTROL) {
+    uint32_t escape = call->request, selector;
+    if (device == DEVICE_UVM) {
+        selector = mapping_selector(call);
+    } else {
         int error = fetch_argument(call, &argument);
         if (error)
             return reply(call, error, 0);
@@ -122,7 +149,7 @@ static void answer(struct call *call, bool may_fail)
     if (settings.trace)
         fprintf(stderr, "gpu-sim: thread %d: call %#x %#x\n", call->thread, escape, selector);
 
-    struct fault fault = may_fail ? take_fault(escape, selector) : (struct fault){0};
+    struct fault fault = may_fail ? take_fault(escape, selector, call->thread) : (struct fault){0};
     if (fault.effect == EFFECT_ERRNO)
         return reply(call, (int)fault.value, 0);
     if (fault.effect == EFFECT_STALL_BEFORE)
@@ -131,7 +158,7 @@ static void answer(struct call *call, bool may_fail)
     advance_clocks();
     uint32_t status = fault.effect == EFFECT_STATUS ? fault.value : NV_OK;
     int error =
-        device == DEVICE_UVM ? run_uvm(call, status) : run_on_control(call, &argument, status);
+        device == DEVICE_UVM ? run_uvm(call, status) : run_on_device(call, &argument, status);
     note_peaks(call);
     if (fault.effect == EFFECT_STALL_AFTER)
         return stall(call, true, error);
@@ -149,7 +176,8 @@ void answer_next_call(int listener)
         .thread = (pid_t)notice.pid,
         .fd = (int)notice.data.args[0],
         .request = (uint32_t)notice.data.args[1],
-        .address = notice.data.args[2],
+        .opens = notice.data.nr == SYS_openat,
+        .address = notice.data.args[notice.data.nr == SYS_openat ? 1 : 2],
     };
     answer(&call, true);
 }

@@ -15,6 +15,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define MAILBOX "gpu-sim"
@@ -66,6 +67,9 @@ static int serve(void)
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
+    struct rlimit descriptors; /* each pinned object takes one */
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
     open_devices();
     mark_descendants();
     watched[CONSOLE] = (struct pollfd){.fd = STDIN_FILENO, .events = POLLIN};
@@ -74,7 +78,7 @@ static int serve(void)
         die("cannot listen for commands that enter");
 
     for (;;) {
-        if (poll(watched, count, -1) < 0)
+        if (poll(watched, count, run_rings()) < 0)
             continue;
         if (watched[CONSOLE].revents && !read_console())
             break;

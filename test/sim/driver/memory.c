@@ -33,7 +33,8 @@ uint32_t allocate_memory(struct object *parent, uint32_t *handle, uint32_t class
         return status;
     *bytes = rounded;
     object->memory = zeroed(sizeof *object->memory);
-    *object->memory = (struct memory){gpu, object->process, rounded, 1};
+    *object->memory = (struct memory){
+        .gpu = gpu, .allocator = object->process, .bytes = rounded, .references = 1};
     if (gpu) {
         struct process_use *use = use_of(object);
         gpu->used_bytes += rounded;
@@ -84,6 +85,7 @@ void release_memory(struct memory *memory)
         memory->gpu->used_bytes -= memory->bytes;
         memory->allocator->on[memory->gpu - gpus].used_bytes -= memory->bytes;
     }
+    drop_contents(memory);
     free(memory);
 }
 

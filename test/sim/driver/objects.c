@@ -51,6 +51,8 @@ static unsigned *counter_of(const struct object *object)
         return &use_of(object)->devices;
     case HOPPER_COMPUTE_A:
         return &use_of(object)->compute_objects;
+    case HOPPER_CHANNEL_GPFIFO_A:
+        return &use_of(object)->channels;
     case HOPPER_A:
         return &use_of(object)->graphics_objects;
     default:
@@ -116,6 +118,12 @@ void free_object(struct object *object)
     }
     if (object->memory)
         unname_memory(object);
+    if (object->registered)
+        use_of(object)->registered_blocks--;
+    if (object->disabled)
+        use_of(object)->paused_channels--;
+    if (object->ring)
+        remove_ring(object);
     if (object->group)
         leave_group(object);
     unsigned *counter = counter_of(object);

@@ -1,7 +1,8 @@
 /*
  * Simulates GPU time. Each GPU runs its channel groups that have work round-robin, each for its
- * time slice. There is no timer: every call first advances the schedule to the present, so the
- * figures are exact however late the driver's own process runs.
+ * time slice. A group on a copy engine has that engine to itself. There is no timer: every call
+ * first advances the schedule to the present, so the figures are exact however late the driver's
+ * own process runs.
  */
 #include "driver.h"
 
@@ -11,11 +12,6 @@
 #define DEFAULT_TIMESLICE_US 2048
 #define SAMPLE_NS 200000000ULL
 #define CONTEXT_OVERHEAD_BYTES (8 * MIB)
-
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
 
 bool is_paused(const struct group *group)
 {
@@ -49,7 +45,7 @@ static struct group *take_turn(struct gpu *gpu)
     if (group && can_run(group) && group->turn_left_ns)
         return group;
     TAILQ_FOREACH(group, &gpu->groups, link)
-    if (can_run(group))
+    if (group->on_graphics_engine && can_run(group))
         break;
     if (!group)
         return NULL;
@@ -87,13 +83,17 @@ static void advance(struct gpu *gpu, uint64_t now_ns)
     if (now_ns <= gpu->clock_ns)
         return;
     TAILQ_FOREACH(group, &gpu->groups, link)
-    if (group->on_graphics_engine && is_paused(group))
-        use_of(group->object)->paused_ns += now_ns - gpu->clock_ns;
+    {
+        if (group->on_graphics_engine && is_paused(group))
+            use_of(group->object)->paused_ns += now_ns - gpu->clock_ns;
+        if (!group->on_graphics_engine && can_run(group))
+            run_jobs(group, now_ns - gpu->clock_ns);
+    }
     while (gpu->clock_ns < now_ns) {
         uint64_t step_ns = least(now_ns, gpu->next_sample_ns) - gpu->clock_ns;
         if ((group = take_turn(gpu))) {
             step_ns = least(step_ns, least(group->queued_ns, group->turn_left_ns));
-            group->queued_ns -= step_ns;
+            run_jobs(group, step_ns);
             group->turn_left_ns -= step_ns;
             use_of(group->object)->busy_ns += step_ns;
             gpu->busy_ns += step_ns;
@@ -117,6 +117,8 @@ void add_group(struct object *object, uint32_t engine)
     struct group *group = object->group = zeroed(sizeof *group);
     group->object = object;
     group->on_graphics_engine = engine == NV2080_ENGINE_TYPE_GRAPHICS;
+    group->engine = engine;
+    STAILQ_INIT(&group->jobs);
     group->timeslice_us = DEFAULT_TIMESLICE_US;
     TAILQ_INSERT_TAIL(&object->gpu->groups, group, link);
     if (group->on_graphics_engine)
@@ -128,8 +130,8 @@ void leave_group(struct object *object)
 {
     struct group *group = object->group;
     if (group->busy_channel == object) {
+        drop_jobs(group);
         group->busy_channel = NULL;
-        group->queued_ns = 0;
     }
     if (group->object != object)
         return;
@@ -139,17 +141,6 @@ void leave_group(struct object *object)
         object->gpu->overhead_bytes -= CONTEXT_OVERHEAD_BYTES;
     TAILQ_REMOVE(&object->gpu->groups, group, link);
     free(group);
-}
-
-uint32_t ring_doorbell(const struct call *call, struct doorbell_call *request)
-{
-    struct object *channel;
-    uint32_t status = find_own(call, request->client, request->channel, &channel);
-    if (status || channel->class_id != HOPPER_CHANNEL_GPFIFO_A)
-        return status ? status : NV_ERR_INVALID_OBJECT_HANDLE;
-    channel->group->busy_channel = channel;
-    request->queued_ns = channel->group->queued_ns += request->add_ns;
-    return NV_OK;
 }
 
 uint32_t read_samples(const struct control *control)
@@ -174,10 +165,11 @@ uint32_t read_samples(const struct control *control)
 static void set_disabled(struct object *channel, bool disabled)
 {
     struct group *group = channel->group;
-    if (disabled && !is_paused(group))
+    if (disabled && group->on_graphics_engine && !is_paused(group))
         use_of(channel)->pauses++;
     if (disabled && channel->gpu->resident == group)
         evict(channel->gpu);
+    use_of(channel)->paused_channels += disabled - channel->disabled;
     channel->disabled = disabled;
 }
 
@@ -229,8 +221,9 @@ uint32_t channel_state(const struct control *control)
     const struct group *group = control->object->group;
     uint32_t *state = control->params;
     *state = 0;
-    if (group->busy_channel == control->object && group->queued_ns &&
-        control->object->gpu->resident != group)
+    bool runs = group->on_graphics_engine ? control->object->gpu->resident == group
+                                          : !control->object->disabled;
+    if (group->busy_channel == control->object && group->queued_ns && !runs)
         *state = group->cut ? CHANNEL_NEEDS_RELOAD : CHANNEL_PENDING;
     return NV_OK;
 }

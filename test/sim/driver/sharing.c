@@ -1,5 +1,16 @@
-/* Memory passed between clients: by duplicating a handle, or through a descriptor. */
+/* Memory passed between clients: by duplicating a handle, through a descriptor, or to a device. */
 #include "driver.h"
+
+/* The permission belongs to the handle, and goes with it. */
+uint32_t share(const struct call *call, void *arguments)
+{
+    const struct NVOS57_PARAMETERS *request = arguments;
+    struct object *object;
+    uint32_t status = find_own(call, request->hClient, request->hObject, &object);
+    if (!status)
+        object->shared = true;
+    return status;
+}
 
 uint32_t duplicate(const struct call *call, struct NVOS55_PARAMETERS *request)
 {
@@ -11,8 +22,39 @@ uint32_t duplicate(const struct call *call, struct NVOS55_PARAMETERS *request)
     const struct object *source = find_object(request->hClientSrc, request->hObjectSrc);
     if (!source)
         return NV_ERR_OBJECT_NOT_FOUND;
+    if (source->process != parent->process && !source->shared)
+        return NV_ERR_INSUFFICIENT_PERMISSIONS;
     return source->memory ? name_memory(parent, &request->hObject, source->memory)
                           : NV_ERR_NOT_SUPPORTED;
+}
+
+uint32_t register_block(const struct control *control)
+{
+    const struct NV503C_CTRL_REGISTER_VIDMEM_PARAMS *params = control->params;
+    struct object *object = find_object(control->object->client->handle, params->hMemory);
+    if (!object || !object->memory || object->gpu != control->object->gpu)
+        return NV_ERR_INVALID_OBJECT_HANDLE;
+    if (!object->memory->gpu)
+        return NV_ERR_NOT_SUPPORTED;
+    if (!params->size || (params->address | params->size | params->offset) % 65536 ||
+        params->offset + params->size > object->memory->bytes)
+        return NV_ERR_INVALID_ARGUMENT;
+    if (object->registered)
+        return NV_ERR_INSERT_DUPLICATE_NAME;
+    object->registered = true;
+    use_of(object)->registered_blocks++;
+    return NV_OK;
+}
+
+uint32_t unregister_block(const struct control *control)
+{
+    struct object *object =
+        find_object(control->object->client->handle, *(const uint32_t *)control->params);
+    if (!object || !object->registered)
+        return NV_ERR_OBJECT_NOT_FOUND;
+    object->registered = false;
+    use_of(object)->registered_blocks--;
+    return NV_OK;
 }
 
 static struct file *carrier(const struct control *control, int fd)

@@ -34,6 +34,13 @@ static void print_process(const struct gpu *gpu, const struct process *process)
            use->devices ? managed_bytes(process) : 0);
     printf(",\"residentBytes\":%" PRIu64 ",\"peakResidentBytes\":%" PRIu64,
            use->devices ? resident_bytes(process) : 0, process->peak_resident_bytes);
+    printf(",\"pinnedBytes\":%" PRIu64 ",\"copiedToHostBytes\":%" PRIu64
+           ",\"copiedToGpuBytes\":%" PRIu64,
+           use->pinned_bytes, use->copied_to_host_bytes, use->copied_to_gpu_bytes);
+    printf(",\"channels\":%u,\"pausedChannels\":%u,\"gpuFaults\":%u", use->channels,
+           use->paused_channels, use->gpu_faults);
+    printf(",\"registeredBlocks\":%u,\"addressRanges\":%u", use->registered_blocks,
+           process->address_ranges);
     printf(",\"busyNs\":%" PRIu64 ",\"pausedNs\":%" PRIu64 ",\"pauses\":%" PRIu64 ",\"groups\":[",
            use->busy_ns, use->paused_ns, use->pauses);
     print_groups(gpu, process);
@@ -64,7 +71,8 @@ void print_truth(void)
 {
     advance_clocks();
     sweep_closed_files();
-    printf("{\"stalledCalls\":%u,\"gpus\":[", stalled_calls());
+    printf("{\"stalledCalls\":%u,\"faultsHit\":%u,\"gpus\":[", stalled_calls() + stalled_copies(),
+           faults_hit);
     for (unsigned i = 0; i < gpu_count; i++) {
         fputs(i ? "," : "", stdout);
         print_gpu(&gpus[i]);

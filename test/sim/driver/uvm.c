@@ -158,6 +158,8 @@ int run_uvm(const struct call *call, uint32_t forced_status)
 {
     if (call->request == UVM_ALLOC_SEMAPHORE_POOL || call->request == UVM_DEINITIALIZE)
         return 0;
+    if (concerns_address_space(call->request))
+        return run_on_address_space(call, forced_status);
     size_t offset = status_offset(call->request);
     if (offset == 0)
         return ENOSYS;

@@ -58,8 +58,8 @@ void tell(const char *format, ...)
 
 int run_command(char *line)
 {
-    const struct command *tables[] = {cuda_commands, nvml_commands, process_commands,
-                                      chaos_commands, NULL};
+    const struct command *tables[] = {cuda_commands,  nvml_commands, process_commands,
+                                      chaos_commands, data_commands, NULL};
     const char *name = word(&line, "");
     members[members_length = 0] = '\0';
     for (const struct command **table = tables; *table; table++)

@@ -11,7 +11,13 @@ struct command {
     const char *name;
     int (*run)(char **rest);
 };
-extern const struct command cuda_commands[], nvml_commands[], process_commands[], chaos_commands[];
+extern const struct command cuda_commands[], nvml_commands[], process_commands[], chaos_commands[],
+    data_commands[];
+
+struct block;
+struct block *block_with_id(unsigned id);
+void forget_contents(unsigned id);
+#define MAX_BLOCKS 65536
 
 extern int library_flags;
 void *find_symbol(void **library, const char *file, const char *name);

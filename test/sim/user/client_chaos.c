@@ -77,7 +77,7 @@ static void acquire(unsigned *seed, struct block **block)
     }
     const char *route = routes[below(seed, sizeof routes / sizeof *routes)];
     int result = CUDA(simAlloc)(block, 1 + below(seed, LARGEST_BLOCK), route);
-    if (tally(result) && CUDA(simName)(*block, &client, &handle) == CUDA_OK)
+    if (tally(result) && sharing && CUDA(simName)(*block, &client, &handle) == CUDA_OK)
         __atomic_store_n(name, (uint64_t)client << 32 | handle, __ATOMIC_RELAXED);
 }
 

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define MAX_CONTEXTS 64
-#define MAX_BLOCKS 65536
 #define HOG_NS 86400000000000ULL
 
 void *cuda_library;
@@ -39,6 +38,7 @@ static int create_context(char **rest)
     const char *kind = word(rest, "compute");
     unsigned flags = strcmp(kind, "bare") == 0       ? CONTEXT_BARE
                      : strcmp(kind, "graphics") == 0 ? CONTEXT_GRAPHICS
+                     : strcmp(kind, "small") == 0    ? CONTEXT_SMALL
                                                      : 0;
     unsigned id = context_count++ % MAX_CONTEXTS;
     tell(",\"id\":%u", id);
@@ -66,7 +66,13 @@ static struct block **next_block(void)
 {
     unsigned id = block_count++ % MAX_BLOCKS;
     tell(",\"id\":%u", id);
+    forget_contents(id);
     return &blocks[id];
+}
+
+struct block *block_with_id(unsigned id)
+{
+    return blocks[id];
 }
 
 static struct block **named_block(char **rest)
@@ -125,6 +131,12 @@ static int manage(char **rest)
 {
     const struct block *block = *named_block(rest);
     return CUDA(simManage)(block, word(rest, ""));
+}
+
+static int map_block(char **rest)
+{
+    struct block *block = *named_block(rest);
+    return CUDA(simMap)(block, word(rest, ""));
 }
 
 static int meminfo(char **rest)
@@ -225,6 +237,7 @@ const struct command cuda_commands[] = {
     {"cycle", cycle},
     {"free", free_block},
     {"manage", manage},
+    {"map", map_block},
     {"meminfo", meminfo},
     {"share", share},
     {"dup", duplicate},

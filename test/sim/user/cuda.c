@@ -44,6 +44,7 @@ int cuGetErrorName(int result, const char **name)
         [CUDA_NO_DEVICE] = "CUDA_ERROR_NO_DEVICE",
         [CUDA_INVALID_DEVICE] = "CUDA_ERROR_INVALID_DEVICE",
         [CUDA_INVALID_CONTEXT] = "CUDA_ERROR_INVALID_CONTEXT",
+        [CUDA_ILLEGAL_ADDRESS] = "CUDA_ERROR_ILLEGAL_ADDRESS",
         [CUDA_UNKNOWN] = "CUDA_ERROR_UNKNOWN",
     };
     *name = result >= 0 && result <= CUDA_UNKNOWN ? names[result] : NULL;
@@ -157,85 +158,32 @@ static int reserve(const char *route, unsigned count, size_t mib)
     return result;
 }
 
-/* It goes on if the driver is not told the address, so that a test can hide that from the limiter.
- */
 static int map_userds(void)
 {
-    int result = reserve("device", 1, USERD_MIB);
+    int result = reserve("internal", 1, USERD_MIB) ?: cuda_result(map_for_cpu(current->blocks));
     if (result)
         return result;
     current->userd_memory = current->blocks->handle;
-    struct nv_ioctl_nvos33_parameters_with_fd map = {.hClient = session.client,
-                                                     .hDevice = current->card->subdevice,
-                                                     .hMemory = current->userd_memory,
-                                                     .length = USERD_MIB * MIB};
-    result = cuda_result(ESCAPE(NV_ESC_RM_MAP_MEMORY, &map));
-    void *at =
-        result ? MAP_FAILED
-               : mmap(NULL, map.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (at == MAP_FAILED)
-        return result ?: CUDA_OUT_OF_MEMORY;
-    current->userds = at;
-    struct NVOS56_PARAMETERS update = {.hClient = map.hClient,
-                                       .hDevice = map.hDevice,
-                                       .hMemory = map.hMemory,
-                                       .pNewCpuAddress = address_of(at)};
-    (void)ESCAPE(NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, &update);
+    current->userds = current->blocks->pages;
     return CUDA_OK;
 }
 
-static void unmap_userds(const struct context *context)
-{
-    struct NVOS34_PARAMETERS unmap = {.hClient = session.client,
-                                      .hDevice = context->card->subdevice,
-                                      .hMemory = context->userd_memory,
-                                      .pLinearAddress = address_of(context->userds)};
-    if (!context->userds)
-        return;
-    (void)ESCAPE(NV_ESC_RM_UNMAP_MEMORY, &unmap);
-    munmap(context->userds, USERD_MIB * MIB);
-}
-
-/* The first group has eight channels, for kernels. The others have four, for copies. */
-static int create_group(unsigned index, uint32_t engine_class)
-{
-    struct channel_group *group = &current->groups[index];
-    struct NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS params = {
-        .engineType = index ? NV2080_ENGINE_TYPE_COPY0 + index : NV2080_ENGINE_TYPE_GRAPHICS};
-    uint8_t schedule[3] = {1};
-    uint32_t unused;
-    uint32_t status =
-        new_object(current->card->device, KEPLER_CHANNEL_GROUP_A, &params, &group->handle);
-    if (!status && index == 0)
-        status = new_object(group->handle, FERMI_CONTEXT_SHARE_A, NULL, &unused);
-    for (unsigned i = 0; !status && i < (index ? 4 : 8); i++) {
-        struct NV_CHANNEL_ALLOC_PARAMS channel = {
-            .hUserdMemory = {current->userd_memory},
-            .userdOffset = {(index * 8 + i) * sizeof(struct userd)}};
-        status = new_object(group->handle, HOPPER_CHANNEL_GPFIFO_A, &channel, &group->channels[i]);
-        if (!status && index == 0)
-            status = new_object(group->channels[i], engine_class, NULL, &unused);
-        status = status ?: new_object(group->channels[i], HOPPER_DMA_COPY_A, NULL, &unused);
-    }
-    return cuda_result(
-        status
-            ?: control(group->handle, NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, schedule, sizeof schedule));
-}
-
-/* 518 MiB of video memory in all. */
-static int furnish_for_compute(void)
+/* 104 MiB of video memory before the time slice is set, and a last buffer after. */
+static int furnish_for_compute(size_t last_mib)
 {
     uint64_t timeslice_us = CUDA_TIMESLICE_US;
-    int result = reserve("device", 1, 6) ?: reserve("device", 3, 2) ?: map_userds();
+    current->computes = true;
+    int result = cuda_result(prepare_card(current->card));
+    result = result ?: reserve("internal", 1, 6) ?: reserve("internal", 3, 2) ?: map_userds();
     result = result ?: reserve("host", 1, 56);
     for (unsigned i = 0; i < CONTEXT_GROUPS; i++)
         result = result ?: create_group(i, HOPPER_COMPUTE_A);
     result = result ?: reserve("semaphores", 1, 2) ?: reserve("pinned", 1, 2);
-    result = result ?: reserve("device", 10, 2) ?: reserve("device", 1, 70);
+    result = result ?: reserve("internal", 10, 2) ?: reserve("internal", 1, 70);
     result = result
                  ?: cuda_result(control(current->groups[0].handle, NVA06C_CTRL_CMD_SET_TIMESLICE,
                                         &timeslice_us, sizeof timeslice_us));
-    return result ?: reserve("device", 1, 414);
+    return result ?: reserve("internal", 1, last_mib);
 }
 
 int cuCtxCreate_v2(struct context **made, unsigned flags, int device)
@@ -251,7 +199,7 @@ int cuCtxCreate_v2(struct context **made, unsigned flags, int device)
     if (flags & CONTEXT_GRAPHICS)
         result = reserve("heap", 1, 6) ?: create_group(0, HOPPER_A);
     else if (!(flags & CONTEXT_BARE))
-        result = furnish_for_compute();
+        result = furnish_for_compute(flags & CONTEXT_SMALL ? 4 : 414);
     if (result) {
         cuCtxDestroy_v2(context);
         current = previous;
@@ -272,21 +220,14 @@ int cuCtxDestroy_v2(struct context *context)
 {
     if (!context)
         return CUDA_INVALID_CONTEXT;
-    for (unsigned i = CONTEXT_GROUPS; i--;) {
-        const struct channel_group *group = &context->groups[i];
-        for (unsigned j = 0; j < 8 && group->channels[j]; j++)
-            free_handle(group->handle, group->channels[j]);
-        if (group->handle)
-            free_handle(context->card->device, group->handle);
-    }
-    unmap_userds(context);
+    destroy_groups(context);
     for (struct block *block = context->blocks, *next; block; block = next) {
         next = block->next;
         cuMemFree_v2(block);
     }
     if (current == context)
         current = NULL;
-    free(context);
+    context->destroyed = true; /* the blocks that are left still point to it */
     return CUDA_OK;
 }
 
@@ -295,6 +236,9 @@ int simAbandon(const char *what)
     uint32_t status = NV_OK;
     if (!current)
         return CUDA_INVALID_CONTEXT;
+    for (unsigned i = 0; i < session.card_count; i++) /* a mapping would keep its memory */
+        if (strcmp(what, "device") != 0 || &session.cards[i] == current->card)
+            forget_card(&session.cards[i]);
     if (strcmp(what, "device") == 0)
         status = free_handle(session.client, current->card->device);
     else if (strcmp(what, "client") == 0)

@@ -17,12 +17,14 @@ enum cuda_result {
     CUDA_NO_DEVICE = 100,
     CUDA_INVALID_DEVICE = 101,
     CUDA_INVALID_CONTEXT = 201,
+    CUDA_ILLEGAL_ADDRESS = 700,
     CUDA_UNKNOWN = 999,
 };
 
 /* Flags of cuCtxCreate that only the fake has. */
 #define CONTEXT_BARE 0x10000U     /* no memory and no channels, so that hundreds fit on a card */
 #define CONTEXT_GRAPHICS 0x20000U /* as Vulkan makes one */
+#define CONTEXT_SMALL 0x40000U    /* with 4 MiB that can move, in place of 414 */
 
 struct context;
 struct block; /* what a device pointer points to here */
@@ -46,6 +48,8 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
                    void *stream, void **params, void **extra);
 int cuMemAlloc_v2(struct block **made, size_t bytes);
 int cuMemFree_v2(struct block *block);
+int cuMemcpyHtoD_v2(struct block *to, const void *from, size_t bytes);
+int cuMemcpyDtoH_v2(void *to, struct block *from, size_t bytes);
 int cuMemGetInfo_v2(size_t *free, size_t *total);
 
 int simAlloc(struct block **made, size_t bytes, const char *route);
@@ -53,8 +57,17 @@ int simMemGetInfo(size_t *free, size_t *total, const char *route);
 /* Touches a block of managed memory from the GPU, prefetches it, or gives advice about it. */
 int simManage(const struct block *block, const char *action);
 int simLaunch(uint64_t duration_ns);
+/* These two return at once. One runs on a compute channel, the other on a copy channel. */
+int simStep(struct block *block, uint64_t duration_ns);
+int simCopy(struct block *to, struct block *from, uint64_t duration_ns);
+/* Waits for the work of the block's context, which need not be the current one. */
+int simWait(struct block *block);
+size_t simSize(const struct block *block);
+/* `how` is "cpu"; or "again", which unmaps a block's alias from the GPU and maps it back. */
+int simMap(struct block *block, const char *how);
 /* `what` is "device" or "client", freed with all below it, or "descriptor", which is closed. */
 int simAbandon(const char *what);
+/* Also lets other processes duplicate the handle. */
 int simName(const struct block *block, uint32_t *client, uint32_t *handle);
 int simDuplicate(struct block **made, uint32_t client, uint32_t handle);
 /* `batch` picks the controls that take a list of objects. */

@@ -7,9 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define CALL(request, params)                                                                      \
-    cuda_result(TEMP_FAILURE_RETRY(ioctl(uvm_fd, request, &(params))) ? NV_ERR_GENERIC             \
-                                                                      : (params).rmStatus)
+#define CALL(request, params) cuda_result(UVM_CALL(request, &(params), (params).rmStatus))
 
 void tell_driver(enum uvm_request request, const struct block *block)
 {

@@ -1,4 +1,4 @@
-/* A fake libcuda.so.1: every way to get, share and count memory. */
+/* A fake libcuda.so.1: every way to get and count memory. */
 #include "context.h"
 
 #include <errno.h>
@@ -39,6 +39,37 @@ static uint32_t by_class(const struct route *route, struct block *block)
     struct NV_MEMORY_ALLOCATION_PARAMS params = params_for(route, block);
     struct NVOS64_PARAMETERS call = {.head = head_for(route, block, &params)};
     return ESCAPE_BY(route->transport, NV_ESC_RM_ALLOC, &call);
+}
+
+/* In a compute context, libcuda maps what it allocates. */
+static uint32_t by_class_mapped(const struct route *route, struct block *block)
+{
+    uint32_t status = by_class(route, block);
+    if (status || !current->computes)
+        return status;
+    status = map_for_gpu(block, strcmp(route->name, "internal") != 0);
+    if (status)
+        free_handle(block->parent, block->handle);
+    return status;
+}
+
+/* As cuMemCreate and cuMemMap: two objects, each half of the block. */
+static uint32_t by_pieces(const struct route *route, struct block *block)
+{
+    if (!current->computes || block->bytes % (8 * MIB))
+        return NV_ERR_INVALID_ARGUMENT;
+    struct block half = *block;
+    half.bytes /= 2;
+    uint32_t status = by_class(route, &half);
+    if (status)
+        return status;
+    half.handle = block->second_handle = new_handle();
+    status = by_class(route, &half) ?: map_in_pieces(block);
+    if (status) {
+        free_handle(block->parent, block->second_handle);
+        free_handle(block->parent, block->handle);
+    }
+    return status;
 }
 
 static uint32_t by_short_call(const struct route *route, struct block *block)
@@ -95,7 +126,20 @@ static uint32_t by_memory_escape(const struct route *route, struct block *block)
                                                       .hClass = route->kind,
                                                       .limit = block->bytes - 1,
                                                       .fd = -1};
-    return ESCAPE(NV_ESC_RM_ALLOC_MEMORY, &call);
+    if (route->kind == NV01_MEMORY_SYSTEM_OS_DESCRIPTOR) {
+        block->pages = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE, RESERVATION, -1, 0);
+        if (block->pages == MAP_FAILED)
+            return NV_ERR_NO_MEMORY;
+        call.pMemory = address_of(block->pages);
+        call.flags = NVOS02_FLAGS_OF_PINNED_PAGES;
+    }
+    int fd = open_card(current->card);
+    if (TEMP_FAILURE_RETRY(ioctl(fd, _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_ALLOC_MEMORY, call), &call)))
+        call.status = NV_ERR_GENERIC;
+    close(fd);
+    if (call.status && block->pages)
+        munmap(block->pages, block->bytes);
+    return call.status;
 }
 
 static void unmap(const struct block *block)
@@ -131,7 +175,9 @@ static uint32_t by_mapping(const struct route *route, struct block *block)
 }
 
 static const struct route routes[] = {
-    {"device", by_class, NV01_MEMORY_LOCAL_USER, ATTR_HUGE_PAGES, 0, BY_LIBC},
+    {"device", by_class_mapped, NV01_MEMORY_LOCAL_USER, ATTR_HUGE_PAGES, 0, BY_LIBC},
+    {"internal", by_class_mapped, NV01_MEMORY_LOCAL_USER, ATTR_HUGE_PAGES, 0, BY_LIBC},
+    {"vmm", by_pieces, NV01_MEMORY_LOCAL_USER, ATTR_HUGE_PAGES, 0, BY_LIBC},
     {"short", by_short_call, NV01_MEMORY_LOCAL_USER, 0, 0, BY_LIBC},
     {"xfer", by_class, NV01_MEMORY_LOCAL_USER, 0, 0, BY_XFER},
     {"heap", by_heap, NVOS32_FUNCTION_ALLOC_SIZE, 0, NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED,
@@ -160,18 +206,20 @@ static const struct route routes[] = {
      NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED | NVOS32_ALLOC_FLAGS_VIRTUAL, BY_LIBC},
 };
 
-static int new_block(struct block **made, size_t bytes)
+int new_block(struct block **made, size_t bytes)
 {
     if (!current)
         return CUDA_INVALID_CONTEXT;
     if (!(*made = malloc(sizeof **made)))
         return CUDA_OUT_OF_MEMORY;
-    **made =
-        (struct block){.parent = current->card->device, .handle = new_handle(), .bytes = bytes};
+    **made = (struct block){.context = current,
+                            .parent = current->card->device,
+                            .handle = new_handle(),
+                            .bytes = bytes};
     return CUDA_OK;
 }
 
-static int keep_if_made(struct block **made, uint32_t status)
+int keep_if_made(struct block **made, uint32_t status)
 {
     if (status) {
         free(*made);
@@ -196,9 +244,16 @@ int cuMemAlloc_v2(struct block **made, size_t bytes)
 
 int cuMemFree_v2(struct block *block)
 {
-    uint32_t status = NV_OK;
     if (!block)
         return CUDA_INVALID_VALUE;
+    if (block->has_work)
+        simWait(block);
+    uint32_t status = unmap_block(block);
+    if (!status && block->second_handle &&
+        !(status = free_handle(block->parent, block->second_handle)))
+        block->second_handle = 0;
+    if (status)
+        return cuda_result(status);
     if (block->mapping) {
         unmap(block);
     } else if (block->from_heap) {
@@ -211,6 +266,8 @@ int cuMemFree_v2(struct block *block)
     } else {
         status = free_handle(block->parent, block->handle);
     }
+    if (!status && block->pages)
+        munmap(block->pages, block->bytes);
     if (!status)
         free(block);
     return cuda_result(status);
@@ -241,63 +298,4 @@ int simMemGetInfo(size_t *free, size_t *total, const char *route)
 int cuMemGetInfo_v2(size_t *free, size_t *total)
 {
     return simMemGetInfo(free, total, "new");
-}
-
-int simName(const struct block *block, uint32_t *client, uint32_t *handle)
-{
-    if (!block)
-        return CUDA_INVALID_VALUE;
-    *client = session.client;
-    *handle = block->handle;
-    return CUDA_OK;
-}
-
-int simDuplicate(struct block **made, uint32_t client, uint32_t handle)
-{
-    int result = new_block(made, 0);
-    if (result)
-        return result;
-    struct NVOS55_PARAMETERS call = {
-        session.client, (*made)->parent, (*made)->handle, client, handle, 0, 0};
-    return keep_if_made(made, ESCAPE(NV_ESC_RM_DUP_OBJECT, &call));
-}
-
-static struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT exported(const struct block *block)
-{
-    return (struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT){1, block->parent, block->parent,
-                                                      block->handle};
-}
-
-int simExport(const struct block *block, int batch, int *fd)
-{
-    if (!block || (*fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC)) < 0)
-        return CUDA_INVALID_VALUE;
-    struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS one = {exported(block), *fd, 0};
-    struct NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS many = {.fd = *fd,
-                                                                   .hDevice = block->parent,
-                                                                   .maxObjects = 1,
-                                                                   .objects = {block->handle},
-                                                                   .numObjects = 1};
-    uint32_t status = batch ? control(session.client, NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD,
-                                      &many, sizeof many)
-                            : control(session.client, NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD,
-                                      &one, sizeof one);
-    if (status)
-        close(*fd);
-    return cuda_result(status);
-}
-
-int simImport(struct block **made, int batch, int fd)
-{
-    int result = new_block(made, 0);
-    if (result)
-        return result;
-    struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS one = {fd, exported(*made)};
-    struct NV0000_CTRL_OS_UNIX_IMPORT_OBJECTS_FROM_FD_PARAMS many = {
-        .fd = fd, .hParent = (*made)->parent, .objects = {(*made)->handle}, .numObjects = 1};
-    return keep_if_made(
-        made, batch ? control(session.client, NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD, &many,
-                              sizeof many)
-                    : control(session.client, NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD, &one,
-                              sizeof one));
 }

@@ -1,37 +1,128 @@
-/* A fake libcuda.so.1: kernels, which only take time. */
+/* A fake libcuda.so.1: kernels and copies. */
 #include "context.h"
 
 #include <unistd.h>
 
 #define LONGEST_NAP_US 5000
 #define LOOP_ROUND_NS 2ULL
+#define TRANSFER_BYTES_PER_NS 16
 
-static int ring(uint64_t add_ns, uint64_t *queued_ns)
+enum group_index {
+    KERNELS,
+    COPIES,
+};
+
+static int ring(struct context *context, enum group_index group, struct work work,
+                uint64_t *queued_ns)
 {
-    if (!current)
+    if (!context)
         return CUDA_INVALID_CONTEXT;
     struct doorbell_call call = {
-        .client = session.client, .channel = current->groups[0].channels[0], .add_ns = add_ns};
+        .client = session.client, .channel = context->groups[group].channels[0], .work = work};
     uint32_t status = ESCAPE_BY(BY_SYSCALL, SIM_ESC_DOORBELL, &call);
     *queued_ns = call.queued_ns;
-    return cuda_result(status);
+    return status == NV_ERR_INVALID_ADDRESS ? CUDA_ILLEGAL_ADDRESS : cuda_result(status);
+}
+
+static void advance_put_pointer(const struct context *context, enum group_index group)
+{
+    if (context && context->userds)
+        __atomic_add_fetch(&context->userds[group * 8].GPPut, 1, __ATOMIC_RELEASE);
+}
+
+/*
+ * On a real channel the put pointer is the submission. Here the work arrives by a later call, so
+ * the pointer moves again after it: whoever sees the last move also finds the work.
+ */
+static int submit(struct context *context, enum group_index group, struct work work)
+{
+    uint64_t queued_ns;
+    advance_put_pointer(context, group);
+    if (context && group == COPIES)
+        context->has_copied = true;
+    int result = ring(context, group, work, &queued_ns);
+    if (work.kind != WORK_DELAY)
+        advance_put_pointer(context, group);
+    return result;
+}
+
+static int wait_for(struct context *context, enum group_index group)
+{
+    uint64_t queued_ns;
+    int result;
+    while (!(result = ring(context, group, (struct work){0}, &queued_ns)) && queued_ns)
+        usleep(queued_ns / 1000 < LONGEST_NAP_US ? queued_ns / 1000 + 1 : LONGEST_NAP_US);
+    return result;
+}
+
+static int synchronize(struct context *context)
+{
+    return wait_for(context, KERNELS) ?: context->has_copied ? wait_for(context, COPIES) : CUDA_OK;
 }
 
 int simLaunch(uint64_t duration_ns)
 {
-    uint64_t queued_ns;
-    if (current && current->userds)
-        __atomic_add_fetch(&current->userds[0].GPPut, 1, __ATOMIC_RELEASE);
-    return ring(duration_ns, &queued_ns);
+    return submit(current, KERNELS, (struct work){.duration_ns = duration_ns});
 }
 
 int cuCtxSynchronize(void)
 {
-    uint64_t queued_ns;
-    int result;
-    while (!(result = ring(0, &queued_ns)) && queued_ns)
-        usleep(queued_ns / 1000 < LONGEST_NAP_US ? queued_ns / 1000 + 1 : LONGEST_NAP_US);
-    return result;
+    return synchronize(current);
+}
+
+static struct context *context_of(const struct block *block)
+{
+    return block->context->destroyed ? current : block->context;
+}
+
+size_t simSize(const struct block *block)
+{
+    return block && block->address ? block->bytes : 0;
+}
+
+int simWait(struct block *block)
+{
+    block->has_work = false;
+    return synchronize(context_of(block));
+}
+
+int simStep(struct block *block, uint64_t duration_ns)
+{
+    if (!simSize(block))
+        return CUDA_INVALID_VALUE;
+    block->has_work = true;
+    return submit(context_of(block), KERNELS,
+                  (struct work){WORK_STEP, duration_ns, block->address, 0, block->bytes});
+}
+
+int simCopy(struct block *to, struct block *from, uint64_t duration_ns)
+{
+    if (!simSize(to) || simSize(to) != simSize(from))
+        return CUDA_INVALID_VALUE;
+    to->has_work = from->has_work = true;
+    return submit(context_of(to), COPIES,
+                  (struct work){WORK_COPY, duration_ns, to->address, from->alias, to->bytes});
+}
+
+/* As on CUDA's default stream, it comes after all earlier work. */
+static int transfer(struct block *block, struct work work)
+{
+    if (!work.bytes || work.bytes > simSize(block))
+        return CUDA_INVALID_VALUE;
+    work.duration_ns = work.bytes / TRANSFER_BYTES_PER_NS + 1;
+    return simWait(block) ?: submit(context_of(block), COPIES, work) ?: simWait(block);
+}
+
+int cuMemcpyHtoD_v2(struct block *to, const void *from, size_t bytes)
+{
+    return transfer(to,
+                    (struct work){WORK_UPLOAD, 0, to ? to->address : 0, address_of(from), bytes});
+}
+
+int cuMemcpyDtoH_v2(void *to, struct block *from, size_t bytes)
+{
+    return transfer(from,
+                    (struct work){WORK_DOWNLOAD, 0, address_of(to), from ? from->alias : 0, bytes});
 }
 
 int cuModuleLoadData(void **module, const void *image)

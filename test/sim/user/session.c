@@ -71,6 +71,19 @@ static bool has_node(const struct nv_ioctl_card_info_t *info)
     return info->valid && access(path, R_OK | W_OK) == 0 && is_gpu_node(path);
 }
 
+int open_card(const struct card *card)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/dev/nvidia%u", card->info.minor_number);
+    int fd = (int)TEMP_FAILURE_RETRY(openat(AT_FDCWD, path, GPU_NODE_FLAGS));
+    if (fd >= 0 && TEMP_FAILURE_RETRY(ioctl(fd, _IOWR(NV_IOCTL_MAGIC, NV_ESC_REGISTER_FD, int),
+                                            &session.fd)) < 0) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
 uint32_t open_session(void)
 {
     struct nv_ioctl_rm_api_version_t version = {.cmd = NV_RM_API_VERSION_CMD_QUERY};

@@ -2,13 +2,16 @@
 #ifndef SIM_SESSION_H
 #define SIM_SESSION_H
 
-#include "../abi.h"
+#include "../abi_mappings.h"
 
 #include <stdbool.h>
 
 struct card {
     struct nv_ioctl_card_info_t info;
     uint32_t device, subdevice; /* 0 until attached */
+    /* libcuda makes these with its first compute context on the card. */
+    uint32_t va_space, gpudirect;
+    uint8_t uuid[16];
 };
 
 struct session {
@@ -42,6 +45,8 @@ bool escape_by(enum transport transport, uint32_t number, void *arguments, size_
     (escape_by(transport, number, call, sizeof *(call)) ? (call)->status : NV_ERR_GENERIC)
 #define ESCAPE(number, call) ESCAPE_BY(BY_LIBC, number, call)
 
+/* A new descriptor of the card's node, registered with the session's; or -1. */
+int open_card(const struct card *card);
 uint32_t open_session(void);
 void close_session(void);
 void sort_cards_by_bus(void);
