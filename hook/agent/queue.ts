@@ -4,6 +4,7 @@ import { DriverSession } from "../gpu/session.js";
 import type { Config } from "../policy/config.js";
 import { candidatesOf } from "../slices/overview.js";
 import { advanceQueue, clearMarkerIfEmpty, isQueued } from "../slices/queue.js";
+import { checkRoomOfAdmitted } from "../slices/queue-room.js";
 import { listSlices } from "../store/listing.js";
 import { AgentLock, hasQueueMarker } from "../store/queue-files.js";
 
@@ -32,6 +33,7 @@ export class QueueServer {
       return;
     }
     const report = await this.#driver.read();
+    checkRoomOfAdmitted(config, slices, report);
     advanceQueue(config, {
       inventory: report.inventory,
       candidates: candidatesOf(config, report, slices),

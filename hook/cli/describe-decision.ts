@@ -1,6 +1,7 @@
 // Says in words what this host would do with a request, for `gpuslice check`.
 import { problemOf } from "../base/errors.js";
 import { formatBytes, formatPercent } from "../base/units.js";
+import { hostRamBytes } from "../linux/free-memory.js";
 import { checkMaximums, type Config } from "../policy/config.js";
 import { decide, needsSlice } from "../policy/decide.js";
 import { isEmpty, type Request } from "../policy/request/request.js";
@@ -8,6 +9,8 @@ import type { Grant } from "../policy/types.js";
 import { readMemberships, withGroups } from "../slices/groups.js";
 import { readCandidates } from "../slices/overview.js";
 import { listSlices } from "../store/listing.js";
+import { isRootless } from "../store/lock.js";
+import { isAgentRunning } from "../store/queue-files.js";
 import { describeRequest } from "./describe-request.js";
 import { warnOfSmallLimit } from "./warnings.js";
 
@@ -25,12 +28,22 @@ export function describeDecision(request: Request, config: Config): DecisionText
 function onEachGpu(request: Request, policy: Config): DecisionText {
   const memberships = readMemberships(policy, request.user);
   const slices = listSlices(policy.stateDir).map((slice) => withGroups(slice, memberships));
-  const host = { policy, slices, ...readCandidates(policy, slices, { withDistances: true }) };
+  const host = {
+    policy,
+    slices,
+    hostRamBytes,
+    ...readCandidates(policy, slices, { withDistances: true }),
+  };
   const workload = {
     kind: "container",
     request,
     user: request.user,
     groups: memberships.get(request.user),
+    // Only root can tell whether the agent runs.
+    swapFacts:
+      isRootless(policy.stateDir) || isAgentRunning(policy.stateDir)
+        ? {}
+        : { agent: "stopped" as const },
   } as const;
   const gpus = host.inventory.gpus.filter(({ isMig }) => !isMig);
   // A choice among GPUs, and settings for single ones, are judged for a container that has them all.
@@ -43,10 +56,11 @@ function onEachGpu(request: Request, policy: Config): DecisionText {
         { ...workload, gpus: { names: group.map(({ uuid }) => uuid) } },
         host,
       );
-      const { gpus: grants = [], waiting } = decision ?? {};
+      const { gpus: grants = [], waiting, swap, noSwapReason } = decision ?? {};
       limits.push(...grants.map(({ memoryBytes }) => memoryBytes));
       if (waiting) return `${where}: it would wait: ${waiting.reason}`;
-      return grants.map((grant) => `GPU ${grant.index}: ${describeGrant(grant)}`);
+      const swapping = swap ? ", swaps" : noSwapReason ? `, no swap: ${noSwapReason}` : "";
+      return grants.map((grant) => `GPU ${grant.index}: ${describeGrant(grant)}${swapping}`);
     } catch (error) {
       return `${where}: refused: ${problemOf(error)}`;
     }

@@ -18,13 +18,14 @@ export function describeRequest(request: Request): string {
   ].join("\n");
 }
 
-function describeSliceSettings({ select, wait, priority }: Request): string[] {
+function describeSliceSettings({ select, wait, priority, swap }: Request): string[] {
   const gpus = select && ("count" in select ? `any ${select.count}` : select.devices.join(", "));
   const time =
     wait &&
     (wait.seconds === null ? "as long as it takes" : `up to ${formatSeconds(wait.seconds)}`);
   return [
     priority && `priority ${priority}`,
+    swap !== undefined && `swap     ${swap ? "yes" : "no"}`,
     gpus && `gpus     ${gpus} of those that it is given`,
     time && `wait     ${wait.seconds === 0 ? "no" : time}`,
   ].filter((line) => typeof line === "string");

@@ -3,6 +3,7 @@ import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { SliceError } from "../base/errors.js";
 import { formatBytes, GIB } from "../base/units.js";
+import { hostRamBytes } from "../linux/free-memory.js";
 import { ownUserName } from "../linux/users.js";
 import { decide } from "../policy/decide.js";
 import type { Request } from "../policy/request/request.js";
@@ -143,7 +144,7 @@ function refusalOf(
 ): string | undefined {
   try {
     const slices = listSlices(config.stateDir);
-    const host = { policy: config, inventory: monitor.inventory, slices };
+    const host = { policy: config, inventory: monitor.inventory, slices, hostRamBytes };
     const asNamed = { ...request, select: { devices: ["all"] }, wait: { seconds: 0 } };
     decide(
       { kind: "command", request: asNamed, user: ownUserName(), gpus: { names: [gpu.uuid] } },

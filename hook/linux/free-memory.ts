@@ -37,6 +37,10 @@ export function readHostMemory(): FreeMemory {
   return { id: "host", limitBytes: bytesOf("MemTotal"), freeBytes: bytesOf("MemAvailable") };
 }
 
+export function hostRamBytes(): number {
+  return readHostMemory().limitBytes;
+}
+
 /** Reads each cgroup once, so one reader serves one decision. */
 export class CgroupMemory {
   readonly #mounts: string;

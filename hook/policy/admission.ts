@@ -3,6 +3,7 @@ import { SliceError } from "../base/errors.js";
 import { escapeControls } from "../base/text.js";
 import { formatPercent, roundPercent, sameUnitFor } from "../base/units.js";
 import { capacityBytes } from "./grants.js";
+import { swapLoadOn } from "./swap-load.js";
 import {
   describeGpu,
   type Gpu,
@@ -10,6 +11,7 @@ import {
   grantOn,
   type Policy,
   type Reservation,
+  swaps,
 } from "./types.js";
 
 export const MAX_SLICES = 4096;
@@ -26,8 +28,18 @@ export type Amounts = Readonly<Record<Resource["key"], number>>;
 /** What may be reserved on a GPU in all (overcommit included), what is reserved, and the rest. */
 export type Room = Readonly<{ offered: Amounts; reserved: Amounts; free: Amounts }>;
 
+/** What the slice has reserved on the GPU. A swapping slice reserves its cap, but no memory. */
+export function reservedOn(slice: Reservation, gpu: Gpu): Grant | undefined {
+  const grant = grantOn(slice, gpu);
+  return grant && swaps(slice) ? withoutMemory(grant) : grant;
+}
+
+export function withoutMemory(grant: Grant): Grant {
+  return { ...grant, memoryBytes: null };
+}
+
 export function roomOn(gpu: Gpu, slices: readonly Reservation[], policy: Policy): Room {
-  const grants = slices.flatMap((slice) => grantOn(slice, gpu) ?? []);
+  const grants = slices.flatMap((slice) => reservedOn(slice, gpu) ?? []);
   const sum = (key: Resource["key"]): number =>
     grants.reduce((total, grant) => total + (grant[key] ?? 0), 0);
   const offered = {
@@ -47,7 +59,12 @@ export function roomOn(gpu: Gpu, slices: readonly Reservation[], policy: Policy)
 
 function fits(grant: Grant, slices: readonly Reservation[], policy: Policy): boolean {
   const { free } = roomOn(grant, slices, policy);
+  const { neededBytes } = swapLoadOn(
+    { ...grant, unreservedBytes: 0, utilizationPercent: 0 },
+    slices,
+  );
   return (
+    (grant.memoryBytes ?? 0) <= Math.max(0, free.memoryBytes - neededBytes) &&
     (grant.memoryBytes ?? 0) <= capacityBytes(grant, policy) &&
     RESOURCES.every(({ key }) => (grant[key] ?? 0) <= free[key])
   );
@@ -84,7 +101,7 @@ function noRoom(grant: Grant, { key, noun }: Resource, admission: Admission): Sl
   const { others, policy } = admission;
   const { free, offered } = roomOn(grant, others, policy);
   const holders = others
-    .map((slice) => ({ name: slice.name, amount: grantOn(slice, grant)?.[key] ?? 0 }))
+    .map((slice) => ({ name: slice.name, amount: reservedOn(slice, grant)?.[key] ?? 0 }))
     .filter(({ amount }) => amount > 0)
     .sort((a, b) => b.amount - a.amount);
   const size = sameUnitFor([grant.memoryBytes ?? 0, free.memoryBytes, offered.memoryBytes]);

@@ -9,6 +9,7 @@ import { formatBytes, KIB } from "../base/units.js";
 import type { GivenGpus } from "./demand.js";
 import type { Liftable } from "./grants.js";
 import { type Request, withSliceSettings } from "./request/request.js";
+import type { PinningDevice } from "./swap-support.js";
 
 export const MAX_REQUEST_BYTES = 16 * KIB;
 
@@ -22,6 +23,7 @@ export type CreateRequest = Readonly<{
   name: string;
   request: Request;
   gpus: Omit<GivenGpus, "areUnused">;
+  pinningDevice?: PinningDevice | undefined;
   container?:
     | Readonly<{
         engine: string;

@@ -60,7 +60,7 @@ type RawConfig = Partial<
     "default" | "maximum" | "reservedMemory" | "overcommit" | "quotas" | "historyBytes" | "swap"
   >
 > & {
-  default?: Partial<Record<Setting | "gpus" | "wait" | "priority", RawValue | boolean>>;
+  default?: Partial<Record<Setting | "gpus" | "wait" | "priority" | "swap", RawValue | boolean>>;
   quotas?: Record<string, { memory?: RawValue; slices?: number; priority?: RawValue }>;
   maximum?: Partial<Record<Setting | "priority", RawValue>>;
   reservedMemory?: RawValue;
@@ -91,7 +91,10 @@ export function parseConfig(path: string, bytes: Buffer): Config {
   const config: Config = {
     ...DEFAULT_CONFIG,
     ...raw,
-    default: { ...settings("default"), ...sliceSettings("default", ["gpus", "wait", "priority"]) },
+    default: {
+      ...settings("default"),
+      ...sliceSettings("default", ["gpus", "wait", "priority", "swap"]),
+    },
     ...(quotas && { quotas: parseQuotas(file, quotas) }),
     ...(historySize !== undefined && {
       historyBytes: atLineOf(file, ["historySize"], (source) =>
@@ -112,6 +115,10 @@ export function parseConfig(path: string, bytes: Buffer): Config {
     atLineOf(file, ["default", key], () =>
       checkMaximums(config.default, { [key]: config.maximum[key] }),
     );
+  }
+  if (config.default.swap && config.overcommit.memory > 1) {
+    const problem = "default.swap is set, and no slice can swap while overcommit.memory is above 1";
+    throw file.errorAt(["default", "swap"], problem, "keep one of the two");
   }
   return config;
 }

@@ -9,6 +9,7 @@ import { quotaRefusal } from "./quotas.js";
 import { isEmpty, type Request } from "./request/request.js";
 import type { Select, Wait } from "./request/slice-settings.js";
 import { MAX_SLICE_GPUS } from "./request/values.js";
+import type { SwapFacts } from "./swap-support.js";
 import type { Grant, HostGpu, Inventory, Policy } from "./types.js";
 
 export type GivenGpus = Readonly<{
@@ -22,7 +23,13 @@ export type GivenGpus = Readonly<{
 
 /** Something that may need a slice: a container, a command under `gpuslice run`, or a Slurm job. */
 export type Workload = Omit<Requester, "isJob"> &
-  Readonly<{ kind: "container" | "command" | "job"; request: Request; gpus: GivenGpus }>;
+  Readonly<{
+    kind: "container" | "command" | "job";
+    request: Request;
+    gpus: GivenGpus;
+    /** Only read if it is meant to swap. */
+    swapFacts?: SwapFacts;
+  }>;
 
 /** The request's choice of GPUs and whether it waits, or else the host's default. */
 export function selectionOf(

@@ -15,7 +15,15 @@ import {
 } from "./placement.js";
 import { priorityOf, rankOf } from "./priority.js";
 import { quotaRefusal } from "./quotas.js";
-import { type Candidate, type Grant, isActive, type Policy, type Reservation } from "./types.js";
+import { hostMemoryRefusal } from "./swap-admission.js";
+import {
+  type Candidate,
+  type Grant,
+  isActive,
+  type Policy,
+  type Reservation,
+  swaps,
+} from "./types.js";
 
 /** The head earmarks GPUs for this long, then lets others pass for as long, and so on. */
 export const EARMARK_MS = 3_600_000;
@@ -25,6 +33,8 @@ export type QueueInput<S extends Reservation> = Readonly<{
   /** Oldest first. */
   slices: readonly S[];
   candidates: readonly Candidate[];
+  /** Called only for a swapping slice. */
+  hostRamBytes: () => number;
   nowMs: number;
 }>;
 
@@ -60,13 +70,22 @@ export function planQueue<S extends Reservation>(input: QueueInput<S>): QueuePla
   let earmark: Earmark | undefined;
 
   for (const slice of queueOf(slices, nowMs)) {
-    const demand = { options: slice.gpus, count: slice.waiting?.count ?? slice.gpus.length };
+    if (Date.parse(slice.waiting?.retryAt ?? "") > nowMs) continue; // it keeps its reason
+    const demand = {
+      options: slice.gpus,
+      count: slice.waiting?.count ?? slice.gpus.length,
+      isSwapping: swaps(slice),
+    };
     const open = gpus.filter(({ gpu }) => !earmark?.gpus.some(({ uuid }) => uuid === gpu.uuid));
     const grants = place(demand, open, policy);
     const wanted = grants ?? closestToFitting(demand, gpus);
     const overQuota = quotaRefusal(slice, { wanted }, active, policy);
+    const overHostMemory = swaps(slice) && hostMemoryRefusal(wanted, active, input);
     if (overQuota) {
       blocked.set(slice, { reason: "its user's quota is in use", refusal: () => overQuota });
+    } else if (overHostMemory) {
+      const reason = "the host RAM for swap is in use";
+      blocked.set(slice, { reason, refusal: () => overHostMemory });
     } else if (grants) {
       admitted.set(slice, grants);
       active.push({ ...slice, state: "active", gpus: grants });

@@ -36,6 +36,8 @@ export type Candidate = Gpu &
   Readonly<{
     /** Memory in use that no limit covers: outside any slice, or in one with no memory limit. */
     unreservedBytes: number;
+    /** Of each swapping slice on it, by the slice's key. */
+    unmovableBytes?: Readonly<Record<string, number>>;
     utilizationPercent: number;
     /** To the other GPUs, by UUID. Smaller is closer. */
     distances?: Readonly<Record<string, number>>;
@@ -52,6 +54,10 @@ export type Waiting = Readonly<{
   deadline?: string | undefined;
   /** When it first became the head of the queue. */
   headSince?: string | undefined;
+  /** It has its reservation, and swapping slices have yet to move out of the way. */
+  awaitsRoom?: boolean | undefined;
+  /** They did not, so it is not admitted again before this time. */
+  retryAt?: string | undefined;
 }>;
 
 /** A suspended slice is an active one whose processes may not run on a GPU until it is resumed. */
@@ -78,6 +84,7 @@ export type Swap = Readonly<{
 export type Reservation = User &
   Readonly<{
     name: string;
+    key?: string;
     engine?: string;
     state?: SliceState;
     gpus: readonly Grant[];

@@ -4,6 +4,7 @@ import { libraryDirsOf, readInventory } from "../gpu/inventory.js";
 import { attachSlice, checkTarget } from "../inject/attach.js";
 import { hideGpus } from "../inject/gpu-nodes.js";
 import { preloadSlice } from "../inject/preload.js";
+import { hostRamBytes } from "../linux/free-memory.js";
 import { unshareMounts } from "../linux/namespaces.js";
 import type { Config } from "../policy/config.js";
 import {
@@ -14,6 +15,7 @@ import {
   needsSlice,
 } from "../policy/decide.js";
 import { selectionOf } from "../policy/demand.js";
+import { swapWishOf } from "../policy/swap-support.js";
 import { isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { dropOtherSlicesMounts } from "../store/propagation.js";
@@ -23,9 +25,9 @@ import { type Memberships, readMemberships, withGroups } from "./groups.js";
 import { recordRefusal } from "./history/record.js";
 import { readCandidates } from "./overview.js";
 import { type GpuFacts, minorsOutside } from "./queue.js";
-import { releaseSlices } from "./release.js";
-import { checkOwnProc, type Facts, reserve } from "./reserve.js";
+import { checkOwnProc, type Facts, releasingOnFailure, reserve } from "./reserve.js";
 import type { Injection, SliceSpec } from "./spec.js";
+import { readSwapFacts } from "./swap-facts.js";
 import { sliceThroughAgent } from "./through-agent.js";
 import { serveUnlessAgentDoes, waitUntilActive } from "./wait.js";
 
@@ -55,7 +57,16 @@ function createOrRefuse(config: Config, given: SliceSpec, known?: GpuFacts): Sli
     ...(known ?? readGpuFacts(config, given)),
     memberships: membershipsFor(config, given),
   };
-  const spec = { ...given, groups: facts.memberships.get(given.user) };
+  const spec = {
+    ...given,
+    groups: facts.memberships.get(given.user),
+    ...(swapWishOf(given, config) && {
+      swapFacts: {
+        pinningDevice: given.findPinningDevice?.(),
+        ...readSwapFacts(config, given.owner),
+      },
+    }),
+  };
   if (!checkRequest(spec, config, facts.inventory)) return undefined;
 
   const { injection } = spec;
@@ -155,18 +166,8 @@ function sliceWithoutRoot(
   }
   const slices = listSlices(config.stateDir).map((slice) => withGroups(slice, facts.memberships));
   const policy = { ...config, default: { ...config.default, wait: undefined } };
-  const decision = decide(spec, { ...facts, policy, slices });
+  const decision = decide(spec, { ...facts, policy, slices, hostRamBytes });
   const slice = decision && newRecord(config, spec, decision, slices);
   if (slice) preloadSlice(config.stateDir, slice, slices, self);
   return slice;
-}
-
-/** crun runs no poststop hook after a failure. */
-function releasingOnFailure(config: Config, slice: Slice, inject: () => Slice): Slice {
-  try {
-    return inject();
-  } catch (error) {
-    releaseSlices(config, ({ key }) => key === slice.key);
-    throw error;
-  }
 }

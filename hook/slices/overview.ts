@@ -5,11 +5,12 @@ import { type DriverReport, type GpuReading, takesNewProcess } from "../gpu/repo
 import { cgroupOf, namesOf } from "../linux/processes.js";
 import { roomOn } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
-import { availableBytes } from "../policy/placement.js";
+import { reservableBytes } from "../policy/placement.js";
 import { type Candidate, grantOn, type Inventory } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
 import { readSwapUsage } from "../store/swap-usage.js";
 import { sliceOf } from "./membership.js";
+import { withUnmovable } from "./unmovable.js";
 import { heldWhole } from "./whole-gpus.js";
 
 export type OutsideProcess = Readonly<{ pid: number; name: string | null; usedBytes: number }>;
@@ -30,7 +31,7 @@ export type GpuOverview = Readonly<{
   capacityBytes: number;
   reservedBytes: number;
   freeBytes: number;
-  /** What a new slice can really have: `freeBytes` less the memory in use outside any limit. */
+  /** What can really be reserved: `freeBytes` less use outside any limit, and what swapping slices need. */
   availableBytes: number;
   capacityPercent: number;
   reservedPercent: number;
@@ -85,7 +86,8 @@ export function candidatesOf(
   return openReadings(config, report).map((reading) => {
     // Where no slice has a limit, all use is outside any limit.
     const hasLimits = slices.some((slice) => limitOn(reading, slice) !== null);
-    return candidateOf(reading, holdersOf(reading, hasLimits ? find : () => undefined));
+    const holders = holdersOf(reading, hasLimits ? find : () => undefined);
+    return withUnmovable(config.stateDir, candidateOf(reading, holders), slices);
   });
 }
 
@@ -131,7 +133,13 @@ function gpuOverviewOf(
     capacityBytes: offered.memoryBytes,
     reservedBytes: reserved.memoryBytes,
     freeBytes: free.memoryBytes,
-    availableBytes: isOpen ? availableBytes(candidateOf(reading, holders), slices, config) : 0,
+    availableBytes: isOpen
+      ? reservableBytes(
+          withUnmovable(config.stateDir, candidateOf(reading, holders), slices),
+          slices,
+          config,
+        )
+      : 0,
     capacityPercent: offered.computePercent,
     reservedPercent: reserved.computePercent,
     freePercent: free.computePercent,

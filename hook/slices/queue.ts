@@ -2,20 +2,26 @@
 //
 // A container is admitted in three steps, each of which can be repeated. Its record becomes active,
 // which reserves the room. Then, outside the lock, its other GPUs are hidden. Last, `waiting` is
-// taken out of the record, which clears the flag that its processes wait on.
+// taken out of the record, which clears the flag that its processes wait on. Beside swapping
+// slices, a reservation also has to wait for them between the first two steps (queue-room.ts).
 import { messageOf } from "../base/errors.js";
 import { openLog } from "../base/log.js";
 import { hideGpus } from "../inject/gpu-nodes.js";
+import { hostRamBytes } from "../linux/free-memory.js";
 import type { Config } from "../policy/config.js";
 import { hasExpired, planQueue } from "../policy/queue.js";
-import { type Candidate, type Grant, type Inventory, isActive } from "../policy/types.js";
+import { hasSwapOn } from "../policy/swap-load.js";
+import { type Candidate, type Grant, type Inventory, isActive, swaps } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { setQueueMarker } from "../store/queue-files.js";
 import { type Slice, toStoredGrants } from "../store/records.js";
 import { isCallersLockHeld } from "../store/user-files.js";
+import { awaitsRoom } from "./queue-room.js";
+import { makeRoom } from "./swap/make-room.js";
 import { inTransactionIfFree, type Transaction } from "./transaction.js";
 
 const HIDING_DEADLINE_MS = 10_000;
+const MAKING_ROOM = "swapping slices are moving out of its way";
 
 /** Read from the driver before the lock is taken. */
 export type GpuFacts = Readonly<{
@@ -38,7 +44,8 @@ export function advanceQueue(config: Config, facts: GpuFacts): void {
     });
   }
   const admitted = slices.filter(
-    (slice) => isActive(slice) && slice.waiting && !isStillHiding(config, slice),
+    (slice) =>
+      isActive(slice) && slice.waiting && !awaitsRoom(slice) && !isStillHiding(config, slice),
   );
   if (admitted.length === 0) return;
   for (const slice of admitted) hideOtherGpus(config, slice);
@@ -71,7 +78,8 @@ export function serveQueue(config: Config, transaction: Transaction, facts: GpuF
   for (const slice of changesTo(config, transaction.slices, facts)) {
     if (isActive(slice)) transaction.checkAllRecorded();
     transaction.replace(slice);
-    if (isActive(slice)) transaction.events.push(["admitted", slice]);
+    if (!isActive(slice)) continue;
+    transaction.events.push(["admitted", makeRoom(config, transaction, slice, facts.candidates)]);
   }
 }
 
@@ -86,6 +94,7 @@ function changesTo(
     policy: config,
     slices,
     candidates,
+    hostRamBytes,
     nowMs: now.getTime(),
   });
   const starting = [...admitted].map(([slice, grants]): Slice => {
@@ -94,12 +103,14 @@ function changesTo(
       ...waiting.hiding,
       minors: minorsOutside(grants, waiting.hiding.minors, inventory),
     };
+    const room = !swaps(slice) &&
+      hasSwapOn(grants, slices) && { awaitsRoom: true, reason: MAKING_ROOM };
     return {
       ...slice,
       state: "active",
       admittedAt: now.toISOString(),
       gpus: toStoredGrants(grants),
-      waiting: waiting && hiding && { ...waiting, hiding },
+      waiting: waiting && (hiding ?? room) ? { ...waiting, hiding, ...room } : undefined,
     };
   });
   const staying = [...blocked].flatMap(([slice, { reason }]) => {

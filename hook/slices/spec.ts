@@ -3,6 +3,7 @@ import type { MountTarget } from "../inject/attach.js";
 import type { Program } from "../inject/loader.js";
 import type { ProcessId } from "../linux/processes.js";
 import type { Workload } from "../policy/demand.js";
+import type { PinningDevice } from "../policy/swap-support.js";
 import type { Gpu } from "../policy/types.js";
 import type { Hiding, Owner } from "../store/records.js";
 
@@ -29,4 +30,6 @@ export type SliceSpec = Workload &
     injection: Injection;
     /** For a container, whose other GPUs are hidden once its own are chosen. */
     hiding?: Hiding;
+    /** Called only if it is meant to swap. */
+    findPinningDevice?: () => PinningDevice | undefined;
   }>;

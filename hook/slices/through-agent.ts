@@ -6,6 +6,7 @@ import { attachSlice, checkTarget } from "../inject/attach.js";
 import { preloadStoredSlice } from "../inject/preload.js";
 import type { CreateRequest } from "../policy/agent-request.js";
 import type { Config } from "../policy/config.js";
+import { swapWishOf } from "../policy/swap-support.js";
 import { MAX_NAME_CHARS, type Slice } from "../store/records.js";
 import { writableUsagePath } from "../store/user-files.js";
 import { type Answer, askAgent } from "./ask-agent.js";
@@ -17,17 +18,19 @@ import { waitUntilActive } from "./wait.js";
 export function sliceThroughAgent(config: Config, spec: SliceSpec): Answer | undefined {
   const { injection } = spec;
   if (injection.into === "container") checkTarget(injection, injection.program);
-  const answer = askAgent(config, { create: createRequestOf(spec) });
+  const answer = askAgent(config, { create: createRequestOf(config, spec) });
   return answer?.slice ? { slice: injectAsUser(config, spec, answer.slice) } : answer;
 }
 
 /** All of the spec that the agent can take on trust. */
-function createRequestOf({ request, gpus, owner, injection }: SliceSpec): CreateRequest {
+function createRequestOf(config: Config, spec: SliceSpec): CreateRequest {
+  const { request, gpus, owner, injection } = spec;
   const { engine, id, name, selinuxLabel } = owner;
   return {
     name: name.slice(0, MAX_NAME_CHARS),
     request,
     gpus: { names: gpus.names, reason: gpus.reason },
+    pinningDevice: swapWishOf(spec, config) && spec.findPinningDevice?.(),
     container:
       injection.into === "container"
         ? { engine, id: /^[0-9a-f]{64}$/.exec(id)?.[0], pid: injection.pid, selinuxLabel }

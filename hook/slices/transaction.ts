@@ -10,6 +10,7 @@ import { encodeLimits, readLimits, writeAllLimits, writeLimits } from "../store/
 import { readListing, type UnrecordedSlice } from "../store/listing.js";
 import { withStateLock, withStateLockIfFree } from "../store/lock.js";
 import { setQueueMarker } from "../store/queue-files.js";
+import { withoutRaise } from "../store/raising.js";
 import { type Slice, type StoredGrant, writeRecord } from "../store/records.js";
 import { writeScanMarker } from "../store/scan-marker.js";
 import { createSliceFiles, keepSliceDirectory, removeSliceFiles } from "../store/slice-files.js";
@@ -38,6 +39,9 @@ export class Transaction {
     this.slices = live;
     this.#unrecorded = unrecorded;
     for (const slice of live) if (slice.pending) this.replace({ ...slice, pending: undefined });
+    for (const slice of this.slices) {
+      if (slice.raising && slice.raising.untilMs < Date.now()) this.replace(withoutRaise(slice));
+    }
     try {
       return change(this);
     } finally {
@@ -118,12 +122,21 @@ function withLogging<T>(config: Config, use: (transaction: Transaction) => T): T
   try {
     return use(transaction);
   } finally {
-    for (const [
-      event,
-      { key, engine, id, name, user, createdAt, admittedAt, gpus },
-    ] of transaction.events) {
+    for (const [event, slice] of transaction.events) {
+      const { key, engine, id, name, user, createdAt, admittedAt, gpus, noSwapReason } = slice;
       openLog(config.logFile).info(
-        { key, engine, id, name, user, createdAt, admittedAt, gpus },
+        {
+          key,
+          engine,
+          id,
+          name,
+          user,
+          createdAt,
+          admittedAt,
+          gpus,
+          swap: slice.swap && true,
+          noSwapReason,
+        },
         event,
       );
     }

@@ -1,6 +1,8 @@
 // `gpuslice run --wait`: the command's own process waits for its slice, and needs no agent.
 import { SliceError } from "../base/errors.js";
+import { readDriver } from "../gpu/inventory.js";
 import { sleep } from "../linux/files.js";
+import { hostRamBytes } from "../linux/free-memory.js";
 import type { Config } from "../policy/config.js";
 import { hasExpired, planQueue, queueOf } from "../policy/queue.js";
 import { type Candidate, isActive } from "../policy/types.js";
@@ -9,6 +11,7 @@ import { isAgentRunning } from "../store/queue-files.js";
 import { readRecord, type Slice } from "../store/records.js";
 import { readCandidates } from "./overview.js";
 import { advanceQueue } from "./queue.js";
+import { awaitsRoom, checkRoomOfAdmitted } from "./queue-room.js";
 
 const POLL_MS = 200;
 /** With no agent, the first in the queue also looks at the driver this often, for memory freed outside slices. */
@@ -29,7 +32,7 @@ export function waitUntilActive(
     const slice = readRecord(stateDir, key);
     if ("unusable" in slice)
       throw new SliceError("NOT_FOUND", "the slice was removed from the queue", "try again");
-    if (isActive(slice)) return slice;
+    if (isActive(slice) && !awaitsRoom(slice)) return slice;
     const reason = slice.waiting?.reason ?? "";
     if (hasExpired(slice, Date.now())) {
       throw new SliceError(
@@ -48,12 +51,19 @@ export function waitUntilActive(
 export function serveUnlessAgentDoes(config: Config, own: Slice, poll: number): void {
   if (isAgentRunning(config.stateDir)) return;
   const [slices, nowMs] = [listSlices(config.stateDir), Date.now()];
+  if (slices.some(awaitsRoom)) checkRoomOfAdmitted(config, slices, readDriver(config.nvmlLibrary));
   const candidates = own.gpus.map((gpu): Candidate => ({
     ...gpu,
     unreservedBytes: 0,
     utilizationPercent: 0,
   }));
-  const { admitted } = planQueue({ policy: config, slices, candidates, nowMs });
+  const { admitted } = planQueue({
+    policy: config,
+    slices,
+    candidates,
+    hostRamBytes,
+    nowMs,
+  });
   const mayFit = [...admitted.keys()].some(({ key }) => key === own.key);
   const isFirst = queueOf(slices, nowMs)[0]?.key === own.key;
   if (!mayFit && !(isFirst && poll % POLLS_PER_DRIVER_READ === 0)) return;

@@ -6,10 +6,12 @@ import { priorityOf, rankOf } from "../policy/priority.js";
 import { FRAME_US, planSchedule, type Timing, WHOLE_PPM } from "../policy/schedule.js";
 import { allowanceOn, grantsOf, type Reservation } from "../policy/types.js";
 import { slicePaths } from "./paths.js";
+import { type Raising, withoutRaise } from "./raising.js";
 import { GPU_LIMITS, LIMITS, REGION } from "./region.js";
 
 /** What the file takes from a slice's record. */
-type Slice = Reservation & Readonly<{ key: string; chargeManagedMemory: boolean }>;
+type Slice = Reservation &
+  Readonly<{ key: string; chargeManagedMemory: boolean; raising?: Raising | undefined }>;
 
 /** Fields that this version does not know keep what `before` has. */
 export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: Buffer): Buffer {
@@ -48,7 +50,7 @@ export function encodeLimits(slice: Slice, timings: readonly Timing[], before?: 
       slice.state === "waiting" && deadline !== undefined ? Date.parse(deadline) : 0;
     view.setBigUint64(LIMITS.waitUntilNs, BigInt(deadlineMs) * 1_000_000n, true);
   }
-  grantsOf(slice).forEach((grant, position) => {
+  grantsOf(withoutRaise(slice)).forEach((grant, position) => {
     const { uuid, memoryBytes } = grant;
     const at = LIMITS.gpus + position * GPU_LIMITS.size;
     const timing = timings[position];

@@ -11,6 +11,7 @@ import type { Grant, Policy, SliceState, Swap, User, Waiting } from "../policy/t
 import { asHolder, type Holder } from "./holders.js";
 import { isInForce } from "./limits-file.js";
 import { slicePaths } from "./paths.js";
+import type { Raising } from "./raising.js";
 
 export const RECORD_VERSION = 1;
 export const MAX_NAME_CHARS = 256;
@@ -69,9 +70,11 @@ export type Slice = Owner &
     waiting?: (Waiting & Readonly<{ hiding?: Hiding | undefined }>) | undefined;
     /** Only for a swapping slice. It is set from the start, also while the slice waits. */
     swap?: Swap | undefined;
+    /** Why it has a reservation, though the host's default or a variable preferred swap. */
+    noSwapReason?: string | undefined;
     createdAt: string;
     /** Only for a slice that had to wait. */
-    admittedAt?: string;
+    admittedAt?: string | undefined;
     bootId: string;
     hostMountNamespace?: number | undefined;
     /** Older records have this in place of isHeldByMounts. */
@@ -80,6 +83,7 @@ export type Slice = Owner &
     /** What its limiter can do beyond limits, caps and weights. A slice keeps the one it began with. */
     limiterFeatures?: readonly string[];
     gpus: readonly StoredGrant[];
+    raising?: Raising | undefined;
     /** A change that was begun. It counts from the moment the limits file has these bytes (base64). */
     pending?: Readonly<{ gpus: readonly StoredGrant[]; limits: string }> | undefined;
   }>;
@@ -92,7 +96,7 @@ export type UnusableRecord = Readonly<{
 export function newRecord(
   policy: Policy,
   { owner, user, groups, hiding }: User & Readonly<{ owner: Owner; hiding?: Hiding | undefined }>,
-  { gpus, waiting }: Decision,
+  { gpus, waiting, swap, noSwapReason }: Decision,
   others: readonly Slice[],
 ): Slice {
   return {
@@ -100,7 +104,7 @@ export function newRecord(
     key: newKey(others),
     state: waiting ? "waiting" : "active",
     waiting: waiting && { ...waiting, hiding },
-    ...{ ...owner, user, groups },
+    ...{ ...owner, user, groups, swap, noSwapReason },
     holders: owner.holders.map(asHolder),
     name: owner.name.slice(0, MAX_NAME_CHARS),
     createdAt: new Date().toISOString(),

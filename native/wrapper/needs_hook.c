@@ -79,7 +79,7 @@ static enum request request_in_annotation(const char *key)
         return REQUEST_NONE;
     if (strcmp(key, "gpuslice.user") == 0)
         return REQUEST_NONE;
-    if (strcmp(key, "gpuslice.wait") == 0)
+    if (strcmp(key, "gpuslice.wait") == 0 || strcmp(key, "gpuslice.swap") == 0)
         return REQUEST_POSSIBLE; /* it may say "false" */
     char next = name[strlen("gpuslice")];
     return next == '\0' || strchr("./_-", next) != NULL ? REQUEST_CERTAIN : REQUEST_NONE;

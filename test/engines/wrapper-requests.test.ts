@@ -31,6 +31,8 @@ const CASES: [string, "request" | "typo" | "none", object][] = [
   ["one that only looks like it", "none", variable("GPUSLICE_GPUS_0=auto")],
   ["a user alone", "none", { annotations: { "gpuslice.user": "ada" } }],
   ["a refusal to wait", "none", { annotations: { "gpuslice.wait": "false" } }],
+  ["a refusal to swap", "none", { annotations: { "gpuslice.swap": "false" } }],
+  ["the swap variable alone", "none", variable("GPUSLICE_SWAP=1")],
   ["a misspelt variable", "typo", variable("GPUSLICE_MEMROY=2g")],
   ["an image's own variable", "none", variable("GPUSLICE_VERSION=1")],
   ["HAMi's variable", "none", variable("CUDA_DEVICE_MEMORY_LIMIT=1g")],

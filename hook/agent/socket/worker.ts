@@ -38,7 +38,10 @@ function perform(config: Config, peer: Peer, request: AgentRequest): Slice | und
   return updateSlice(config, { ...slice, isUnprivileged: true }, settings, lifted);
 }
 
-function specOf(peer: Peer, { name, request, gpus, container }: CreateRequest): SliceSpec {
+function specOf(
+  peer: Peer,
+  { name, request, gpus, pinningDevice, container }: CreateRequest,
+): SliceSpec {
   const { uid } = peer;
   const user = userOf(uid, request.user);
   const ownNamespace = namespaceOf(process.pid, "pid");
@@ -55,6 +58,7 @@ function specOf(peer: Peer, { name, request, gpus, container }: CreateRequest): 
     user,
     isUnprivileged: true,
     gpus,
+    findPinningDevice: () => pinningDevice,
     injection: { into: "nothing-yet" },
     // The caller hides the GPUs itself. This only makes the queue wait for it (rootless-hiding.ts).
     ...(container && { hiding: { pid: holder.pid, rootfs: "/", minors: [] } }),

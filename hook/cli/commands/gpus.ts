@@ -4,6 +4,7 @@ import { toJson } from "../../base/text.js";
 import { formatBytes, formatPercent } from "../../base/units.js";
 import { readDriver } from "../../gpu/inventory.js";
 import { checkAnyGpuWorks } from "../../gpu/report.js";
+import { hostRamBytes } from "../../linux/free-memory.js";
 import { decide } from "../../policy/decide.js";
 import { isEmpty, requestFromOptions } from "../../policy/request/request.js";
 import { candidatesOf, type GpuOverview, overviewOf } from "../../slices/overview.js";
@@ -84,7 +85,7 @@ const command: Command<Options> = {
           request: { ...request, select: { count: 1 }, wait: { seconds: 0 } },
           gpus: { names: ["all"] },
         },
-        { policy, inventory: report.inventory, slices, candidates },
+        { policy, inventory: report.inventory, slices, candidates, hostRamBytes },
       ) ?? {};
     const uuid = picked?.uuid;
     console.log(argv.json ? toJson(gpus.find((gpu) => gpu.uuid === uuid)) : uuid);

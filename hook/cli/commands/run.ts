@@ -14,7 +14,7 @@ import { loadConfig } from "../../store/config-file.js";
 import { type Command, STRING_OPTION } from "../command.js";
 
 type Options = Record<
-  Setting | "gpus" | "name" | "wait" | "user" | "priority",
+  Setting | "gpus" | "name" | "wait" | "user" | "priority" | "swap",
   string | undefined
 > & {
   quiet: boolean;
@@ -49,6 +49,11 @@ const command: Command<Options> = {
         coerce: lastOf,
         describe: "high, normal (the default) or low",
       })
+      .option("swap", {
+        type: "string", // as a boolean, yargs would read --swap=yes as false
+        coerce: lastOf,
+        describe: "Let its memory move to host RAM when others need the room",
+      })
       .option("gpus", {
         ...STRING_OPTION,
         describe: "auto, auto:N, or indexes or UUIDs as nvidia-smi gives them",
@@ -80,8 +85,9 @@ const command: Command<Options> = {
     const config = loadConfig(argv.config);
     const request = withSliceSettings(
       requestFromOptions(argv),
-      (["wait", "user", "priority"] as const).flatMap((setting) => {
-        const text = setting === "wait" && argv.wait === "" ? "true" : argv[setting];
+      (["wait", "user", "priority", "swap"] as const).flatMap((setting) => {
+        const text =
+          ["wait", "swap"].includes(setting) && argv[setting] === "" ? "true" : argv[setting];
         return text === undefined ? [] : { source: `--${setting}`, setting, text };
       }),
     );

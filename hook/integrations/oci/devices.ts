@@ -3,7 +3,10 @@ import { findGpuNodes, NVIDIA_MAJOR } from "../../inject/gpu-nodes.js";
 import { withRootfs } from "../../inject/rootfs.js";
 import { deniedNodes } from "../../linux/device-cgroup.js";
 import type { GivenGpus } from "../../policy/demand.js";
+import { type PinningDevice, pinningDeviceAt } from "../../policy/swap-support.js";
 import type { OciConfig } from "./documents.js";
+
+const INFINIBAND_MAJOR = 231;
 
 /** `rootfs` is where the process's mount namespace has the container's root file system. */
 export function gpusOf(config: OciConfig, pid: number, rootfs: string): GivenGpus {
@@ -30,4 +33,23 @@ export function gpusOf(config: OciConfig, pid: number, rootfs: string): GivenGpu
     areUnused: names.length === 0 || (hasAllDevices && !hasDriver),
     ...(hasAllDevices && { reason: isPrivileged ? "is privileged" : "has the host's /dev" }),
   };
+}
+
+/** NVIDIA's hook adds such nodes without listing them, and an engine can give them any name. */
+export function pinningDeviceOf(
+  { linux, mounts }: OciConfig,
+  pid: number,
+  rootfs: string,
+): PinningDevice | undefined {
+  const devices = linux?.devices ?? [];
+  if (devices.some(({ type, major }) => type === "c" && major === INFINIBAND_MAJOR))
+    return "/dev/infiniband";
+  const nodes = withRootfs(pid, rootfs, (inside) => inside.list(inside.resolve("/dev")));
+  return [
+    ...nodes.map((name) => `/dev/${name}`),
+    ...devices.map(({ path }) => path),
+    ...(mounts ?? []).map(({ source = "" }) => source),
+  ]
+    .map(pinningDeviceAt)
+    .find(Boolean);
 }

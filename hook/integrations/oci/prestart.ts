@@ -14,7 +14,7 @@ import type { SliceSpec } from "../../slices/spec.js";
 import { loadConfig } from "../../store/config-file.js";
 import { keptPath, readKept } from "../../store/kept-file.js";
 import { isRootless } from "../../store/lock.js";
-import { gpusOf } from "./devices.js";
+import { gpusOf, pinningDeviceOf } from "./devices.js";
 import {
   environmentOf,
   etcVolumeOf,
@@ -124,6 +124,7 @@ function specOf(
     request,
     user: request.user,
     gpus,
+    findPinningDevice: () => pinningDeviceOf(oci, pid, rootfs),
     hiding: { pid, rootfs, minors, cgroup: separateDeviceCgroupOf(pid) },
     injection: {
       into: "container",

@@ -1,5 +1,5 @@
 // `gpuslice run`: puts this process in a slice, for the command that it then executes.
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { SliceError } from "../../base/errors.js";
 import { SLICE_DIR } from "../../inject/layout.js";
 import { canMount, isHostRoot } from "../../linux/privileges.js";
@@ -8,6 +8,7 @@ import { ownUserName } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { selectionOf } from "../../policy/demand.js";
 import { type Request, withSliceSettings } from "../../policy/request/request.js";
+import { pinningDeviceAt } from "../../policy/swap-support.js";
 import type { Gpu } from "../../policy/types.js";
 import { createSlice } from "../../slices/create.js";
 
@@ -39,6 +40,10 @@ export function enterSlice(config: Config, options: RunOptions): boolean {
     user: userOf(request),
     isUnprivileged: !isHostRoot(),
     gpus: { names },
+    findPinningDevice: () =>
+      readdirSync("/dev")
+        .map((node) => pinningDeviceAt(`/dev/${node}`))
+        .find(Boolean),
     injection: isPrivileged
       ? { into: "new-namespace", program, variablesFor, onWait }
       : { into: "environment", self, onWait },

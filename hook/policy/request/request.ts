@@ -26,6 +26,8 @@ export type Request = Settings &
 
 export const SETTINGS: readonly Setting[] = ["memory", "compute", "weight"];
 
+export const SWAP_VARIABLE = "GPUSLICE_SWAP";
+
 const MAX_STATEMENTS = 256;
 const MAX_LIST_CHARS = 4096;
 
@@ -42,13 +44,19 @@ export type Statement = Readonly<{
 /** One annotation, variable or option of those in slice-settings.ts, not yet parsed. */
 export type SliceStatement = Readonly<{ source: string; setting: SliceSetting; text: string }>;
 
-/** A user's name asks for nothing, and nor does a refusal to wait. */
+/** Whether it is refused if it cannot swap. The variable was once ignored, so it never refuses. */
+export function demandsSwap({ swap, swapSource }: Request): boolean {
+  return swap === true && swapSource !== SWAP_VARIABLE;
+}
+
+/** A user's name asks for nothing, and nor does a refusal to wait or to swap. */
 export function isEmpty(request: Request): boolean {
   const { memory, compute, weight, gpus, select, wait, memorySource, computeSource } = request;
   const isWaiting = wait !== undefined && wait.seconds !== 0;
   const lifted = memorySource ?? computeSource; // a source with no value asks for no limit
   return (
     !isWaiting &&
+    !demandsSwap(request) &&
     [memory, compute, weight, gpus, select, request.priority, lifted].every(
       (set) => set === undefined,
     )

@@ -1,4 +1,5 @@
-// The settings that belong to a slice as a whole: its GPUs, priority and user, and whether it waits.
+// The settings that belong to a slice as a whole: its GPUs, priority and user, and whether it waits
+// and swaps.
 import { badValue, MAX_SLICE_GPUS, parseDuration, unwrap } from "./values.js";
 
 /** Any `count` of the GPUs on offer, or those with these indexes or UUIDs ("all" is every one). */
@@ -19,10 +20,12 @@ export type SliceSettings = PrioritySetting &
     selectSource?: string;
     wait?: Wait | undefined;
     waitSource?: string;
+    swap?: boolean | undefined;
+    swapSource?: string;
     user?: string;
   }>;
 
-export const SLICE_SETTINGS = ["gpus", "wait", "user", "priority"] as const;
+export const SLICE_SETTINGS = ["gpus", "wait", "user", "priority", "swap"] as const;
 export type SliceSetting = (typeof SLICE_SETTINGS)[number];
 
 const MAX_USER_CHARS = 256;
@@ -37,6 +40,7 @@ export function parseSliceSetting(
   if (setting === "wait") return { wait: parseWait(source, text), waitSource: source };
   if (setting === "priority")
     return { priority: parsePriority(source, text), prioritySource: source };
+  if (setting === "swap") return { swap: parseSwap(source, text), swapSource: source };
   return { user: parseUser(source, text) };
 }
 
@@ -84,6 +88,23 @@ function parseWait(source: string, text: string): Wait {
   if (/^(true|yes|on)$/i.test(unwrap(text))) return { seconds: null };
   if (/^(false|no|off|0)$/i.test(unwrap(text))) return { seconds: 0 };
   return { seconds: parseDuration(source, text, "true, false, or a time such as 10m or 1h30m") };
+}
+
+/** Undefined if the text says neither. */
+export function readBoolean(text: string): boolean | undefined {
+  if (/^(true|yes|on|1)$/i.test(unwrap(text))) return true;
+  return /^(false|no|off|0)$/i.test(unwrap(text)) ? false : undefined;
+}
+
+function parseSwap(source: string, text: string): boolean {
+  const swap = readBoolean(text);
+  if (swap !== undefined) return swap;
+  if (/^[\d.]+\s*(%|[kmgt]i?b?)$/i.test(unwrap(text))) {
+    const remedy = "write true, and give the limit with gpuslice.memory or --memory";
+    throw badValue(source, text, "takes no size", remedy);
+  }
+  const why = unwrap(text) === "" ? "is empty" : "is neither true nor false";
+  throw badValue(source, text, why, "write true or false");
 }
 
 /** It need not be an account on the host: JupyterHub's names are often e-mail addresses. */

@@ -8,9 +8,10 @@ import {
   SETTINGS,
   type SliceStatement,
   type Statement,
+  SWAP_VARIABLE,
   withSliceSettings,
 } from "./request.js";
-import { SLICE_SETTINGS, type SliceSetting } from "./slice-settings.js";
+import { readBoolean, SLICE_SETTINGS, type SliceSetting } from "./slice-settings.js";
 import { parseCompute, parseMemory, unwrap } from "./values.js";
 
 export type Pairs = Readonly<Record<string, string>>;
@@ -46,6 +47,10 @@ export function readRequest(
     ...lookUp(environment, "GPUSLICE_GPUS", "gpus"),
     ...lookUp(environment, "GPUSLICE_WAIT", "wait"),
     ...lookUp(environment, "GPUSLICE_PRIORITY", "priority"),
+    // An image may have this variable for its own purposes, with any other value.
+    ...lookUp(environment, SWAP_VARIABLE, "swap").filter(
+      ({ text }) => readBoolean(text) !== undefined,
+    ),
     ...(userVariable ? [{ ...userVariable, setting: "user" as const }] : []),
   ]);
 }

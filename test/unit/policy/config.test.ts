@@ -95,3 +95,28 @@ test("any damage gives settings or an error with a line", () => {
   });
   fc.assert(property, { seed: 1, numRuns: 2000 });
 });
+
+test("the swap keys are read, each with its own default", () => {
+  expect(parse('{"swap": {"hostMemory": "64g", "idleAfter": "10m"}}').swap).toEqual({
+    hostMemory: { bytes: 64 * GIB },
+    idleAfterMs: 600_000,
+    timeoutMs: 30_000,
+  });
+  expect(parse('{"swap": {"timeout": "1m30s"}}').swap).toEqual({
+    hostMemory: { percent: 50 },
+    timeoutMs: 90_000,
+  });
+});
+
+test.each([
+  ['"swap": {"timeout": 30}', 'swap.timeout="30" has no unit; write 30s'],
+  ['"swap": {"timeout": "0s"}', 'swap.timeout="0s" is out of range'],
+  ['"swap": {"timeout": "60d"}', 'swap.timeout="60d" is out of range'],
+  ['"swap": {"idleAfter": "never"}', 'swap.idleAfter="never" is not a duration'],
+  ['"swap": {"hostMemory": "150%"}', 'swap.hostMemory="150%" is over 100%'],
+  ['"swap": {"hostmemory": "1g"}', 'unknown key "swap.hostmemory"; did you mean "hostMemory"?'],
+  ['"swap": true', "swap is true; it must be object"],
+  ['"default": {"swap": true}, "overcommit": {"memory": 2}', "default.swap is set, and no slice"],
+])("%s is refused", (text, message) => {
+  expect(() => parse(`{\n${text}}`)).toThrow(`c.json, line 2: ${message}`);
+});

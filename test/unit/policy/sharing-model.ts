@@ -14,6 +14,7 @@ export const card = (index, gib = 80, changes = {}) => ({
 export class Model {
   slices = [];
   nowMs = 0;
+  driverVersion = "580";
   policy;
   private started = 0;
 
@@ -27,28 +28,47 @@ export class Model {
   /** `settings` are annotations without their prefix. Returns the slice, or throws the refusal. */
   start(
     settings,
-    { kind = "container", groups = [], names = ["all"], name = `s${this.started++}` } = {},
+    {
+      kind = "container",
+      groups = [],
+      names = ["all"],
+      name = `s${this.started++}`,
+      env = {},
+      swapFacts = {},
+    } = {},
   ) {
     const annotations = Object.entries(settings).map(([key, value]) => [
       `gpuslice.${key}`,
       `${value}`,
     ]);
-    const request = readRequest(Object.fromEntries(annotations), {});
+    const request = readRequest(Object.fromEntries(annotations), env);
     const who = { user: request.user, groups };
-    const { gpus, waiting } = decide({ kind, request, ...who, gpus: { names } }, this.host());
-    const slice = { name, ...who, state: waiting ? "waiting" : "active", gpus, waiting };
+    const decision = decide({ kind, request, ...who, gpus: { names }, swapFacts }, this.host());
+    const slice = {
+      name,
+      key: name,
+      ...who,
+      state: decision.waiting ? "waiting" : "active",
+      ...decision,
+    };
     this.slices.push(slice);
     return slice;
   }
 
   host() {
-    const inventory = { driverVersion: "580", nvmlPath: undefined, gpus: this.cards, failures: [] };
+    const inventory = {
+      driverVersion: this.driverVersion,
+      nvmlPath: undefined,
+      gpus: this.cards,
+      failures: [],
+    };
     const { policy, slices, nowMs } = this;
     return {
       policy,
       inventory,
       slices,
       nowMs,
+      hostRamBytes: () => 400 * GIB,
       candidates: this.cards.filter(({ isMig }) => !isMig),
     };
   }

@@ -19,6 +19,9 @@ test.each([
   ["wait", "2 hours 15 min", { wait: { seconds: 8100 } }],
   ["wait", "True", { wait: { seconds: null } }],
   ["wait", "no", { wait: { seconds: 0 } }],
+  ["swap", " True\r", { swap: true }],
+  ["swap", "1", { swap: true }],
+  ["swap", "no", { swap: false }],
 ])("%s=%j", (key, text, request) => expect(one(key, text)).toEqual(request));
 
 test.each([
@@ -34,6 +37,10 @@ test.each([
   ["wait", "5ms", /not a duration/],
   ["wait", "30", /has no unit; write 30s/],
   ["wait", "9999999999w", /over 100 years/],
+  ["swap", "32g", /takes no size; write true, and give the limit with gpuslice.memory/],
+  ["swap", "maybe", /neither true nor false/],
+  ["swap", "", /is empty/],
+  ["swap.0", "true", /unknown annotation/],
 ])("%s=%j is refused", (key, text, message) => expect(() => one(key, text)).toThrow(message));
 
 test("an annotation hides a variable, even a bad one", () => {
@@ -45,7 +52,17 @@ test("an annotation hides a variable, even a bad one", () => {
 });
 
 test("variables that only look like the new ones are still ignored", () => {
-  const names = ["GPU", "GPUS_0", "WAIT_TIMEOUT", "WAITS", "USER", "USERS"];
+  const names = [
+    "GPU",
+    "GPUS_0",
+    "WAIT_TIMEOUT",
+    "WAITS",
+    "USER",
+    "USERS",
+    "SWAP",
+    "SWAPS",
+    "SWAP_0",
+  ];
   expect(read({}, Object.fromEntries(names.map((name) => [`GPUSLICE_${name}`, "x"])))).toEqual({});
 });
 
