@@ -2,19 +2,14 @@
 // are never regenerated: every later build has to list and resize those slices.
 import fc from "fast-check";
 import * as fs from "node:fs";
-import { gunzipSync } from "node:zlib";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { GIB, MIB } from "../../hook/base/units.js";
-import { libcFunction } from "../../hook/linux/libc.js";
-import { bootId, identify } from "../../hook/linux/processes.js";
-import { DEFAULT_CONFIG } from "../../hook/policy/config.js";
 import { requestFromOptions as ask } from "../../hook/policy/request/request.js";
 import { findSlice } from "../../hook/slices/find.js";
 import { readStatus } from "../../hook/slices/status.js";
 import { updateSlice } from "../../hook/slices/update.js";
 import { listSlices } from "../../hook/store/listing.js";
-import { slicePaths } from "../../hook/store/paths.js";
-import { RECORD_VERSION, type Slice } from "../../hook/store/records.js";
+import { RECORD_VERSION } from "../../hook/store/records.js";
 import {
   GPU_LIMITS,
   LIMITS,
@@ -25,33 +20,10 @@ import {
   USAGE,
 } from "../../hook/store/region.js";
 import { readUsage } from "../../hook/store/usage-file.js";
-import { scratchDir } from "./scratch.js";
+import { revive as reviveFrom } from "./revive.js";
 
 const FORMATS = `${import.meta.dirname}/formats`;
-const F_OFD_SETLK = 37;
-const fcntl = libcFunction<[number, number, Buffer]>("int fcntl(int, int, void *)");
-
-/** A host with that slice, in which this process stands in for those of the first `alive` slots. */
-function revive(format: string, { alive = 1, extra = {} } = {}) {
-  const stateDir = scratchDir();
-  const stored = JSON.parse(fs.readFileSync(`${FORMATS}/${format}/record.json`, "utf8")) as Slice;
-  const paths = slicePaths(stateDir, stored.key);
-  const unpack = (name: string) => gunzipSync(fs.readFileSync(`${FORMATS}/${format}/${name}.gz`));
-  fs.mkdirSync(paths.view, { recursive: true, mode: 0o755 });
-  const record = { ...stored, bootId: bootId(), holders: [identify(process.pid)], ...extra };
-  fs.writeFileSync(paths.record, JSON.stringify(record));
-  fs.writeFileSync(paths.limits, unpack("limits"));
-  fs.writeFileSync(paths.viewedUsage, unpack("usage"));
-
-  const fd = fs.openSync(paths.viewedUsage, "r+");
-  onTestFinished(() => fs.closeSync(fd));
-  const writeLock = Buffer.from(new BigUint64Array([1n, 0n, BigInt(alive), 0n]).buffer);
-  fcntl(fd, F_OFD_SETLK, writeLock);
-  const put = (offset: number, value: bigint, bytes = 8) =>
-    fs.writeSync(fd, new BigUint64Array([value]), 0, bytes, offset);
-  const config = { ...DEFAULT_CONFIG, stateDir, logFile: `${stateDir}/log` };
-  return { config, paths, fd, put, slice: findSlice(listSlices(stateDir), "trainer") };
-}
+const revive = (format: string, options = {}) => reviveFrom(`${FORMATS}/${format}`, options);
 
 test("the current format has a sample", () => {
   expect(fs.readdirSync(FORMATS)).toContain(String(Math.max(RECORD_VERSION, REGION.version)));
