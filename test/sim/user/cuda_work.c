@@ -27,7 +27,7 @@ static int ring(struct context *context, enum group_index group, struct work wor
 static void advance_put_pointer(const struct context *context, enum group_index group)
 {
     if (context && context->userds)
-        __atomic_add_fetch(&context->userds[group * 8].GPPut, 1, __ATOMIC_RELEASE);
+        __atomic_add_fetch(&context->userds[(size_t)group * 8].GPPut, 1, __ATOMIC_RELEASE);
 }
 
 /*
