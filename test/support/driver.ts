@@ -244,6 +244,11 @@ export class Driver {
     await this.send("fault", ...which, skip, times, ...how, pid);
   }
 
+  /** Lets stalled calls go on, and keeps the injected faults. */
+  async release(): Promise<void> {
+    await this.send("release");
+  }
+
   /** Clears the injected faults, and lets stalled calls go on. */
   async heal(): Promise<void> {
     await this.send("heal");

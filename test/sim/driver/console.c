@@ -5,6 +5,7 @@
  *   mode GPU MIG COMPUTE_RULES
  *   set VERSION HOST_PIDS COUNT_IMPORTS AWAIT_EXITS LONGER_CALLS MIN_TIMESLICE_US TRACE
  *   fault ESCAPE SELECTOR SKIP TIMES EFFECT VALUE PID
+ *   release   let stalled calls go on
  *   heal      forget the faults, and let stalled calls go on
  *   truth
  */
@@ -96,9 +97,10 @@ static bool carry_out(const char *order, char *line)
         return set_settings(line);
     if (strcmp(order, "fault") == 0)
         return inject(line);
-    if (strcmp(order, "heal") != 0)
+    if (strcmp(order, "heal") == 0)
+        clear_faults();
+    else if (strcmp(order, "release") != 0)
         return false;
-    clear_faults();
     release_stalled_calls();
     release_stalled_copies();
     return true;
