@@ -2,6 +2,8 @@
 // much is left for them to share.
 import { MIB } from "../../base/units.js";
 import type { DriverReport, GpuReading } from "../../gpu/report.js";
+import type { Config } from "../../policy/config.js";
+import { capacityBytes } from "../../policy/grants.js";
 import { grantOn, swaps } from "../../policy/types.js";
 import type { Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
@@ -20,17 +22,17 @@ export type Holdings = Readonly<{
 
 /** By UUID, for each GPU that has a swapping slice and that the driver reported on. */
 export function holdingsOf(
-  stateDir: string,
+  config: Config,
   { readings }: DriverReport,
   slices: readonly Slice[],
   keyOf: (pid: number) => string | undefined,
 ): Map<string, Holdings> {
   const shared = readings.filter(({ gpu }) => slices.some((s) => swaps(s) && grantOn(s, gpu)));
-  return new Map(shared.map((each) => [each.gpu.uuid, holdingsOn(stateDir, each, slices, keyOf)]));
+  return new Map(shared.map((each) => [each.gpu.uuid, holdingsOn(config, each, slices, keyOf)]));
 }
 
 function holdingsOn(
-  stateDir: string,
+  config: Config,
   { gpu, usedBytes, memoryByPid }: GpuReading,
   slices: readonly Slice[],
   keyOf: (pid: number) => string | undefined,
@@ -55,11 +57,18 @@ function holdingsOn(
     const unusedBytes = (grantOn(slice, gpu)?.memoryBytes ?? 0) - (heldBytes.get(slice.key) ?? 0);
     if (swaps(slice) || unusedBytes <= 0) return 0;
     const position = slice.gpus.findIndex(({ uuid }) => uuid === gpu.uuid);
-    return Math.min(unusedBytes, readUsage(stateDir, slice)?.gpus[position]?.managedBytes ?? 0);
+    return Math.min(
+      unusedBytes,
+      readUsage(config.stateDir, slice)?.gpus[position]?.managedBytes ?? 0,
+    );
   };
-  const restBytes = usedBytes - attributedBytes - memoryByPid.size * OVERHEAD_BYTES_PER_PROCESS;
-  const managedBytes = restBytes > 0 ? sum(tenants.map(managedBytesOf)) : 0;
-  return { heldBytes, outsideBytes, unattributedBytes: Math.max(0, restBytes - managedBytes) };
+  const restBytes = usedBytes - attributedBytes;
+  const overheadBytes = memoryByPid.size * OVERHEAD_BYTES_PER_PROCESS;
+  const managedBytes = restBytes > overheadBytes ? sum(tenants.map(managedBytesOf)) : 0;
+  // The contexts' overhead is what reservedMemory is for.
+  const coveredBytes = Math.min(overheadBytes, gpu.usableBytes - capacityBytes(gpu, config));
+  const unattributedBytes = Math.max(0, restBytes - managedBytes - coveredBytes);
+  return { heldBytes, outsideBytes, unattributedBytes };
 }
 
 function sum(values: readonly number[]): number {

@@ -156,7 +156,7 @@ function lowered(swappers: readonly Swapper[], facts: Facts, plan: Plan): Swappe
 type Observation = Readonly<{ swappers: readonly Swapper[]; facts: Facts }>;
 
 function observe(config: Config, slices: readonly Slice[], report: DriverReport): Observation {
-  const holdings = holdingsOf(config.stateDir, report, slices, (pid) => sliceOf(pid, slices)?.key);
+  const holdings = holdingsOf(config, report, slices, (pid) => sliceOf(pid, slices)?.key);
   const swappers = readSwappers(config.stateDir, slices);
   return { swappers, facts: factsOf(config, slices, swappers, holdings) };
 }

@@ -29,7 +29,7 @@ export function planStep(
   state: ResidencyState,
 ): Step {
   const before = readSwappers(config.stateDir, slices);
-  const holdings = holdingsOf(config.stateDir, driver.report, slices, driver.keyOf);
+  const holdings = holdingsOf(config, driver.report, slices, driver.keyOf);
   const facts = factsOf(config, slices, before, holdings);
   const plan = planResidency(facts, state);
   const planned = before.map((swapper, at) => {
