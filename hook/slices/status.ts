@@ -17,6 +17,7 @@ import {
   type SwapStatus,
   swapStatusOf,
 } from "./swap-status.js";
+import { swapReasonOf } from "./swap/reasons.js";
 
 export type ProcessStatus = ProcessGpuUsage &
   Readonly<{
@@ -136,7 +137,7 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
       ...{ pidNamespace, cgroup, isUsageReadable: usage !== undefined },
       fault: usage?.fault ?? null,
       idleSeconds: idleSecondsOf(slice, usage?.activeNs, swapUsage),
-      swap: swapStatusOf(slice, swapUsage),
+      swap: swapStatusOf(slice, swapUsage, swapReasonOf(slice, swapUsage)),
       gpus,
     };
   });

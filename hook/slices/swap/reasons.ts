@@ -3,37 +3,23 @@ import { quote } from "../../base/text.js";
 import type { WaitReason } from "../../policy/residency/wait-reason.js";
 import type { Slice } from "../../store/records.js";
 import type { SwapProblem, SwapUsage } from "../../store/swap-usage.js";
+import { describeSwapProblem } from "../swap-status.js";
 
 /** An agent that runs has given a waiting slice room, or a reason, long before this. */
 const SILENCE_MS = 2000;
 
-type Explanation = Readonly<{ problem: string; remedy: string }>;
-
-const PROBLEMS: Readonly<Record<SwapProblem, Explanation>> = {
-  "no-copy-channel": {
-    problem: "the driver gave it no channel to copy with",
-    remedy: "run `gpuslice doctor`",
-  },
-  "test-failed": {
-    problem: "a test pattern came back changed, so none of its memory will move",
-    remedy: "run `gpuslice doctor`, and go without swap on this driver",
-  },
-  "no-host-memory": {
-    problem: "its memory cgroup or the host has too little free RAM",
-    remedy: "raise the container's memory limit, or free some RAM",
-  },
-  "driver-failed": {
-    problem: "a driver call failed during its last move",
-    remedy: "see `dmesg`, and try again",
-  },
-  unknown: {
-    problem: "its last move failed for a reason that this release does not know",
-    remedy: "run `gpuslice doctor`",
-  },
+const REMEDIES: Readonly<Record<SwapProblem, string>> = {
+  "no-copy-channel": "run `gpuslice doctor --swap`",
+  "test-failed": "run `gpuslice doctor --swap`, and go without swap on this driver",
+  "no-host-memory": "raise the container's memory limit, or free some RAM",
+  "driver-failed": "see `dmesg`, and try again",
+  unknown: "run `gpuslice doctor --swap`",
 };
 
-export function explainProblem(problem: SwapProblem): Explanation {
-  return PROBLEMS[problem];
+export function explainProblem(
+  problem: SwapProblem,
+): Readonly<{ problem: string; remedy: string }> {
+  return { problem: describeSwapProblem(problem), remedy: REMEDIES[problem] };
 }
 
 /**
@@ -61,7 +47,7 @@ function causeOf(
   if (reason?.cause === "stuck") return `${other} does not move out`;
   if (reason?.cause === "full") return "it does not fit beside the memory that cannot move";
   if (reason?.cause === "moving") return "other slices are moving out";
-  if (!reason && problem) return explainProblem(problem).problem;
+  if (!reason && problem) return "its own move failed";
   if (!reason && any.movingIn) return "its memory is moving in";
   // Only root can see the agent's lock. But an agent that runs keeps confirming a good reason.
   const heardMs = Math.max(keepWaitingNs, waitingSinceNs ?? nowMs * 1e6) / 1e6;
