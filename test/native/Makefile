@@ -18,10 +18,11 @@ THROTTLE := $(filter-out %/thread.c %/channels.c,$(wildcard $(NATIVE)/limiter/th
 LIMITER := $(filter-out %/entry.c %/device.c,$(wildcard $(NATIVE)/limiter/*/*.c)) $(POLICY)
 
 .PHONY: check fuzz
-check: $(OUT)/asan $(OUT)/throttle $(OUT)/priority $(OUT)/tsan fuzz
+check: $(OUT)/asan $(OUT)/throttle $(OUT)/priority $(OUT)/swap $(OUT)/tsan fuzz
 	$(OUT)/asan
 	$(OUT)/throttle
 	$(OUT)/priority
+	$(OUT)/swap
 	setarch --addr-no-randomize $(OUT)/tsan
 
 ifneq ($(CLANG)$(CI),)
@@ -37,12 +38,17 @@ fuzz:
 	echo "The fuzzers need clang, so they did not run."
 endif
 
-$(OUT)/asan: check.c $(filter-out throttle_test.c priority_test.c,$(wildcard *_test.c)) $(REGION) \
+$(OUT)/asan: check.c $(filter-out throttle_test.c priority_test.c swap_test.c,$(wildcard *_test.c)) $(REGION) \
 		$(NATIVE)/limiter/rm/objects.c $(NATIVE)/limiter/memory/ranges.c $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN)
 
 $(OUT)/throttle $(OUT)/priority: $(OUT)/%: check.c %_test.c $(wildcard model*.c) $(THROTTLE) $(HEADERS) | $(OUT)
 	$(COMPILE) $(ASAN) -include model_kernel.h
+
+$(OUT)/swap: check.c swap_test.c $(REGION) $(wildcard $(NATIVE)/limiter/rm/*.c) \
+		$(patsubst %,$(NATIVE)/limiter/swap/%.c,choose devices gate host_pages mappings memory) \
+		$(HEADERS) | $(OUT)
+	$(COMPILE) $(ASAN)
 
 $(OUT)/tsan: check.c region_test.c $(REGION) $(HEADERS) | $(OUT)
 	$(COMPILE) -fsanitize=thread

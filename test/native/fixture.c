@@ -40,6 +40,19 @@ void fixture_create(struct fixture *fixture, uint64_t limit_bytes)
     fixture->usage->version = GS_REGION_VERSION;
 }
 
+void fixture_add_swap(struct fixture *fixture, uint64_t allowance_bytes)
+{
+    size_t bytes = sizeof(struct gs_usage) + sizeof(struct gs_swap_usage);
+    struct gs_usage *usage = create_file(fixture, "usage", bytes);
+    struct gs_swap_usage *swap = (struct gs_swap_usage *)(usage + 1);
+    swap->magic = GS_SWAP_MAGIC;
+    swap->version = GS_SWAP_VERSION;
+    gs_unmap(usage, bytes);
+    fixture->limits->flags |= GS_SWAPS;
+    for (int gpu = 0; gpu < 2; gpu++)
+        fixture->limits->gpus[gpu].allowance_bytes = allowance_bytes;
+}
+
 void fixture_remove(struct fixture *fixture)
 {
     for (size_t i = 0; i < GS_COUNT(names); i++)
