@@ -4,6 +4,7 @@
 #include "limiter/swap/copy_channel.h"
 #include "limiter/swap/gate.h"
 #include "limiter/swap/mappings.h"
+#include "limiter/swap/self_test.h"
 #include "shm/swap_ledger.h"
 
 static bool has_host_room(uint64_t more_bytes)
@@ -52,7 +53,8 @@ void gs_cleanup(void)
             continue;
         gs_gate_close();
         gs_mutex_lock(&gs_process_lock);
-        if (gs_copy_channel_destroy(device) && device->freed && !is_in_use(device))
+        if (gs_copy_channel_destroy(device) && device->freed && !is_in_use(device) &&
+            gs_self_test_free(device))
             gs_swap_devices_remove(device);
         gs_mutex_unlock(&gs_process_lock);
         gs_gate_open();

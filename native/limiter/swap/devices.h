@@ -25,6 +25,12 @@ struct gs_channel_template {
     bool complete;
 };
 
+/* What the self-test has made and not yet freed. A handle is 0 if there is no such object. */
+struct gs_test_objects {
+    void *pages;
+    uint32_t pages_handle, video_handle, video_parent;
+};
+
 struct gs_swap_device {
     struct gs_swap_device *next;
     struct gs_target target;
@@ -35,6 +41,7 @@ struct gs_swap_device {
     int card_fd;                /* ours; negative until it is needed */
     NVOS33_PARAMETERS doorbell; /* the program's request to map its usermode object */
     struct gs_channel_template like;
+    struct gs_test_objects test;
     struct gs_copy_channel *copy; /* see copy_channel.h */
 };
 

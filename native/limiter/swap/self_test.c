@@ -31,6 +31,37 @@ static enum gs_swap_problem round_trip(struct gs_swap_device *device, uint32_t v
     return GS_SWAP_NO_PROBLEM;
 }
 
+bool gs_self_test_free(struct gs_swap_device *device)
+{
+    struct gs_test_objects *test = &device->test;
+    if (test->video_handle && !gs_swap_device_free(device, test->video_handle, test->video_parent))
+        return false;
+    test->video_handle = 0;
+    struct gs_host_pages host = {test->pages, TEST_BYTES, test->pages_handle};
+    if (host.at && !gs_host_pages_destroy(device, &host))
+        return false;
+    *test = (struct gs_test_objects){0};
+    return true;
+}
+
+static enum gs_swap_problem allocate_and_copy(const struct gs_swap_memory *like)
+{
+    struct gs_swap_device *device = like->device;
+    struct gs_host_pages host = {0};
+    enum gs_swap_problem problem = gs_host_pages_create(device, TEST_BYTES, &host);
+    if (problem)
+        return problem;
+    device->test = (struct gs_test_objects){host.at, host.handle, 0, like->parent};
+
+    __auto_type params = like->params;
+    params.start.size = TEST_BYTES;
+    struct gs_target video = gs_swap_device_object(device, gs_swap_devices_new_handle());
+    if (gs_driver_alloc(video, like->parent, NV01_MEMORY_LOCAL_USER, &params) != NV_OK)
+        return GS_SWAP_DRIVER_FAILED;
+    device->test.video_handle = video.object;
+    return round_trip(device, video.object, &host);
+}
+
 enum gs_swap_problem gs_self_test(const struct gs_swap_memory *like)
 {
     struct gs_swap_device *device = like->device;
@@ -38,22 +69,12 @@ enum gs_swap_problem gs_self_test(const struct gs_swap_memory *like)
         return GS_SWAP_NO_COPY_CHANNEL;
     if (device->test_passed)
         return GS_SWAP_NO_PROBLEM;
+    if (!gs_self_test_free(device))
+        return GS_SWAP_DRIVER_FAILED;
 
-    struct gs_host_pages host = {0};
-    enum gs_swap_problem problem = gs_host_pages_create(device, TEST_BYTES, &host);
-    if (problem)
-        return problem;
-    __auto_type params = like->params;
-    params.start.size = TEST_BYTES;
-    struct gs_target video = gs_swap_device_object(device, gs_swap_devices_new_handle());
-    if (gs_driver_alloc(video, like->parent, NV01_MEMORY_LOCAL_USER, &params) == NV_OK) {
-        problem = round_trip(device, video.object, &host);
-        gs_driver_free(video, like->parent);
-    } else {
-        problem = GS_SWAP_DRIVER_FAILED;
-    }
-    gs_host_pages_destroy(device, &host);
-
+    enum gs_swap_problem problem = allocate_and_copy(like);
+    if (!gs_self_test_free(device) && !problem)
+        problem = GS_SWAP_DRIVER_FAILED; /* so that there is another attempt */
     device->test_passed = problem == GS_SWAP_NO_PROBLEM;
     if (problem == GS_SWAP_TEST_FAILED) {
         GS_HOLD(gs_process_lock);

@@ -10,4 +10,7 @@
  */
 enum gs_swap_problem gs_self_test(const struct gs_swap_memory *like);
 
+/* Frees what a test could not free at its end. Returns false if the driver still refuses. */
+bool gs_self_test_free(struct gs_swap_device *device);
+
 #endif
