@@ -1,6 +1,6 @@
 // The metrics about swap and idleness that are a whole slice's, and so have no GPU among their labels.
 import type { Registry } from "prom-client";
-import { idleSecondsOf, SWAP_STATES, swapStateOf } from "../slices/swap-status.js";
+import { idleSecondsOf, SWAP_STATES, swapStateOf } from "../slices/swap/status.js";
 import type { Slice } from "../store/records.js";
 import type { SwapTotals, SwapUsage } from "../store/swap-usage.js";
 import type { Usage } from "../store/usage-file.js";

@@ -2,7 +2,7 @@
 import { escapeControls } from "../base/text.js";
 import { formatBytes, formatSeconds, GIB } from "../base/units.js";
 import type { GpuStatus, SliceStatus } from "../slices/status.js";
-import type { SwapStatus } from "../slices/swap-status.js";
+import type { SwapStatus } from "../slices/swap/status.js";
 import type { SwapTotals } from "../store/swap-usage.js";
 import { formatTable } from "./table.js";
 
@@ -20,7 +20,7 @@ export function describeSwapping(slices: readonly SliceStatus[]): string[] {
   const rows = slices.flatMap(rowsOf);
   if (rows.length === 0) return [];
   const notes = slices.flatMap(({ name, swap }) =>
-    (swap ? swapNotesOf(swap) : []).map((note) => escapeControls(`${name} ${note}`)),
+    (swap ? swapNotesOf(swap) : []).map((note) => escapeControls(`${name}: ${note}`)),
   );
   return ["", formatTable([HEADINGS, ...rows]), ...notes];
 }
@@ -41,22 +41,21 @@ function rowsOf({ name, swap, gpus, isUsageReadable }: SliceStatus): string[][] 
   });
 }
 
-/** Each reads on from the slice's name. */
-export function swapNotesOf({ state, reason, problem, waitingSeconds }: SwapStatus): string[] {
-  const because = reason === null ? "" : `: ${reason}`;
-  const notes = problem === null ? [] : [`cannot be moved: ${problem}`];
-  if (state === "from-host") return [`runs slowly from host RAM${because}`, ...notes];
-  if (waitingSeconds === null || state === "suspended") return notes;
-  return [`has waited ${formatSeconds(waitingSeconds)} for room${because}`, ...notes];
+export function swapNotesOf({ reason, problem, waitingSeconds }: SwapStatus): string[] {
+  const since = waitingSeconds === null ? "" : ` (${formatSeconds(waitingSeconds)} so far)`;
+  return [
+    ...(reason === null ? [] : [reason + since]),
+    ...(problem === null ? [] : [`cannot be moved: ${problem}`]),
+  ];
 }
 
 /** For `inspect`: the rows about the whole slice. */
 export function swapFactsOf({ swap, isUsageReadable }: SliceStatus): string[][] {
   if (!swap) return [];
-  const state = ["swap", [swap.state, ...swapNotesOf(swap)].join("; it ")];
-  if (!isUsageReadable || swap.state === "unknown") return [state];
+  const state = [["swap", swap.state], ...swapNotesOf(swap).map((note) => ["", note])];
+  if (!isUsageReadable || swap.state === "unknown") return state;
   return [
-    state,
+    ...state,
     ["host RAM held", formatBytes(swap.hostBytes)],
     ["moves out", describeMoves(swap.out)],
     ["moves in", describeMoves(swap.in)],

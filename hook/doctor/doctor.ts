@@ -11,7 +11,8 @@ import { checkMountPoints } from "./mount-points.js";
 import { proveLimits } from "./proof.js";
 import { checkRecords } from "./records.js";
 import { checkSlurm } from "./slurm.js";
-import { hasSwappingSlice, proveSwap } from "./swap-proof.js";
+import { checkSwapAgent, usesSwap } from "./swap-agent.js";
+import { proveSwap } from "./swap-proof.js";
 import { checkDriver, checkKernel, checkModes, checkMps, checkSelinux } from "./system.js";
 import { checkUserSlices } from "./user-slices.js";
 
@@ -19,7 +20,7 @@ export type DoctorOptions = Readonly<{
   config: string | undefined;
   prefix: string;
   proof: boolean;
-  /** Whether to prove swap. By default, along with the rest of the proof if a slice swaps. */
+  /** Whether to prove swap. By default, along with the rest of the proof if the host uses swap. */
   swap: boolean | undefined;
   /** The GPU on which to prove the limits. By default, the least busy. */
   gpu: string | undefined;
@@ -49,6 +50,7 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
   yield* attempt("slurm", () => checkSlurm(host));
   yield* attempt("records", () => checkRecords(config));
   yield* attempt("user slices", () => checkUserSlices(config));
+  yield* attempt("swap agent", () => checkSwapAgent(config));
   yield* attempt("containers", () => checkContainers(host, config));
 
   const canProve = [...configuration, ...driver].every(({ status }) => status !== "fail");
@@ -60,7 +62,7 @@ export async function* runChecks(options: DoctorOptions): AsyncGenerator<Finding
       findingOf("proof", error),
     ]);
   try {
-    if (options.swap ?? (options.proof && hasSwappingSlice(context)))
+    if (options.swap ?? (options.proof && usesSwap(config)))
       yield await proveSwap(context, candidates);
   } catch (error) {
     yield findingOf("swap", error);

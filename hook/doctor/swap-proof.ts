@@ -1,6 +1,8 @@
 // Shows on a real GPU that a slice's memory goes to host RAM and comes back unchanged.
+import { SliceError } from "../base/errors.js";
 import { formatBytes } from "../base/units.js";
 import { availableBytes } from "../policy/placement.js";
+import { checkCanSwap, checkDriverCanSwap } from "../policy/swap-support.js";
 import { allowanceOn, describeGpu, type HostGpu } from "../policy/types.js";
 import { candidatesOf } from "../slices/overview.js";
 import { listSlices } from "../store/listing.js";
@@ -10,12 +12,10 @@ import { evaluateRoundTrip } from "./swap-result.js";
 import { runRoundTrip } from "./swap-trial.js";
 import type { ProofContext } from "./trial.js";
 
-export function hasSwappingSlice({ config }: ProofContext): boolean {
-  return listSlices(config.stateDir).some(({ swap }) => swap);
-}
-
 /** Uses the GPU with the most room. A busy one will do, since nothing is timed. */
 export async function proveSwap(context: ProofContext, gpus: readonly HostGpu[]): Promise<Finding> {
+  const refusal = refusalOf(context);
+  if (refusal) return skip("swap", refusal.problem, refusal.remedy);
   const [best] = roomOnEach(context, gpus).sort((a, b) => b.roomBytes - a.roomBytes);
   if (!best) return skip("swap", "no GPU here can take a trial slice", "see the findings above");
   const { gpu, roomBytes } = best;
@@ -25,6 +25,18 @@ export async function proveSwap(context: ProofContext, gpus: readonly HostGpu[])
     return skip("swap", detail, remedy);
   }
   return evaluateRoundTrip(gpu, await runRoundTrip(context, gpu));
+}
+
+/** Why this host refuses swap to every slice, if it does. */
+function refusalOf({ config, monitor }: ProofContext): SliceError | undefined {
+  try {
+    checkDriverCanSwap(monitor.inventory.driverVersion);
+    checkCanSwap([], {}, config);
+    return undefined;
+  } catch (error) {
+    if (error instanceof SliceError) return error;
+    throw error;
+  }
 }
 
 /** The trial slice reserves nothing, so it must keep clear of every reservation and allowance. */

@@ -1,7 +1,7 @@
 // Judges what the swap proof saw.
 import { formatBytes } from "../base/units.js";
 import { describeGpu, type Gpu } from "../policy/types.js";
-import { describeSwapProblem } from "../slices/swap-status.js";
+import { explainProblem } from "../slices/swap/reasons.js";
 import type { SwapProblem } from "../store/swap-usage.js";
 import { fail, type Finding, ok, skip, warn } from "./finding.js";
 import { PATTERN_BYTES } from "./swap-probe.js";
@@ -32,7 +32,7 @@ export function evaluateRoundTrip(gpu: Gpu, trip: RoundTrip): Finding {
 
   const problem = out.problem ?? back?.problem;
   if (problem) {
-    const detail = `${slice} could not be moved ${out.problem ? "out" : "back"}: ${describeSwapProblem(problem)}`;
+    const detail = `${slice} could not be moved ${out.problem ? "out" : "back"}: ${explainProblem(problem).problem}`;
     if (problem !== "no-host-memory") return failure(detail);
     return skip("swap", detail, "run it again with more RAM free");
   }

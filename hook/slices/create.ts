@@ -27,7 +27,7 @@ import { readCandidates } from "./overview.js";
 import { type GpuFacts, minorsOutside } from "./queue.js";
 import { checkOwnProc, type Facts, releasingOnFailure, reserve } from "./reserve.js";
 import type { Injection, SliceSpec } from "./spec.js";
-import { readSwapFacts } from "./swap-facts.js";
+import { readSwapFacts } from "./swap/support.js";
 import { sliceThroughAgent } from "./through-agent.js";
 import { serveUnlessAgentDoes, waitUntilActive } from "./wait.js";
 

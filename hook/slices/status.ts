@@ -16,8 +16,7 @@ import {
   idleSecondsOf,
   type SwapStatus,
   swapStatusOf,
-} from "./swap-status.js";
-import { swapReasonOf } from "./swap/reasons.js";
+} from "./swap/status.js";
 
 export type ProcessStatus = ProcessGpuUsage &
   Readonly<{
@@ -137,7 +136,7 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
       ...{ pidNamespace, cgroup, isUsageReadable: usage !== undefined },
       fault: usage?.fault ?? null,
       idleSeconds: idleSecondsOf(slice, usage?.activeNs, swapUsage),
-      swap: swapStatusOf(slice, swapUsage, swapReasonOf(slice, swapUsage)),
+      swap: swapStatusOf(slice, swapUsage),
       gpus,
     };
   });

@@ -23,7 +23,7 @@ import { readCandidates } from "./overview.js";
 import { type GpuFacts, isQueued } from "./queue.js";
 import { awaitsRoom } from "./queue-room.js";
 import { makeRoom, waitForRoom } from "./swap/make-room.js";
-import { readSwapFacts } from "./swap-facts.js";
+import { readSwapFacts } from "./swap/support.js";
 import { inTransaction, type Transaction } from "./transaction.js";
 
 /** How long past `swap.timeout` an update may take to finish its raise. */

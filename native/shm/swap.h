@@ -25,8 +25,7 @@
 #define GS_SWAP_WAITING 2U /* it has work or an allocation, and needs room for it */
 #define GS_SWAP_MOVING_OUT 4U
 #define GS_SWAP_MOVING_IN 8U
-#define GS_SWAP_FROM_HOST 16U /* with GS_SWAP_WAITING: it waited too long, and runs from host RAM  \
-                               */
+#define GS_SWAP_FROM_HOST 16U /* it is still waiting, but runs from host RAM meanwhile */
 
 /* gs_swap_slot.problem: why the move that the process is trying to make does not work. */
 enum gs_swap_problem {

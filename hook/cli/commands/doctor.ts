@@ -37,7 +37,7 @@ const command: Command<Omit<DoctorOptions, "config"> & { json: boolean }> = {
       .option("swap", {
         type: "boolean",
         describe: "Move a trial slice to host RAM and back, even with --no-proof",
-        defaultDescription: "if a slice swaps",
+        defaultDescription: "if the host uses swap",
       })
       .option("prefix", PREFIX_OPTION)
       .option("json", JSON_OPTION),

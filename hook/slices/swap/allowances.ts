@@ -1,4 +1,5 @@
 // Completes new GPU allowances with the host RAM that they call for, and stores them.
+import { sum } from "../../base/numbers.js";
 import { isDeepStrictEqual } from "node:util";
 import { CgroupMemory, readHostMemory } from "../../linux/free-memory.js";
 import { cgroupOf } from "../../linux/processes.js";
@@ -47,8 +48,4 @@ export function storeSwaps(transaction: Transaction, swappers: readonly Swapper[
     const stored = transaction.slices.find((each) => each.key === key);
     if (stored && !isSameSwap(stored.swap, swap)) transaction.replace({ ...stored, swap });
   }
-}
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
 }

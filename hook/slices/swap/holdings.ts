@@ -1,5 +1,6 @@
 // What the driver's figures say about the GPUs of the swapping slices: who holds how much, and how
 // much is left for them to share.
+import { sum } from "../../base/numbers.js";
 import { MIB } from "../../base/units.js";
 import type { DriverReport, GpuReading } from "../../gpu/report.js";
 import type { Config } from "../../policy/config.js";
@@ -69,8 +70,4 @@ function holdingsOn(
   const coveredBytes = Math.min(overheadBytes, gpu.usableBytes - capacityBytes(gpu, config));
   const unattributedBytes = Math.max(0, restBytes - managedBytes - coveredBytes);
   return { heldBytes, outsideBytes, unattributedBytes };
-}
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
 }

@@ -3,23 +3,37 @@ import { quote } from "../../base/text.js";
 import type { WaitReason } from "../../policy/residency/wait-reason.js";
 import type { Slice } from "../../store/records.js";
 import type { SwapProblem, SwapUsage } from "../../store/swap-usage.js";
-import { describeSwapProblem } from "../swap-status.js";
 
 /** An agent that runs has given a waiting slice room, or a reason, long before this. */
 const SILENCE_MS = 2000;
 
-const REMEDIES: Readonly<Record<SwapProblem, string>> = {
-  "no-copy-channel": "run `gpuslice doctor --swap`",
-  "test-failed": "run `gpuslice doctor --swap`, and go without swap on this driver",
-  "no-host-memory": "raise the container's memory limit, or free some RAM",
-  "driver-failed": "see `dmesg`, and try again",
-  unknown: "run `gpuslice doctor --swap`",
+type Explanation = Readonly<{ problem: string; remedy: string }>;
+
+const EXPLANATIONS: Readonly<Record<SwapProblem, Explanation>> = {
+  "no-copy-channel": {
+    problem: "the driver gave its limiter no channel to copy with",
+    remedy: "run `gpuslice doctor --swap`",
+  },
+  "test-failed": {
+    problem: "a test pattern came back changed, so its memory is never moved",
+    remedy: "run `gpuslice doctor --swap`, and go without swap on this driver",
+  },
+  "no-host-memory": {
+    problem: "there is too little free RAM for it, on the host or in its memory cgroup",
+    remedy: "raise the container's memory limit, or free some RAM",
+  },
+  "driver-failed": {
+    problem: "a driver call failed, so the move was undone and will be tried again",
+    remedy: "see `dmesg`, and try again",
+  },
+  unknown: {
+    problem: "its limiter gives a cause that this release does not know",
+    remedy: "run `gpuslice doctor --swap`",
+  },
 };
 
-export function explainProblem(
-  problem: SwapProblem,
-): Readonly<{ problem: string; remedy: string }> {
-  return { problem: describeSwapProblem(problem), remedy: REMEDIES[problem] };
+export function explainProblem(problem: SwapProblem): Explanation {
+  return EXPLANATIONS[problem];
 }
 
 /**

@@ -34,7 +34,7 @@
 
 /* NV_ESC_CARD_INFO takes an array of NV_MAX_DEVICES of these. */
 #define NV_MAX_DEVICES 32
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the driver's layout */
     uint8_t valid;
     uint32_t pci_info[3], gpu_id;
     uint64_t unused[4];

@@ -107,8 +107,7 @@ static long place(const struct gs_call *outer)
 
     set_wanted(request->memory);
     gs_demand_begin_wait();
-    /* The agent sees no reason for a wait within the allowance, so that has a deadline of its own.
-     */
+    /* The agent cannot explain a wait within the allowance, so that has its own deadline. */
     for (uint64_t full_ns = 0; attempt != DONE; attempt = try_on_card(request, &result)) {
         if (attempt == CARD_IS_FULL) {
             gs_sleep(FULL_CARD_RETRY_NS);

@@ -20,8 +20,7 @@
 #define SPIN_NS 200000
 #define POLL_NS 50000
 
-/* The header of a run of methods: increasing addresses, on subchannel 4, which is the copy
- * engine's. */
+/* The header of a run of methods with increasing addresses, on the copy engine's subchannel 4. */
 #define METHODS(first, count) (1U << 29 | (count) << 16 | 4U << 13 | (first) >> 2)
 
 /* The host memory through which we talk to the channel. Each member is an object of its own. */
@@ -54,8 +53,7 @@ struct gs_copy_channel {
     uint32_t token, put, serial;
 };
 
-/* The caller has reserved the same addresses in the process, so that CUDA takes them for nothing.
- */
+/* The caller has reserved the same addresses in the process, so that CUDA cannot use them. */
 static bool open_window(struct gs_swap_device *device, struct window *window, uint32_t handle,
                         uint64_t base, uint64_t bytes)
 {

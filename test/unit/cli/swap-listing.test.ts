@@ -2,7 +2,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { GIB } from "../../../hook/base/units.js";
 import { describeSwapping, swapFactsOf } from "../../../hook/cli/swap-listing.js";
 import { columnsToFit, drawScreen } from "../../../hook/cli/top-screen.js";
-import { gpuSwapStatusOf, idleSecondsOf, swapStatusOf } from "../../../hook/slices/swap-status.js";
+import { gpuSwapStatusOf, idleSecondsOf, swapStatusOf } from "../../../hook/slices/swap/status.js";
 
 const NOW_MS = Date.parse("2025-03-01T12:00Z");
 const nsAgo = (seconds: number) => (NOW_MS - seconds * 1000) * 1e6;
@@ -25,15 +25,15 @@ const USAGE = {
   out: { moves: 3, bytes: 12 * GIB, seconds: 1.5 },
   in: { moves: 2, bytes: 8 * GIB, seconds: 0.5 },
 };
-const WAITING = { ...USAGE, any: { waiting: true }, waitingSinceNs: nsAgo(7) };
+const WAITING = { ...USAGE, any: { waiting: true }, waitingSinceNs: nsAgo(7), keepWaitingNs: 0 };
 
-function statusOf(usage, { record = {}, reason = null, ...rest }: any = {}): any {
+function statusOf(usage, { record = {}, ...rest }: any = {}): any {
   const slice = { ...RECORD, ...record };
   const use = { uuid: "GPU-0", index: 0, usedBytes: 6 * GIB, limitBytes: 8 * GIB, refusals: 0 };
   const compute = { utilizationPercent: 0, computePercent: null };
   return {
     ...{ name: "chat", priority: "normal", fault: null, isUsageReadable: usage !== undefined },
-    swap: swapStatusOf(slice, usage, reason),
+    swap: swapStatusOf(slice, usage),
     gpus: [{ ...use, ...compute, swap: gpuSwapStatusOf(slice, usage, 0) }],
     idleSeconds: 0,
     ...rest,
@@ -75,16 +75,18 @@ test("ps has a table of the swapping slices, and none without them", () => {
 });
 
 test("a wait and a failure are explained, with other slices' names as plain text", () => {
-  const slice = statusOf({ ...WAITING, problem: "test-failed" }, { reason: "a\x1b[2J is busy" });
+  const record = { swap: { ...RECORD.swap, reason: { cause: "stuck", name: "a\x1b[2J" } } };
+  const slice = statusOf({ ...WAITING, problem: "driver-failed" }, { record });
+  const wait = 'waiting for room: slice "a\\x1b[2J" does not move out (7s so far)';
   expect(describeSwapping([slice]).slice(2)).toEqual([
-    "chat has waited 7s for room: a\\x1b[2J is busy",
-    "chat cannot be moved: a test pattern came back changed, so its memory is never moved",
+    `chat: ${wait}`,
+    expect.stringMatching(/^chat: cannot be moved: a driver call failed.*; see `dmesg`/),
   ]);
-  expect(top(slice)[2]).toBe("    has waited 7s for room: a\\x1b[2J is busy");
-  const slow = statusOf({ ...WAITING, any: { fromHost: true } }, { reason: "no agent runs" });
-  expect(swapFactsOf(slow)[0]).toEqual([
-    "swap",
-    "from-host; it runs slowly from host RAM: no agent runs",
+  expect(top(slice)[2]).toBe(`    ${wait}`);
+  const slow = statusOf({ ...WAITING, any: { waiting: true, fromHost: true } });
+  expect(swapFactsOf(slow).slice(0, 2)).toEqual([
+    ["swap", "from-host"],
+    ["", expect.stringMatching(/^running from host RAM: the agent is not running/)],
   ]);
 });
 

@@ -15,7 +15,7 @@ test.each<[string, Partial<RoundTrip>, string, RegExp]>([
   ["a pattern that stays", { out: { ...out, swappedBytes: 64 * MIB } }, "fail", /only 64 MiB/],
   ["a failed test", { out: { ...out, problem: "test-failed" } }, "fail", /moved out: a test/],
   ["a failed return", { back: { ...back, problem: "driver-failed" } }, "fail", /moved back: a dr/],
-  ["a lack of RAM", { out: { ...out, problem: "no-host-memory" } }, "skip", /enough host RAM/],
+  ["a lack of RAM", { out: { ...out, problem: "no-host-memory" } }, "skip", /too little free RAM/],
   [
     "a lack of RAM that changes the pattern",
     { out: { ...out, problem: "no-host-memory" }, isIntact: false },

@@ -1,7 +1,8 @@
 // What the listings and the metrics say about a swapping slice, and about any slice's idleness.
-import { allowanceOn, isActive } from "../policy/types.js";
-import { reportsActivity, type Slice } from "../store/records.js";
-import type { GpuSwapUsage, SwapProblem, SwapTotals, SwapUsage } from "../store/swap-usage.js";
+import { allowanceOn, isActive } from "../../policy/types.js";
+import { reportsActivity, type Slice } from "../../store/records.js";
+import type { GpuSwapUsage, SwapTotals, SwapUsage } from "../../store/swap-usage.js";
+import { explainProblem, swapReasonOf } from "./reasons.js";
 
 /** The first that applies is the slice's. */
 export const SWAP_STATES = [
@@ -20,9 +21,9 @@ export type SwapState = (typeof SWAP_STATES)[number];
 /** Over all of the slice's GPUs. In the state "unknown", the figures are 0 and mean nothing. */
 export type SwapStatus = Readonly<{
   state: SwapState;
-  /** Why it waits for room, or runs from host RAM. */
+  /** That it waits or runs from host RAM, and why. */
   reason: string | null;
-  /** Why its limiter's last move failed. */
+  /** Why its limiter's last move failed, and what to do. */
   problem: string | null;
   /** Swapped memory, and pages kept for the next move. */
   hostBytes: number;
@@ -39,14 +40,6 @@ export type GpuSwapStatus = GpuSwapUsage &
     allowanceBytes: number;
   }>;
 
-const PROBLEMS: Readonly<Record<SwapProblem, string>> = {
-  "no-copy-channel": "the driver gave its limiter no channel to copy with",
-  "test-failed": "a test pattern came back changed, so its memory is never moved",
-  "no-host-memory": "there is not enough host RAM for it, on the host or in its memory cgroup",
-  "driver-failed": "a driver call failed, so the move was undone and will be tried again",
-  unknown: "its limiter gives a cause that this release does not know",
-};
-
 const NO_MOVES: SwapTotals = { moves: 0, bytes: 0, seconds: 0 };
 const NO_MEMORY: GpuSwapUsage = {
   residentBytes: 0,
@@ -54,10 +47,6 @@ const NO_MEMORY: GpuSwapUsage = {
   swappedBytes: 0,
   wantedBytes: 0,
 };
-
-export function describeSwapProblem(problem: SwapProblem): string {
-  return PROBLEMS[problem];
-}
 
 export function swapStateOf(slice: Pick<Slice, "state">, usage: SwapUsage | undefined): SwapState {
   if (slice.state === "suspended") return "suspended";
@@ -70,17 +59,14 @@ export function swapStateOf(slice: Pick<Slice, "state">, usage: SwapUsage | unde
 }
 
 /** Null for a slice that does not swap, or is still in the queue. */
-export function swapStatusOf(
-  slice: Slice,
-  usage: SwapUsage | undefined,
-  reason: string | null = null,
-): SwapStatus | null {
+export function swapStatusOf(slice: Slice, usage: SwapUsage | undefined): SwapStatus | null {
   if (!slice.swap || !isActive(slice)) return null;
+  const failure = usage?.problem && explainProblem(usage.problem);
   const sinceNs = usage?.waitingSinceNs;
   return {
     state: swapStateOf(slice, usage),
-    reason,
-    problem: usage?.problem === undefined ? null : describeSwapProblem(usage.problem),
+    reason: swapReasonOf(slice, usage) ?? null,
+    problem: failure ? `${failure.problem}; ${failure.remedy}` : null,
     hostBytes: usage?.hostBytes ?? 0,
     out: usage?.out ?? NO_MOVES,
     in: usage?.in ?? NO_MOVES,

@@ -1,0 +1,5 @@
+// Arithmetic that JavaScript lacks.
+
+export function sum(values: readonly number[]): number {
+  return values.reduce((total, value) => total + value, 0);
+}
