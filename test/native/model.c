@@ -88,6 +88,12 @@ void model_set_paused(struct model_process *process, bool paused)
     process->slice->pauses += paused;
 }
 
+uint64_t model_delay_ns(struct model_lateness lateness)
+{
+    bool late = lateness.chance > 0 && random_in(0, 1) < lateness.chance;
+    return late ? (uint64_t)(random_in(0, lateness.max_ms) * GS_MS) : 0;
+}
+
 static bool is_runnable(const struct model_process *process)
 {
     return process->backlog_ns > 0 && !process->paused;
@@ -138,6 +144,9 @@ static void submit_batch(struct model_process *process)
 
 static void finish_batch(struct model_process *process)
 {
+    uint64_t delay_ns = model_delay_ns(model.late_workloads);
+    process->next_work_at += delay_ns;
+    process->reply_alone_ns += (double)delay_ns;
     if (!process->makes_replies) {
         record_latency(process, process->batch_began_at, process->work_ns);
     } else if (--process->batches_left == 0) {

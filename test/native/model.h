@@ -33,6 +33,7 @@ struct model_thread {
     uint64_t wake_at;
     bool is_sleeping;  /* between two steps, and not in a driver call */
     bool woken;        /* by a futex, since it last went to sleep */
+    uint64_t runs_at;  /* while it is due but waits for a CPU; otherwise 0 */
     const void *futex; /* on which it waits, or NULL */
     uint32_t futex_bits;
 };
@@ -88,6 +89,12 @@ struct model {
     uint64_t driver_lock_ns; /* for how long the driver's lock has been held in all */
     uint64_t driver_lock_free_at;
 
+    /* A busy host: each time that a thread wakes, it may have to wait for a CPU. */
+    struct model_lateness {
+        double chance;
+        double max_ms;
+    } late_workloads, late_limiters;
+
     struct model_slice slices[MODEL_MAX_PROCESSES];
     struct model_process processes[MODEL_MAX_PROCESSES];
     struct model_lock locks[MODEL_MAX_LOCKS];
@@ -129,6 +136,9 @@ double model_latency(struct model_process *process, double fraction);
 /* The rest is for the model's own files. */
 
 void model_set_paused(struct model_process *process, bool paused);
+
+/* For how long a thread that wakes now waits for a CPU. */
+uint64_t model_delay_ns(struct model_lateness lateness);
 
 void model_thread_create(struct model_process *process);
 

@@ -85,8 +85,14 @@ void model_thread_create(struct model_process *process)
 static void run_if_due(struct model_thread *thread)
 {
     model.running = thread;
-    if (model.elapsed_ns >= thread->wake_at)
-        switch_context(&simulation, &thread->context);
+    if (model.elapsed_ns < thread->wake_at)
+        return;
+    if (!thread->runs_at)
+        thread->runs_at = model.elapsed_ns + model_delay_ns(model.late_limiters);
+    if (model.elapsed_ns < thread->runs_at)
+        return;
+    thread->runs_at = 0;
+    switch_context(&simulation, &thread->context);
 }
 
 /* The limiter has two globals that differ between processes. */

@@ -70,6 +70,120 @@ TEST(replies_keep_their_speed_and_training_gets_the_time_between_them)
     }
 }
 
+/* Runs until the service has made one reply, and gives its time as a ratio to the time alone. */
+static double time_reply(struct model_process *service, int tokens)
+{
+    service->makes_replies = service->even_rests = true;
+    service->batches_left = tokens;
+    service->next_work_at = service->reply_began_at = model.elapsed_ns;
+    service->reply_alone_ns = tokens * (service->work_ns + service->rest_ns);
+    service->latencies.count = 0;
+    while (service->latencies.count == 0)
+        model_run(0.001);
+    service->next_work_at = UINT64_MAX;
+    return service->latencies.ratios[0];
+}
+
+TEST(a_reply_is_protected_half_a_second_after_training_starts_or_the_class_changes)
+{
+    FOR_SEEDS (40) {
+        model_reset();
+        struct model_process *service = add(GS_PRIORITY_NORMAL, whole_ticks(1.5), 0.05);
+        struct model_process *batch = add(GS_PRIORITY_NORMAL, HOG_MS, 0);
+        service->next_work_at = batch->next_work_at = UINT64_MAX;
+        bool class_first = random_in(0, 1) < 0.75;
+        for (int change = 0; change < 2; change++) {
+            model_run(random_in(0, 2));
+            if (class_first == (change == 0))
+                model_set_priority(service->slice, GS_PRIORITY_HIGH);
+            else
+                batch->next_work_at = 0;
+            model_run(0.5);
+        }
+        model_run(random_in(0, 0.5));
+        CHECK_WITHIN(time_reply(service, 50), 0.99, 1.10);
+    }
+}
+
+TEST(a_job_that_had_the_gpu_to_itself_stays_paused_through_a_long_reply)
+{
+    FOR_SEEDS (20) {
+        model_reset();
+        struct model_process *service = add_stream(GS_PRIORITY_HIGH);
+        service->next_work_at = 4 * GS_SECOND;
+        struct model_process *batch = add(GS_PRIORITY_NORMAL, HOG_MS, 0);
+        model_run(5.85);
+        CHECK(batch->paused);
+        CHECK_WITHIN(model_share(batch->slice, 5, 6), 0, 0);
+    }
+}
+
+TEST(a_reply_soon_after_isolated_requests_is_protected)
+{
+    FOR_SEEDS (10) {
+        model_reset();
+        struct model_process *service = add(GS_PRIORITY_HIGH, whole_ticks(1), random_in(2, 20));
+        add_hogs(GS_PRIORITY_NORMAL, 1);
+        model_run(random_in(2, 4));
+        while (service->backlog_ns > 0)
+            model_run(0.0001);
+        service->next_work_at = UINT64_MAX;
+        model_run(random_in(0.06, 0.5));
+        service->rest_ns = 0.05 * GS_MS;
+        CHECK_WITHIN(time_reply(service, 50), 0.99, 1.10);
+    }
+}
+
+TEST(replies_keep_their_speed_when_threads_are_sometimes_late)
+{
+    FOR_SEEDS (8) {
+        model_reset();
+        model.late_limiters = model.late_workloads = (struct model_lateness){0.01, 5};
+        struct model_process *service = add_service(1.5);
+        if (random_in(0, 1) < 0.5) { /* an eager decoder: little work, and long gaps on the CPU */
+            service->work_ns = whole_ticks(0.1) * GS_MS;
+            service->rest_ns = 0.9 * GS_MS;
+        }
+        add_hogs(GS_PRIORITY_NORMAL, 1);
+        model_run(12);
+        CHECK_WITHIN(model_latency(service, 0.5), 0.95, 1.05);
+        CHECK_WITHIN(model_latency(service, 0.99), 0.95, 1.20); /* the slowest of about ten */
+    }
+}
+
+TEST(a_late_poll_does_not_end_a_burst)
+{
+    FOR_SEEDS (10) {
+        model_reset();
+        struct model_process *service = add(GS_PRIORITY_HIGH, whole_ticks(1), 3);
+        service->even_rests = true;
+        struct model_process *batch = add(GS_PRIORITY_NORMAL, HOG_MS, 0);
+        model_run(random_in(3, 5)); /* isolated requests, after which holds are put off */
+        service->work_ns = whole_ticks(0.1) * GS_MS;
+        service->rest_ns = 0.3 * GS_MS;
+        model.late_limiters = (struct model_lateness){0.5, 4};
+        unsigned pauses = batch->slice->pauses;
+        model_run(0.04);
+        CHECK(batch->paused || batch->slice->pauses > pauses);
+    }
+}
+
+/* The doctor's proof relies on this: see hook/doctor/steady-time.ts. */
+TEST(whatever_came_before_a_burst_of_25_ms_has_the_lower_class_paused)
+{
+    FOR_SEEDS (20) {
+        model_reset();
+        struct model_process *stream = add(GS_PRIORITY_NORMAL, whole_ticks(0.05), 0.85);
+        stream->even_rests = true;
+        struct model_process *low = add(GS_PRIORITY_LOW, HOG_MS, 0);
+        model.late_workloads = (struct model_lateness){random_in(0.05, 0.5), random_in(3, 20)};
+        model_run(random_in(1, 1.8)); /* before its first turn is due */
+        model.late_workloads.chance = 0;
+        model_run((double)gs_excess(stream->next_work_at, model.elapsed_ns) / GS_SECOND + 0.025);
+        CHECK(low->paused);
+    }
+}
+
 TEST(the_time_yielded_is_the_time_of_the_replies)
 {
     model_reset();

@@ -8,6 +8,9 @@
 /* To its meter, a process that yields looks idle. But one that has work gets a turn every 2 s. */
 #define BUSY_AFTER_TURN_NS (3 * GS_SECOND)
 
+/* The utilization of a process that starts work with the GPU to itself takes this long to show. */
+#define BUSY_AFTER_START_NS GS_SECOND
+
 #define CONTENDED_NS (50 * GS_MS)
 
 #define ALL_FAILURES (GS_FAILING_YIELD | GS_FAILING_PUT_POINTERS | GS_FAILING_WATCH)
@@ -27,6 +30,17 @@ static struct gs_classes read_classes(const struct gs_priority_state *state,
     for (enum gs_priority lower = GS_PRIORITY_LOW; lower < class; lower++)
         classes.lower_busy |= gs_presence_class_is_busy(presence, gpu, lower);
     return classes;
+}
+
+static bool has_work(const struct gs_priority_state *state, const struct gs_policy *policy)
+{
+    uint64_t busy_for_ns = state->classes.higher_active ? BUSY_AFTER_TURN_NS : BUSY_AFTER_START_NS;
+    return gs_policy_is_busy(policy) || gs_now() - state->worked_at < busy_for_ns;
+}
+
+bool gs_priority_has_new_work(const struct gs_priority_state *state, const struct gs_policy *policy)
+{
+    return state->involved && !state->has_work && has_work(state, policy);
 }
 
 static void withdraw(struct gs_priority_state *state, struct gs_watch *watch,
@@ -50,9 +64,8 @@ void gs_priority_refresh(struct gs_priority_state *state, struct gs_watch *watch
         return;
     }
     state->involved = true;
-    bool has_work = gs_policy_is_busy(policy) ||
-                    (state->classes.higher_active && gs_now() - state->ran_at < BUSY_AFTER_TURN_NS);
-    gs_presence_set_class(presence, gpu, class, has_work);
+    state->has_work = has_work(state, policy);
+    gs_presence_set_class(presence, gpu, class, state->has_work);
     state->classes = read_classes(state, presence, class, gpu);
 
     if (!page)
@@ -62,7 +75,7 @@ void gs_priority_refresh(struct gs_priority_state *state, struct gs_watch *watch
         .gpu_key = gs_region_gpu_key(&gs_slice, gpu),
         .class = class,
         .sends = page && state->classes.lower_busy,
-        .listens = page && has_work && class < GS_PRIORITY_HIGH,
+        .listens = page && state->has_work && class < GS_PRIORITY_HIGH,
         .busy = gs_policy_is_busy(policy),
     };
     /* The thread starts after the step that first gives it a task, so judge the previous task. */
@@ -91,6 +104,9 @@ uint64_t gs_priority_step(struct gs_priority_state *state, struct gs_watch *watc
     if (action == GS_WAIT)
         return state->yield.wake_at;
 
+    /* If it had the GPU to itself until now, its last context switch may be long ago. */
+    if (action == GS_PAUSE && gs_policy_is_busy(policy))
+        state->worked_at = in->now;
     bool ok = gs_pause_set(gpu, GS_FOR_PRIORITY, action == GS_PAUSE);
     in->now = gs_now();
     if (action == GS_PAUSE)
@@ -103,10 +119,10 @@ uint64_t gs_priority_step(struct gs_priority_state *state, struct gs_watch *watc
 void gs_priority_on_counters(struct gs_priority_state *state, struct gs_watch *watch,
                              const struct gs_switch_counts *counts)
 {
+    if (counts->restores > 0)
+        state->worked_at = state->ran_at = gs_now();
     if (!state->involved)
         return;
-    if (counts->restores > 0)
-        state->ran_at = gs_now();
     /* With no recent switch, nobody may have wanted the GPU, and an idle context stays resident. */
     if (!GS_LOAD(watch->paused) && (!counts->resident || gs_now() - state->ran_at < CONTENDED_NS))
         gs_watch_on_sample(watch, counts->resident);

@@ -13,9 +13,11 @@
 /* The state of one process on one GPU. It starts as all zero. */
 struct gs_priority_state {
     struct gs_yield yield;
-    bool involved;   /* some process on the GPU has a priority other than normal */
-    bool listens;    /* it is busy, and would yield */
-    uint64_t ran_at; /* when the counters last showed that it had been given the GPU */
+    bool involved;      /* some process on the GPU has a priority other than normal */
+    bool has_work;      /* as the other classes have been told */
+    bool listens;       /* it has work, and would yield */
+    uint64_t ran_at;    /* when the counters last showed that it had been given the GPU */
+    uint64_t worked_at; /* that time, or when it was last paused while busy */
     struct gs_classes classes;
 };
 
@@ -23,6 +25,10 @@ struct gs_priority_state {
  */
 void gs_priority_refresh(struct gs_priority_state *state, struct gs_watch *watch,
                          struct gs_presence *presence, const struct gs_policy *policy, int gpu);
+
+/* Whether the process has started to work since the last refresh, so that the next is due now. */
+bool gs_priority_has_new_work(const struct gs_priority_state *state,
+                              const struct gs_policy *policy);
 
 /* Pauses or resumes for a higher class, if that is due. Returns the time of the next step. */
 uint64_t gs_priority_step(struct gs_priority_state *state, struct gs_watch *watch,

@@ -196,6 +196,7 @@ static void refresh(struct gs_presence *presence, struct gs_gpu_throttle *state,
 static bool refresh_is_due(const struct gs_gpu_throttle *state, int gpu)
 {
     return gs_now() - state->refreshed_at >= REFRESH_NS ||
+           gs_priority_has_new_work(&state->priority, &state->policy) ||
            state->registered_throttled != (state->policy.phase != GS_UNTHROTTLED) ||
            state->quantum_us != GS_LOAD(gs_slice.limits->gpus[gpu].quantum_us);
 }

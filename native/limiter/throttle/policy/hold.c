@@ -18,6 +18,9 @@
 #define IDLE_AFTER_NS (2 * GS_SECOND)
 #define IDLE_POLL_NS 2500000ULL
 
+/* After a longer time between two polls of an active process, the thread had to wait for a CPU. */
+#define LATE_POLL_NS (2ULL * GS_POLL_NS)
+
 /* After a longer time between two polls, the process was stopped or the clock was set. */
 #define MAX_POLL_GAP_NS GS_SECOND
 
@@ -27,14 +30,16 @@ void gs_hold_on_sample(struct gs_hold *hold, uint64_t now, bool resident)
         gs_gaps_on_sample(&hold->gaps, now - hold->submitted_at, resident);
 }
 
-static void on_submission(struct gs_hold *hold, uint64_t now)
+static void on_submission(struct gs_hold *hold, uint64_t now, uint64_t previous_poll_at)
 {
     uint64_t gap_ns = now - hold->submitted_at;
     if (gs_gaps_on_gap(&hold->gaps, now, gap_ns))
         hold->next_hold_at = now;
     if (gap_ns > GS_MAX_GAP_NS)
         hold->submissions = 0;
-    if (gap_ns > gs_gaps_hold_time_ns(&hold->gaps))
+    /* If this poll is late, the submission may still have been on time, so it ends no burst. */
+    uint64_t seen_gap_ns = gs_min(gap_ns, previous_poll_at + LATE_POLL_NS - hold->submitted_at);
+    if (seen_gap_ns > gs_gaps_hold_time_ns(&hold->gaps) || gap_ns > GS_MAX_GAP_NS)
         hold->burst_started_at = now;
     hold->submitted_at = now;
     hold->submissions += hold->submissions <= SUBMISSIONS_TO_RETRY;
@@ -74,6 +79,7 @@ struct gs_hold_output gs_hold_poll(struct gs_hold *hold, const struct gs_hold_in
         *hold = (struct gs_hold){0};
     else if (hold->held_at)
         gs_gaps_on_held(&hold->gaps, now - hold->polled_at);
+    uint64_t previous_poll_at = hold->polled_at;
     hold->polled_at = now;
     if (in->paused) {
         hold->held_at = 0;
@@ -81,7 +87,7 @@ struct gs_hold_output gs_hold_poll(struct gs_hold *hold, const struct gs_hold_in
     }
 
     if (in->submitted)
-        on_submission(hold, now);
+        on_submission(hold, now, previous_poll_at);
     uint64_t ends_at =
         gs_max(hold->submitted_at + gs_gaps_hold_time_ns(&hold->gaps), hold->held_at + GRACE_NS);
     if (hold->held_at && now >= ends_at)
