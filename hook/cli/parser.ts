@@ -3,6 +3,7 @@ import commands from "virtual:commands";
 import yargs from "yargs";
 import { version } from "../../package.json";
 import { hasErrno, SliceError } from "../base/errors.js";
+import { isWorkingDirectoryDeleted } from "../linux/working-directory.js";
 
 const PATH_OPTIONS = ["config", "file", "prefix"];
 
@@ -60,6 +61,11 @@ function checkStringOptions(
     if (PATH_OPTIONS.includes(name) && (value === "" || Array.isArray(value))) {
       const problem = `--${name} is ${value === "" ? "empty" : "given more than once"}`;
       throw new SliceError("BAD_USAGE", problem, "give it one path");
+    }
+    const isRelative = typeof value === "string" && !value.startsWith("/");
+    if (PATH_OPTIONS.includes(name) && isRelative && isWorkingDirectoryDeleted()) {
+      const problem = `--${name} is relative to the working directory, which has been deleted`;
+      throw new SliceError("BAD_USAGE", problem, "give an absolute path, or change directory");
     }
   }
   return true;

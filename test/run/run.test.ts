@@ -37,6 +37,18 @@ for (const user of ["root", "a user"]) {
       expect(result).toMatchObject({ code: 0, stdout: "" });
     });
 
+    test("works in a directory that has been deleted, unless a path depends on it", async () => {
+      const inDeleted = 'cd "$(mktemp -d)" && chmod 755 . && rmdir "$PWD" &&';
+      const result = await shell(`${inDeleted} RUN gpu-client context meminfo`);
+      expect(result).toMatchObject({ code: 0, stderr: "" });
+      expect(result.stdout).toContain(`"total":${2 * GiB}`);
+      expect((await shell(`${inDeleted} RUN readlink /proc/self/cwd`)).stdout).toMatch(/deleted/);
+      expect(await shell(`${inDeleted} ${GPUSLICE} --config a.json ps`)).toMatchObject({
+        code: 2,
+        stderr: expect.stringMatching(/--config is relative .* deleted; give an absolute path/),
+      });
+    });
+
     test("becomes the command, with its status and signals", async () => {
       expect((await shell("RUN sh -c 'exit 7'")).code).toBe(7);
       expect((await shell("echo $$; exec RUN sh -c 'echo $$'")).stdout).toMatch(/^(\d+\n)\1$/);
