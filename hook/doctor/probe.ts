@@ -11,11 +11,14 @@ export const BLOCK_BYTES = 64 * MIB;
 /** A million rounds take about 2 ms. */
 const SHAPES = {
   /** A batch is long enough that the GPU never waits for the CPU. */
-  busy: { rounds: 2_000_000, kernelsPerBatch: 40, restMs: 0 },
+  busy: { rounds: 2_000_000, kernelsPerBatch: 40, restMs: undefined },
   /** The same kernels, counted one by one, for a load that may get next to no time. */
-  single: { rounds: 2_000_000, kernelsPerBatch: 1, restMs: 0 },
-  /** Like the tokens of a reply. Only pausing keeps another load out of the gaps between them. */
-  tokens: { rounds: 150_000, kernelsPerBatch: 1, restMs: 0.7 },
+  single: { rounds: 2_000_000, kernelsPerBatch: 1, restMs: undefined },
+  /**
+   * Like the tokens of a reply. Only pausing keeps another load out of the gaps between them. It
+   * rests instead of waiting for its kernels, so that another load cannot change its pace.
+   */
+  tokens: { rounds: 25_000, kernelsPerBatch: 1, restMs: 0.85 },
 } as const;
 
 /** Each iteration depends on the one before, so the kernel's speed measures GPU time alone. */
@@ -63,7 +66,14 @@ export type MemoryReport = Readonly<{
   grantedBytes: number;
 }>;
 
-export type LoadReport = Readonly<{ kernelsPerSecond: number }>;
+/** Times are on CLOCK_MONOTONIC, so those of two probes can be compared. */
+export type LoadReport = Readonly<{
+  kernelsPerSecond: number;
+  /** The measured time, and the end of each batch within it. */
+  fromMs: number;
+  toMs: number;
+  batchEndsMs: readonly number[];
+}>;
 
 /** Reports on memory, then keeps that memory while it runs the load, which starts when stdin ends. */
 export function runProbe(
@@ -85,25 +95,35 @@ export function runProbe(
 
   readSync(0, Buffer.alloc(1));
   const { rounds, kernelsPerBatch, restMs } = SHAPES[task.shape];
-  const batchesPerSecond = measure(task, () => {
+  const load = measure(task, kernelsPerBatch, () => {
     for (let queued = 0; queued < kernelsPerBatch; queued++) launch(rounds);
-    cuda.synchronize();
-    if (restMs > 0) sleep(restMs);
+    if (restMs === undefined) cuda.synchronize();
+    else sleep(restMs);
   });
-  report({ kernelsPerSecond: batchesPerSecond * kernelsPerBatch });
+  cuda.synchronize();
+  report(load);
 }
 
-/** Returns batches per second. One that is only partly in the measured time counts in proportion. */
-function measure({ warmUpMs, loadMs, coolDownMs }: ProbeTask, runBatch: () => void): number {
-  const fromMs = performance.now() + warmUpMs;
+const nowMs = (): number => Number(process.hrtime.bigint() / 1000n) / 1000;
+
+/** A batch that is only partly in the measured time counts in proportion. */
+function measure(
+  { warmUpMs, loadMs, coolDownMs }: ProbeTask,
+  kernelsPerBatch: number,
+  runBatch: () => void,
+): LoadReport {
+  const fromMs = nowMs() + warmUpMs;
   const toMs = fromMs + loadMs;
+  const batchEndsMs: number[] = [];
   let batches = 0;
-  for (let beganMs = performance.now(); beganMs < toMs + coolDownMs;) {
+  for (let beganMs = nowMs(); beganMs < toMs + coolDownMs;) {
     runBatch();
-    const endedMs = performance.now();
+    const endedMs = nowMs();
     batches +=
       Math.max(0, Math.min(endedMs, toMs) - Math.max(beganMs, fromMs)) / (endedMs - beganMs);
+    if (endedMs >= fromMs && endedMs <= toMs) batchEndsMs.push(endedMs);
     beganMs = endedMs;
   }
-  return loadMs > 0 ? (1000 * batches) / loadMs : 0;
+  const kernelsPerSecond = loadMs > 0 ? (1000 * batches * kernelsPerBatch) / loadMs : 0;
+  return { kernelsPerSecond, fromMs, toMs, batchEndsMs };
 }

@@ -4,6 +4,7 @@ import { TOLERANCE_BYTES } from "../policy/memory-tolerance.js";
 import { describeGpu, type Gpu } from "../policy/types.js";
 import { fail, type Finding, ok, skip, warn } from "./finding.js";
 import { BLOCK_BYTES, type MemoryReport } from "./probe.js";
+import type { LowProgress, Progress } from "./steady-time.js";
 
 export const LIMIT_BYTES = 2 * GIB;
 export const CAP_PERCENT = 50;
@@ -14,8 +15,8 @@ const CAP_MARGIN_POINTS = 12;
 const WEIGHT_MARGIN_POINTS = 8;
 /** A load that yields still runs for 3% of the time. One that does not gets 40% or more. */
 const MAX_YIELDING_PERCENT = 20;
-/** The stream makes about 1,000. Short of CPU time, it leaves gaps that a low load may rightly use. */
-const MIN_TOKENS_PER_SECOND = 500;
+/** The 60 ms for which a load that yields runs every 2 s are 12% of this, so they cannot fail it. */
+export const MIN_STEADY_MS = 500;
 
 const LIMIT_FAILED_REMEDY =
   "do not rely on this limit here: reinstall gpuslice, or move to a newer release or a tested " +
@@ -80,12 +81,17 @@ export function evaluateWeights(lightSpeed: number, heavySpeed: number): Finding
     : fail("weights", detail, LIMIT_FAILED_REMEDY);
 }
 
-/** `lowPercent` is the speed of a low probe beside a stream of tokens, in percent of its baseline. */
-export function evaluatePriority(lowPercent: number, tokensPerSecond: number): Finding {
+/** `fullSpeed` is the low probe's baseline, in kernels per second. */
+export function evaluatePriority({ steady, overall }: LowProgress, fullSpeed: number): Finding {
+  const percentOf = ({ ms, kernels }: Progress): number => (100_000 * kernels) / (fullSpeed * ms);
+  const wasSteady = steady.ms >= MIN_STEADY_MS;
+  const lowPercent = percentOf(wasSteady ? steady : overall);
   const detail = `beside a stream of short kernels of a higher priority, a load ran at ${lowPercent.toFixed(1)}% of full speed`;
   if (lowPercent <= MAX_YIELDING_PERCENT) return ok("priority", detail);
-  if (tokensPerSecond >= MIN_TOKENS_PER_SECOND)
-    return fail("priority", `${detail}, so it did not yield`, LIMIT_FAILED_REMEDY);
-  const remedy = "try again on a quiet host; if it stays so, do not rely on priority here";
-  return warn("priority", `${detail}, but the stream was too slow to make it yield`, remedy);
+  if (wasSteady) return fail("priority", `${detail}, so it did not yield`, LIMIT_FAILED_REMEDY);
+  return warn(
+    "priority",
+    `${detail}, but the stream was short of CPU time, and kept its pace for only ${steady.ms.toFixed(0)} ms`,
+    "try again on a quiet host; if it stays so, do not rely on priority here",
+  );
 }

@@ -19,8 +19,10 @@ import {
   evaluatePriority,
   evaluateWeights,
   LIMIT_BYTES,
+  MIN_STEADY_MS,
   WEIGHTS,
 } from "./proof-result.js";
+import { addTrial, NO_PROGRESS } from "./steady-time.js";
 import { type ProofContext, runTrials, type Trial } from "./trial.js";
 
 /** Enough for a probe that nothing limits, so that a refusal can only be the limiter's. */
@@ -38,6 +40,8 @@ const BASELINE = {
 const CAPPED = { ...BASELINE, fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
 const COMPETING = { ...BASELINE, warmUpMs: 600, loadMs: 1200, coolDownMs: 700 };
 const YIELDING = { ...BASELINE, shape: "single", warmUpMs: 1000, loadMs: 1000 } as const;
+/** One is enough on a quiet host. */
+const MAX_PRIORITY_TRIALS = 4;
 
 /** Two competing slices fit where the capped one did. Having no cap overrides a host's default. */
 const COMPETING_REQUEST = { memory: { bytes: LIMIT_BYTES / 2 }, compute: { percent: 100 } };
@@ -110,11 +114,16 @@ async function provePriority(
     const detail = "slices find each other through a file that only root can create";
     return skip("priority", detail, "run it again with sudo");
   }
-  const [stream, low] = await runTrials(context, gpu, [
-    competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
-    competing(["--priority", "low"], YIELDING),
-  ]);
-  return evaluatePriority((100 * low.kernelsPerSecond) / fullSpeed, stream.kernelsPerSecond);
+  // Every trial counts, and only the stream's pace decides whether there is another.
+  let total = NO_PROGRESS;
+  for (let trial = 0; trial < MAX_PRIORITY_TRIALS && total.steady.ms < MIN_STEADY_MS; trial++) {
+    const [stream, low] = await runTrials(context, gpu, [
+      competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
+      competing(["--priority", "low"], YIELDING),
+    ]);
+    total = addTrial(total, stream, low);
+  }
+  return evaluatePriority(total, fullSpeed);
 }
 
 function skipUnlessTwoFit(

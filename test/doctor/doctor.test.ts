@@ -34,9 +34,12 @@ function withBlindLimiter(host: Host) {
   return path;
 }
 
+/** The proof times its probes, and they must not wait for a CPU. */
+const proofHost = (options = {}) => testHost({ realTime: true, ...options });
+
 describeWith(CONTAINERS, "the doctor's proof", () => {
   test("passes on a sound host, and leaves nothing behind", async () => {
-    const host = await testHost();
+    const host = await proofHost();
     const { code, of, findings } = await doctor(host, ["--gpu", "2"]);
     expect(code, JSON.stringify(findings)).toBe(0);
     expect(of("memory limit")).toMatchObject({ status: "ok" });
@@ -52,7 +55,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
   });
 
   test("needs no root", async () => {
-    const host = await testHost({ gpus: 1 });
+    const host = await proofHost({ gpus: 1 });
     const { code, of, findings } = await doctor(host, [], asNobody(host));
     expect(code, JSON.stringify(findings)).toBe(0);
     for (const check of ["memory limit", "memory shown", "compute cap"]) {
@@ -62,7 +65,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
   });
 
   test("fails on all three counts when the limiter is broken", async () => {
-    const host = await testHost();
+    const host = await proofHost();
     const { code, of } = await doctor(host, [], [withBlindLimiter(host)]);
     expect(code).toBe(1);
     expect(of("memory limit").detail).toContain("was not refused");
@@ -72,7 +75,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
   });
 
   test("fails on a driver that cannot pause", async () => {
-    const host = await testHost();
+    const host = await proofHost();
     await host.driver.inject("pause", { status: STATUS.notSupported });
     const { code, of } = await doctor(host);
     expect(code).toBe(1);
@@ -80,7 +83,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
   });
 
   test("fails on weights alone, when the driver refuses short time slices", async () => {
-    const { code, findings } = await doctor(await testHost({ gpus: 1, minTimesliceUs: 2048 }));
+    const { code, findings } = await doctor(await proofHost({ gpus: 1, minTimesliceUs: 2048 }));
     expect(code).toBe(1);
     expect(findings.filter(({ status }) => status === "fail")).toMatchObject([
       { check: "weights" },
@@ -88,7 +91,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
   });
 
   test("fails on priority alone, when the put pointers cannot be found", async () => {
-    const host = await testHost({ gpus: 1 });
+    const host = await proofHost({ gpus: 1 });
     await host.driver.inject("mappingAddress", { status: STATUS.notSupported });
     const { findings } = await doctor(host);
     expect(findings.filter(({ status }) => status === "fail")).toMatchObject([

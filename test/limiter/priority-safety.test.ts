@@ -49,7 +49,14 @@ describeWith(CONTAINERS, "a lower class", () => {
     ["high", "normal"],
     ["normal", "low"],
   ])("yields: %s holds off %s, which still runs every 2 s", async (high, low) => {
-    const { host, hog, server } = await serviceBesideHog(high, low);
+    // A service that waits for a CPU leaves gaps, which the hog rightly uses.
+    const host = await testHost({ gpus: 1, realTime: true });
+    const start = (priority) =>
+      host.client({}, [GPUSLICE, "run", "-q", "--priority", priority, "--"]);
+    const [hog, server] = [await start(low), await start(high)];
+    await hog.must("context", "hog");
+    await server.must("context", TOKENS);
+    await untilPaused(host, hog);
     for (let round = 0; round < 2; round++) {
       const share = await shareOf(host, hog, 2100);
       expect(share).toBeGreaterThan(0);

@@ -1,5 +1,5 @@
 /** A private host with simulated GPUs, on which a test may install and run anything. */
-import { spawn } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import {
@@ -18,7 +18,19 @@ export type HostOptions = Partial<Settings> &
   Readonly<{
     /** How many H100s (4 by default), or how each GPU differs from one. */
     gpus?: number | readonly Partial<GpuModel>[];
+    /**
+     * Runs the driver and every command under real-time scheduling, where the machine allows that, so
+     * that a load keeps its pace to the millisecond beside other work. Not for containers: a kernel
+     * with CONFIG_RT_GROUP_SCHED lets no such process into their cgroups.
+     */
+    realTime?: boolean;
   }>;
+
+/** The driver is above the commands, since they wait for it. */
+const REAL_TIME = { driver: ["chrt", "--rr", "2"], command: ["chrt", "--rr", "1"] };
+const ORDINARY = { driver: [], command: [] };
+
+const allowsRealTime = (): boolean => spawnSync("env", [...REAL_TIME.driver, "true"]).status === 0;
 
 /**
  * It has its own network, /dev and /run, and overlays on /etc, /usr and /var. It shares the test's
@@ -31,14 +43,16 @@ export class Host extends Machine<Gpu> {
     dir: string,
     gpus: readonly Gpu[],
     private readonly daemon: Dialogue,
+    private readonly commandPrefix: readonly string[],
   ) {
     super(dir, gpus);
     this.driver = new Driver(daemon);
     this.defer(() => daemon.end());
   }
 
-  static async start({ gpus: wanted = 4, ...settings }: HostOptions = {}): Promise<Host> {
+  static async start({ gpus: wanted = 4, realTime, ...settings }: HostOptions = {}): Promise<Host> {
     buildSim();
+    const prefixes = realTime && allowsRealTime() ? REAL_TIME : ORDINARY;
     const gpus = makeGpus(
       typeof wanted === "number" ? Array.from({ length: wanted }, () => ({})) : wanted,
     );
@@ -48,9 +62,10 @@ export class Host extends Machine<Gpu> {
     const version = settings.version ?? DEFAULT_SETTINGS.version;
     const script = [join(ROOT, "test/sim/host.sh"), scratch, SIM, version];
     const minors = gpus.map(({ minor }) => String(minor));
-    const daemon = spawn("unshare", ["--mount", "--net", ...script, ...minors], { env: { PATH } });
+    const args = ["--mount", "--net", ...prefixes.driver, ...script, ...minors];
+    const daemon = spawn("unshare", args, { env: { PATH } });
     daemon.stderr.pipe(process.stderr, { end: false });
-    const host = new Host(dir, gpus, new Dialogue(daemon));
+    const host = new Host(dir, gpus, new Dialogue(daemon), prefixes.command);
     try {
       await host.driver.set(settings);
       for (const gpu of gpus) await host.driver.addGpu(gpu);
@@ -73,6 +88,7 @@ export class Host extends Machine<Gpu> {
 
   /** It does not nest: a process has room for one listener to its system calls. */
   override enter(command: readonly string[]): [string, string[]] {
-    return [join(SIM, "gpu-sim"), ["enter", String(this.daemon.child.pid), ...command]];
+    const args = ["enter", String(this.daemon.child.pid), ...this.commandPrefix, ...command];
+    return [join(SIM, "gpu-sim"), args];
   }
 }

@@ -35,15 +35,18 @@ describe("the doctor's evaluation", () => {
     expect(statuses).toEqual(["warn", "ok", "ok", "fail"]);
   });
 
-  test("of priority, which a host that is short of CPU time cannot disprove", () => {
-    const runs = [
-      [3, 900],
-      [3, 200],
-      [45, 750],
-      [55, 200],
-    ];
-    const statuses = runs.map(([percent, tokens]) => evaluatePriority(percent, tokens).status);
-    expect(statuses).toEqual(["ok", "ok", "fail", "warn"]);
+  test.each([
+    ["a low load at 20%", [1000, 50], [1000, 50], "ok"],
+    ["one above that", [1000, 51], [1000, 51], "fail"],
+    ["one that ran only while the stream stalled", [500, 2], [1000, 170], "ok"],
+    ["one that ran while the stream was steady", [500, 35], [1000, 40], "fail"],
+    ["one that had its turn of 60 ms in the least steady time", [500, 15], [1000, 15], "ok"],
+    ["one that yielded even to an uneven stream", [0, 0], [8000, 100], "ok"],
+    ["a host too short of CPU time to tell", [499, 0], [8000, 1000], "warn"],
+  ])("of priority, with %s", (_, steady, overall, status) => {
+    const progress = ([ms, kernels]: number[]) => ({ ms, kernels });
+    const low = { steady: progress(steady), overall: progress(overall) };
+    expect(evaluatePriority(low, 250).status).toBe(status);
   });
 
   test("of a kernel", () => {
