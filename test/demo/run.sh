@@ -1,5 +1,5 @@
 #!/bin/bash
-# `npm run demo`: sets the machine up, builds gpuslice, and shares one GPU between two containers.
+# `npm run demo`: sets the machine up, builds gpuslice, and plays the scenes of demo.ts.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 PATH=$PATH:/usr/sbin:/sbin
@@ -13,4 +13,4 @@ GPUSLICE_PREPARE=test/sim test/prepare.sh
 echo "Building dist/gpuslice"
 npm run --silent build >/dev/null
 # The slices' mounts stay in a namespace of the demo's own.
-exec unshare --mount node_modules/.bin/tsx test/demo/demo.ts
+exec unshare --mount node_modules/.bin/tsx test/demo/demo.ts "$@"

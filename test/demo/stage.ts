@@ -1,13 +1,18 @@
-/** Where the demo runs: on this machine's first GPU if it has one, or else on a simulated host. */
+/** Where a scene runs: on this machine's first GPU, or on a simulated host. */
 import { spawnSync } from "node:child_process";
 import { readdirSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { type BundleOptions, bind } from "../support/bundle.js";
-import { Host } from "../support/host.js";
+import { Container } from "../support/container.js";
+import { Host, type HostOptions } from "../support/host.js";
 import { Machine, makeScratchDir } from "../support/machine.js";
 import { LIBRARIES, SIM, buildSim } from "../support/paths.js";
 
-export type Stage = Readonly<{ machine: Machine; isReal: boolean; options: BundleOptions }>;
+export type Stage<M extends Machine = Machine> = Readonly<{
+  machine: M;
+  isReal: boolean;
+  options: BundleOptions;
+}>;
 
 function output(program: string, ...args: string[]): string | undefined {
   const { status, stdout } = spawnSync(program, args, { encoding: "utf8" });
@@ -43,8 +48,23 @@ function realStage(nvidiaSmi: string): Stage {
   return { machine, isReal: true, options: { driverFiles: false, edit } };
 }
 
-export async function setStage(): Promise<Stage> {
+export async function simulatedStage(gpus: HostOptions["gpus"]): Promise<Stage<Host>> {
+  const machine = await Host.start({ gpus });
+  // The simulated host sees this machine's /etc, whose gpuslice configuration must not apply.
+  await machine.must(["mount", "-t", "tmpfs", "-o", "X-mount.mkdir", "empty", "/etc/gpuslice"]);
+  return { machine, isReal: false, options: {} };
+}
+
+export async function realStageIfAny(): Promise<Stage> {
   const nvidiaSmi = output("sh", "-c", "nvidia-smi -L >/dev/null && command -v nvidia-smi");
-  if (nvidiaSmi) return realStage(nvidiaSmi);
-  return { machine: await Host.start({ gpus: 1 }), isReal: false, options: {} };
+  return nvidiaSmi ? realStage(nvidiaSmi) : simulatedStage(1);
+}
+
+/** Its id names a cgroup, so the PID keeps it apart from that of another demo. */
+export function startContainer(
+  machine: Machine,
+  name: string,
+  options: BundleOptions,
+): Promise<Container> {
+  return Container.start(machine, { ...options, id: `${name}-${process.pid}` });
 }
