@@ -14,10 +14,7 @@ import {
   until,
 } from "../support/index.js";
 import { expectRefusal, expectTwoGib, ps, timingOf, traces } from "../support/slice-checks.js";
-
-const INSTALLED = "/usr/bin/gpuslice";
-/** Host-wide files that only 5e56f3d uses. They belong to no slice, and stay in /run until a reboot. */
-const EARLIER_CACHES = ["gpus", "published"];
+import { INSTALLED, tracesOfSlices } from "./installed.js";
 
 /** Without the figures that change by themselves. */
 const steady = (listing: object) =>
@@ -71,7 +68,7 @@ describeWith([...CONTAINERS, earlierBuild], "after an upgrade, a running contain
       [30, 50, expect.any(Number)],
     ]);
     await Promise.all([container.remove(), neighbour.remove()]);
-    expect((await traces(host)).filter((name) => !EARLIER_CACHES.includes(name))).toEqual([]);
+    expect(await tracesOfSlices(host)).toEqual([]);
   });
 });
 
