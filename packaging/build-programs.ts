@@ -23,6 +23,16 @@ const generatedModules: Plugin = {
   },
 };
 
+/** See help-wrap.ts. */
+const helpWrap: Plugin = {
+  name: "help-wrap",
+  setup(bundler): void {
+    bundler.onResolve({ filter: /\/string-utils\.js$/ }, ({ importer }) =>
+      importer.includes("/cliui/") ? { path: join(ROOT, "packaging/help-wrap.ts") } : undefined,
+    );
+  },
+};
+
 export async function bundle(workDir: string): Promise<void> {
   const options: BuildOptions = {
     outdir: workDir,
@@ -41,7 +51,7 @@ export async function bundle(workDir: string): Promise<void> {
     minifySyntax: true,
     legalComments: "eof",
     logLevel: "warning",
-    plugins: [generatedModules],
+    plugins: [generatedModules, helpWrap],
   };
   await build({ ...options, entryPoints: [`./hook/${LAUNCHER}`] });
   const { metafile } = await build({

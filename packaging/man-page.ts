@@ -1,19 +1,24 @@
-// gpuslice(1), made from the executable's own --help so that the two cannot differ.
+// gpuslice(1), made from the executable's own --help, the manual's table of annotations and the
+// configuration's schema, so that it cannot differ from them.
 import { description, version } from "../package.json";
+import { configKeys } from "./config-keys.js";
 
 type Help = (words: readonly string[]) => string;
 type Entry = { term: string; text: string };
 
 const EXAMPLE = `sudo gpuslice install docker && sudo systemctl reload docker
-docker run --gpus device=0 --annotation gpuslice.memory=8g IMAGE`;
+docker run --gpus device=0 --annotation gpuslice.memory=8g IMAGE
+sudo gpuslice run --gpus auto --memory 30g --swap --name model -- ./serve
+sudo gpuslice suspend model`;
 
 const FILES: readonly Entry[] = [
   { term: "/etc/gpuslice/config.json", text: "The configuration; optional." },
   { term: "/usr/local/libexec/gpuslice", text: "The programs that engines call." },
-  { term: "/usr/share/doc/gpuslice", text: "The manual." },
+  { term: "/usr/share/doc/gpuslice", text: "The manual, with the pages named above under docs." },
 ];
 
-export function manPage(help: Help): string {
+/** `requestsPage` is the text of docs/requests.md. */
+export function manPage(help: Help, requestsPage: string): string {
   const top = help([]);
   const common = entries(top, "Options");
   return [
@@ -26,6 +31,14 @@ export function manPage(help: Help): string {
     ...common.flatMap(tagged),
     ".SH COMMANDS",
     ...entries(top, "Commands").flatMap((command) => commandSection(help, command, common)),
+    ".SH ANNOTATIONS",
+    "A container asks for a slice with these, or with the environment variables beside them.",
+    ...tableRows(requestsPage, "Annotation").flatMap(([name, variable, text = ""]) =>
+      tagged({ term: [name, variable].filter(Boolean).join(", "), text }),
+    ),
+    ".SH CONFIGURATION",
+    "The keys of the configuration file, which is JSON with comments. All are optional.",
+    ...configKeys().flatMap(({ key, text }) => tagged({ term: key, text })),
     ".SH EXIT STATUS",
     "0 on success, 2 for a bad request, option or config, and 1 for any other failure.",
     ".SH FILES",
@@ -66,6 +79,25 @@ function entries(help: string, heading: string): Entry[] {
       const text = rest.join(" ").replace(/ ?\[(boolean|string|number|array)\]/, "");
       return { term, text };
     });
+}
+
+/** The cells, as plain text, of the Markdown table whose first column has this heading. */
+function tableRows(page: string, heading: string): string[][] {
+  const rows = new RegExp(`^\\| ${heading} .*\\n.*\\n((?:\\|.*\\n)+)`, "m").exec(page)?.[1];
+  if (!rows) throw new Error(`the man page needs the manual's table with the column "${heading}"`);
+  return rows
+    .replace(/\[([^\]]+)\]\(([^)#]*)[^)]*\)/g, (_, text: string, file: string) =>
+      file ? `${text} (${file})` : text,
+    )
+    .replaceAll("`", "")
+    .trim()
+    .split("\n")
+    .map((row) =>
+      row
+        .split("|")
+        .slice(1, -1)
+        .map((cell) => cell.trim()),
+    );
 }
 
 function tagged({ term, text }: Entry): string[] {

@@ -25,14 +25,15 @@ export function packedFiles(prefix: string, zshDirectory = "site-functions"): Pa
     text.toString().replaceAll("/usr/bin/gpuslice", `${prefix}/bin/gpuslice`);
   const units = filesIn("packaging").filter((name) => name.endsWith(".service"));
   const monitoring = filesIn("packaging").filter((name) => name.startsWith("monitoring/"));
+  const page = manPage(
+    (words) => runGpuslice([...words, "--help"]),
+    read("docs/requests.md").toString(),
+  );
   return [
     { path: "bin/gpuslice", content: fs.readFileSync(EXECUTABLE), mode: 0o755 },
     { path: "bin/gpuslice-runtime", content: read("build/native/gpuslice-runtime"), mode: 0o755 },
     ...units.map((name) => data(`lib/systemd/system/${name}`, relocate(read("packaging", name)))),
-    data(
-      "share/man/man1/gpuslice.1.gz",
-      gzipSync(manPage((words) => runGpuslice([...words, "--help"]))),
-    ),
+    data("share/man/man1/gpuslice.1.gz", gzipSync(page)),
     data("share/bash-completion/completions/gpuslice", runGpuslice(["completion"], "bash")),
     data(`share/zsh/${zshDirectory}/_gpuslice`, runGpuslice(["completion"], "zsh") + ZSH_FIRST_USE),
     ...filesIn("oci-config").map((name) =>

@@ -4,12 +4,18 @@ import yargs from "yargs";
 import { version } from "../../package.json";
 import { hasErrno, SliceError } from "../base/errors.js";
 import { isWorkingDirectoryDeleted } from "../linux/working-directory.js";
+import { completeValue } from "./completion.js";
 
 const PATH_OPTIONS = ["config", "file", "prefix"];
 
 export async function runCli(args: readonly string[]): Promise<void> {
   // A reader that closes the pipe early, such as `head`, is not an error.
   process.stdout.on("error", (error) => process.exit(hasErrno(error, "EPIPE") ? 0 : 1));
+  const values = completeValue(args);
+  if (values) {
+    for (const value of values) console.log(value);
+    return;
+  }
   await yargs(args)
     .scriptName("gpuslice")
     .usage("Give a container or a job a slice of an NVIDIA GPU.\n\nUsage: $0 <command> [options]")
