@@ -38,6 +38,7 @@ INHERITED = (
 ENVIRONMENT = {"HOME": "/tmp"} | {key: os.environ[key] for key in INHERITED if key in os.environ}
 PYTHON = sys.executable
 MODELS = (PYTHON, "/scripts/models.py")
+ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 
 pynvml.nvmlInit()
 CARD = pynvml.nvmlDeviceGetHandleByIndex(0)
@@ -99,6 +100,16 @@ def device_rules():
     return [entry | {"allow": True, "access": "rw"} for entry in device_entries()]
 
 
+def may_take_descriptors(config):
+    """PyTorch passes expandable segments between processes with pidfd_getfd."""
+    sets = ("bounding", "effective", "permitted")
+    config["process"]["capabilities"] = {name: ["CAP_SYS_PTRACE"] for name in sets}
+
+
+def output_of(command):
+    return subprocess.check_output([str(word) for word in command], text=True, timeout=TIMEOUT_S)
+
+
 class Program:
     """A running program that answers each line with a line of JSON."""
 
@@ -106,15 +117,23 @@ class Program:
         self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - lives as long as the program
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
         self.process = subprocess.Popen([str(word) for word in command], text=True, **pipes)
+        self.unread = b""
 
     def send(self, *words):
         print(*words, file=self.process.stdin, flush=True)
 
-    def read(self):
-        ready = select.select([self.process.stdout], [], [], TIMEOUT_S)[0]
-        line = self.process.stdout.readline() if ready else ""
-        if not line:
-            raise RuntimeError(f"no answer from {self.process.args}: {self.stderr()}")
+    def has_output(self, seconds):
+        return bool(select.select([self.process.stdout], [], [], max(0, seconds))[0])
+
+    def read(self, seconds=TIMEOUT_S):
+        deadline = time.monotonic() + seconds
+        while b"\n" not in self.unread:
+            ready = self.has_output(deadline - time.monotonic())
+            more = os.read(self.process.stdout.fileno(), MIB) if ready else b""
+            if not more:
+                raise RuntimeError(f"no answer from {self.process.args}: {self.stderr()}")
+            self.unread += more
+        line, self.unread = self.unread.split(b"\n", 1)
         return json.loads(line)
 
     def ask(self, *words):
@@ -145,7 +164,8 @@ class Host:
         self.config = self.directory / "config.json"
         paths = {"stateDir": self.directory / "state", "logFile": self.directory / "log"}
         paths["historyDir"] = self.directory / "history"
-        self.config.write_text(json.dumps({key: str(path) for key, path in paths.items()}))
+        self.settings = {key: str(path) for key, path in paths.items()}
+        self.configure()
         self.command = [str(GPUSLICE), "--config", str(self.config)]
         self.runc = ["runc", "--root", str(self.directory / "runc")]
         self.containers = []
@@ -154,12 +174,19 @@ class Host:
         return self
 
     def __exit__(self, *_):
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(Container.remove, list(self.containers)))
+        self.remove_containers()
         shutil.rmtree(self.directory, ignore_errors=True)
 
+    def remove_containers(self):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Container.remove, list(self.containers)))
+
+    def configure(self, **settings):
+        self.settings |= settings
+        self.config.write_text(json.dumps(self.settings))
+
     def gpuslice(self, *words):
-        return subprocess.check_output([*self.command, *map(str, words)], text=True)
+        return output_of([*self.command, *words])
 
     def slices(self):
         return {entry["name"]: entry for entry in json.loads(self.gpuslice("ps", "--json"))}
@@ -186,7 +213,7 @@ class Container:
             command = [*host.runc, "run", "--detach", "--bundle", self.bundle, self.name]
             began = time.perf_counter()
             failed = subprocess.call(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=TIMEOUT_S
             )
             self.start_seconds = time.perf_counter() - began
             if failed:
@@ -222,7 +249,7 @@ class Container:
         }
 
     def runc(self, verb, *words):
-        return subprocess.check_output([*self.host.runc, verb, *words, self.name], text=True)
+        return output_of([*self.host.runc, verb, *words, self.name])
 
     def spawn(self, *command, flags=()):
         return Program([*self.host.runc, "exec", *flags, self.name, *command])
@@ -232,8 +259,7 @@ class Container:
 
     def output(self, *command, env=None):
         flags = [f"--env={key}={value}" for key, value in (env or {}).items()]
-        command = [*self.host.runc, "exec", *flags, self.name, *map(str, command)]
-        return subprocess.check_output(command, text=True, timeout=TIMEOUT_S)
+        return output_of([*self.host.runc, "exec", *flags, self.name, *command])
 
     def python(self, source, env=None):
         """Runs the source, and returns the JSON on its last line."""

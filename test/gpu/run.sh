@@ -20,6 +20,10 @@ parallel=()
 python3 -c 'import xdist' 2>/dev/null && parallel=(-n 6)
 (($# == 0)) || exec "${pytest[@]}" "$@"
 status=0
-"${pytest[@]}" test/gpu -m 'not alone' "${parallel[@]}" || status=1
-"${pytest[@]}" test/gpu -m alone || status=1
+all_but_swap=(test/gpu --ignore-glob='*/test_swap*')
+"${pytest[@]}" "${all_but_swap[@]}" -m 'not alone' "${parallel[@]}" || status=1
+"${pytest[@]}" "${all_but_swap[@]}" -m alone || status=1
+# Swap goes from its smallest round trip on, and stops at the first that fails.
+"${pytest[@]}" test/gpu/test_swap.py -x || exit 1
+"${pytest[@]}" test/gpu/test_swap_frameworks.py "${parallel[@]}" || status=1
 exit $status

@@ -1,16 +1,13 @@
-"""PyTorch under real Docker and containerd, and under `gpuslice run`.
-
-Each daemon runs in namespaces of its own. Fakes take the place of NVIDIA's toolkit.
-"""
+"""PyTorch under real Docker and containerd, and under `gpuslice run`."""
 
 import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import BINDS, DEVICES, ENVIRONMENT, GIB, GPUSLICE, PYTHON, ROOT, make_rootfs, until
+from harness import BINDS, DEVICES, ENVIRONMENT, GIB, GPUSLICE, PYTHON, ROOT
+from machine import Machine
 
 TORCH = """
 import torch
@@ -22,69 +19,11 @@ except torch.OutOfMemoryError:
 """
 TORCH_SAYS = f"{8 * GIB} 1024"
 
-PRIVATE_HOST = """
-mkdir "$0/upper" "$0/work" "$0/bin"
-mount -t overlay -o "lowerdir=/etc,upperdir=$0/upper,workdir=$0/work" overlay /etc
-mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/lib; mount -t tmpfs tmpfs /var/log
-echo ready; exec sleep infinity
-"""
-
-
-class Machine:
-    """Private /etc, /run and /var/lib, and no network."""
-
-    def __init__(self, directory):
-        self.directory = directory
-        command = ["unshare", "--mount", "--net", "sh", "-ec", PRIVATE_HOST, directory]
-        self.daemons = [subprocess.Popen(command, stdout=subprocess.PIPE)]
-        self.daemons[0].stdout.readline()
-        path = f"PATH={directory}/bin:{ENVIRONMENT['PATH']}"
-        self.enter = ["nsenter", "--mount", "--net", f"--target={self.daemons[0].pid}", "env", path]
-        make_rootfs(directory / "rootfs")
-
-    def run(self, *command, check=True):
-        result = subprocess.run(
-            [*self.enter, *command], capture_output=True, text=True, timeout=120, check=False
-        )
-        assert result.returncode == 0 or not check, result.stderr
-        return result
-
-    def install_fake(self, name, role):
-        script = self.directory / "bin" / name
-        source = Path(__file__).parent
-        script.write_text(
-            f"#!/bin/sh\nexport PYTHONPATH={source} PATH={ENVIRONMENT['PATH']}\n"
-            f'exec {PYTHON} {source}/stand-ins/toolkit.py {role} "$@"\n'
-        )
-        script.chmod(0o755)
-        return str(script)
-
-    def start_daemon(self, command, probe):
-        log = self.directory / f"{command[0]}.log"
-        with log.open("w") as errors:
-            daemon = subprocess.Popen([*self.enter, *command], stderr=errors)
-        self.daemons.append(daemon)
-
-        def answers():
-            assert daemon.poll() is None, f"{command[0]} ended: {log.read_text()[-2000:]}"
-            return self.run(*probe, check=False).returncode == 0
-
-        until(command[0], answers)
-
-    def install(self, engine, *flags):
-        self.run(GPUSLICE, "install", engine, "--prefix", self.directory / "prefix", *flags)
-
-    def stop(self):
-        for daemon in reversed(self.daemons):
-            daemon.terminate()
-            daemon.wait(30)
-
 
 @pytest.fixture
 def machine(host):
-    private = Machine(host.directory)
-    yield private
-    private.stop()
+    with Machine(host.directory) as private:
+        yield private
 
 
 @pytest.mark.skipif(not shutil.which("dockerd"), reason="no dockerd on the PATH")
@@ -93,19 +32,7 @@ def test_the_readmes_docker_line(machine):
         r"^docker run .*?(?<!\\)$", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL
     )[0]
     image = re.search(r"\bpytorch/\S+", line)[0]
-    machine.install_fake("nvidia-container-runtime-hook", "hook")
-    runtimes = {"toolkit": {"path": machine.install_fake("toolkit-runtime", "runtime")}}
-    settings = json.dumps(
-        {"default-runtime": "toolkit", "runtimes": runtimes, "storage-driver": "vfs"}
-    )
-    machine.run("sh", "-c", 'mkdir -p /etc/docker; echo "$0" >/etc/docker/daemon.json', settings)
-    machine.install("docker")
-    no_network = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
-    machine.start_daemon(["dockerd", *no_network], ["docker", "info"])
-    changes = " ".join(f"--change 'ENV {key}={value}'" for key, value in ENVIRONMENT.items())
-    machine.run(
-        "sh", "-c", f"tar -C {machine.directory}/rootfs -c . | docker import {changes} - {image}"
-    )
+    machine.start_docker(image)
 
     output = machine.run("sh", "-c", line).stdout
     print(machine.run("docker", "--version").stdout, line, output, sep="\n")

@@ -3,9 +3,7 @@
 import json
 
 import pytest
-from harness import GIB, MIB, PYTHON, Peak
-
-ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
+from harness import ALLOCATORS, GIB, MIB, PYTHON, Peak, may_take_descriptors
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
@@ -92,10 +90,6 @@ def test_torchrun_workers_share_one_budget(host):
 
 @pytest.mark.parametrize("allocator", ALLOCATORS[:2])
 def test_a_shared_tensor_is_charged_once_until_its_last_holder_lets_go(host, allocator):
-    def may_take_descriptors(config):  # expandable segments are passed with pidfd_getfd
-        sets = ("bounding", "effective", "permitted")
-        config["process"]["capabilities"] = {name: ["CAP_SYS_PTRACE"] for name in sets}
-
     container = host.start(memory="4g", edit=may_take_descriptors)
     output = container.output(
         PYTHON, "/scripts/sharing.py", env={"PYTORCH_CUDA_ALLOC_CONF": allocator}

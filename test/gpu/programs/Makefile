@@ -1,7 +1,7 @@
 # The programs that the GPU tests and the benchmark run in containers.
 OUT ?= ../../../build/gpu
 NVCC ?= $(or $(shell command -v nvcc),/usr/local/cuda/bin/nvcc)
-CUDA := routes managed load calls service
+CUDA := routes managed load calls service pattern
 PROGRAMS := $(CUDA) evader direct spawn $(if $(wildcard /usr/include/vulkan/vulkan.h),vulkan)
 
 all: $(PROGRAMS:%=$(OUT)/%)

@@ -3,6 +3,8 @@
 `hook` is the prestart hook that `docker --gpus` asks for: it makes the device nodes. `runtime` goes
 between gpuslice's wrapper and runc: it lets the container use those nodes, which the real hook does
 by itself, and binds the host's /usr and /opt, where the driver and PyTorch are.
+
+`image` fakes only the image, and goes between the wrapper and the real toolkit's runtime.
 """
 
 import json
@@ -24,17 +26,33 @@ def hook():
         )
 
 
-def runtime(arguments):
+def add_devices_and_files(config, _bundle):
+    config["mounts"] += bind_mounts(BINDS)
+    config["linux"]["resources"]["devices"] += device_rules()
+
+
+def add_files(config, bundle):
+    """The toolkit makes mount points and links under /usr, so that is a writable overlay."""
+    layers = {"upperdir": bundle / "usr-upper", "workdir": bundle / "usr-work"}
+    for path in layers.values():
+        path.mkdir(exist_ok=True)
+    options = ["lowerdir=/usr", *(f"{name}={path}" for name, path in layers.items())]
+    usr = {"destination": "/usr", "source": "overlay", "type": "overlay", "options": options}
+    config["mounts"] += [usr, *bind_mounts({at: BINDS[at] for at in BINDS if at != "/usr"})]
+
+
+def runtime(edit, next_runtime, arguments):
     if "create" in arguments:
-        path = Path(arguments[arguments.index("--bundle") + 1], "config.json")
-        config = json.loads(path.read_text())
-        config["mounts"] += bind_mounts(BINDS)
-        config["linux"]["resources"]["devices"] += device_rules()
-        path.write_text(json.dumps(config))
-    os.execvp("runc", ["runc", *arguments])
+        bundle = Path(arguments[arguments.index("--bundle") + 1])
+        config = json.loads((bundle / "config.json").read_text())
+        edit(config, bundle)
+        (bundle / "config.json").write_text(json.dumps(config))
+    os.execvp(next_runtime, [next_runtime, *arguments])
 
 
 if sys.argv[1] == "hook":
     hook()
+elif sys.argv[1] == "image":
+    runtime(add_files, "nvidia-container-runtime", sys.argv[2:])
 else:
-    runtime(sys.argv[2:])
+    runtime(add_devices_and_files, "runc", sys.argv[2:])
