@@ -8,10 +8,12 @@ import memory
 import pynvml
 import starts
 from contenders import Gpuslice, Mps, Native, Preload
+from day import Day
 from harness import CARD
 from overhead import Overhead
 from priority import Priority
 from shares import SHAPES, Shares
+from swap import CASES, Swap
 
 
 def list_parts(options, peers):
@@ -42,6 +44,9 @@ def list_parts(options, peers):
         "weights": shares.weights,
         "weights-alone": shares.weights_alone,
         "priority": Priority(options.seconds, peers).run,
+        "swap": lambda: Swap(options.gib, options.seconds, options.rounds).run(options.cases),
+        "day": Day(options.day_seconds).with_swap_and_priority,
+        "day-fixed": Day(options.day_seconds).with_fixed_slices,
     }
 
 
@@ -55,6 +60,9 @@ def make_parser():
         "--caps", nargs="+", default=["10", "30", "50", "90"], help="10+30: at once"
     )
     parser.add_argument("--shapes", nargs="+", default=SHAPES, help="of the load under a cap")
+    parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES, help="of swap")
+    parser.add_argument("--gib", nargs="+", type=int, default=[8, 30], help="that swap wakes")
+    parser.add_argument("--day-seconds", type=int, default=300, help="of day, and of day-fixed")
     names = " ".join(list_parts(parser.parse_args([]), []))
     parser.add_argument("parts", nargs="*", help=f"all by default: {names}")
     return parser

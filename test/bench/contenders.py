@@ -38,6 +38,15 @@ class Gpuslice(Native):
         return host.start(**{key: value for key, value in request.items() if value})
 
 
+class Swapping(Native):
+    """Its host must be a SwapHost."""
+
+    name = "swapping slice"
+
+    def start(self, host, memory_mib):
+        return host.start(memory=f"{memory_mib}m", swap="true")
+
+
 class Preload(Native):
     """A library for LD_PRELOAD that reads HAMi-core's variables."""
 

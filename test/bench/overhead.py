@@ -40,16 +40,17 @@ def start_pools(containers, command, each, may_fail=()):
 class Overhead:
     """`contenders` are native, gpuslice and any peers."""
 
-    def __init__(self, contenders, rounds=None):
+    def __init__(self, contenders, rounds=None, make_host=Host):
         self.contenders = contenders
         self.rounds = rounds
+        self.make_host = make_host
 
     def compare(self, label, subjects, measure, rounds):
         compare(label, subjects, measure, self.rounds or rounds)
 
     @contextmanager
     def containers(self, contenders, memory_mib=16384):
-        with Host() as host:
+        with self.make_host() as host:
             yield {each.name: each.start(host, memory_mib=memory_mib) for each in contenders}
 
     def time_in_pools(self, label, pools, work, count, rounds):
