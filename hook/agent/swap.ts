@@ -49,7 +49,10 @@ export class SwapController {
   async serve(config: Config): Promise<void> {
     const { stateDir } = config;
     const marker = readSwapMarker(stateDir);
-    if (marker === undefined) return this.#rest();
+    if (marker === undefined) {
+      this.#rest();
+      return;
+    }
     const nowMs = performance.now();
     const directory = statSync(hostPaths(stateDir).slices, { throwIfNoEntry: false });
     const revision = `${marker} ${directory?.mtimeMs}`;

@@ -67,10 +67,10 @@ struct gs_limits {
     uint32_t version;
     uint32_t gpu_count;
     uint32_t flags;
-    uint32_t frame_us;  /* the shortest frame; it doubles as more processes are throttled */
-    uint32_t slice_key; /* random; tells this slice's presence locks from other slices' */
-    uint32_t priority;  /* enum gs_priority */
-    uint32_t swap_timeout_ms;      /* with GS_SWAPS: see gs_swap_usage.keep_waiting_ns */
+    uint32_t frame_us;        /* the shortest frame; it doubles as more processes are throttled */
+    uint32_t slice_key;       /* random; tells this slice's presence locks from other slices' */
+    uint32_t priority;        /* enum gs_priority */
+    uint32_t swap_timeout_ms; /* with GS_SWAPS: see gs_swap_usage.keep_waiting_ns */
     uint64_t host_allowance_bytes; /* with GS_SWAPS: how much host RAM its moves may hold */
     uint32_t reserved[4];
     uint64_t wait_until_ns; /* with GS_WAITING: when to give up, or 0 for never */

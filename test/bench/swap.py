@@ -80,7 +80,7 @@ class Swap:
                 getattr(self, case)()
             except SkipTest as reason:
                 print(f"# {case} is skipped: {reason}")
-            except Exception:
+            except Exception:  # noqa: BLE001 - printed, and it fails the run
                 traceback.print_exc(file=sys.stdout)
                 failed.append(case)
             print(f"# {case} took {time.monotonic() - began:.0f} s", flush=True)

@@ -5,7 +5,9 @@ from functools import cache
 
 
 def driver_messages():
-    result = subprocess.run(["dmesg"], capture_output=True, text=True, errors="replace", timeout=10)
+    result = subprocess.run(
+        ["dmesg"], capture_output=True, text=True, errors="replace", timeout=10, check=False
+    )
     if result.returncode:
         print(f"An Xid would go unnoticed: {result.stderr}")
     return [line for line in result.stdout.splitlines() if "NVRM" in line]

@@ -102,7 +102,9 @@ class Machine:
     def start_docker(self, image):
         """With the toolkit as the default runtime before `install`, and one image of that name."""
         is_real = os.environ.get("GPUSLICE_TEST_TOOLKIT") == "1"
-        runtimes = {"toolkit": {"path": self.installed_toolkit() if is_real else self.fake_toolkit()}}
+        runtimes = {
+            "toolkit": {"path": self.installed_toolkit() if is_real else self.fake_toolkit()}
+        }
         settings = {"default-runtime": "toolkit", "runtimes": runtimes, "storage-driver": "vfs"}
         self.write_json("/etc/docker/daemon.json", settings)
         self.install("docker")

@@ -43,7 +43,9 @@ def describe_threads(pid):
     threads = []
     for task in Path(f"/proc/{pid}/task").glob("*"):
         with suppress(OSError):
-            threads.append(":".join((task / name).read_text().strip() for name in ("comm", "wchan")))
+            threads.append(
+                ":".join((task / name).read_text().strip() for name in ("comm", "wchan"))
+            )
     return " ".join(dict.fromkeys(threads))
 
 
@@ -120,6 +122,8 @@ class SwapHost(Host):
     def run_with_deadline(self, verb, name):
         """These commands have none of their own. They do end by themselves if a move fails."""
         command = [*self.command, verb, name]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=MOVE_TIMEOUT_S)
+        result = subprocess.run(
+            command, capture_output=True, text=True, timeout=MOVE_TIMEOUT_S, check=False
+        )
         if result.returncode:
             raise RuntimeError(f"{verb} failed: {result.stderr}")

@@ -35,7 +35,9 @@ def test_a_swapping_slice_runs_and_sees_its_limit():
 def test_the_doctor_proves_a_round_trip():
     with SwapHost(2) as host:
         command = [*host.command, "doctor", "--swap", "--no-proof", "--json"]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
+        result = subprocess.run(
+            command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False
+        )
         print(result.stderr)
         (finding,) = (each for each in json.loads(result.stdout) if each["check"] == "swap")
         print(finding)
