@@ -10,6 +10,7 @@ import {
   H100,
   HOST,
   Host,
+  type HostOptions,
   MiB,
   outputOf,
   program,
@@ -41,6 +42,7 @@ export async function becomeDebian(host: Host, suite: string) {
 }
 
 type Options = Readonly<{
+  host?: HostOptions;
   cgroups?: boolean;
   selection?: string[];
   files?: Record<string, string>;
@@ -63,7 +65,7 @@ export class Cluster {
   static forSuite(suite: string, options: Options = {}): () => Cluster {
     let cluster: Cluster;
     beforeAll(async () => {
-      cluster = new Cluster(await Host.start());
+      cluster = new Cluster(await Host.start(options.host));
       await cluster.start(suite, options).catch((cause) => {
         throw new Error(`Slurm did not start:\n${cluster.said}`, { cause });
       });

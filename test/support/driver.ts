@@ -274,6 +274,11 @@ export class Driver {
     return found;
   }
 
+  /** Those of all GPUs at one moment, without the processes that have gone and left nothing. */
+  async present(): Promise<Truth> {
+    return (await this.console.ask("truth present")) as Truth;
+  }
+
   /** The fraction of a GPU's time that each set of host PIDs gets over the next `ms`. */
   async shares(sets: readonly (readonly number[])[], ms: number, gpu = 0): Promise<number[]> {
     const before = await this.truth(gpu);

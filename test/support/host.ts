@@ -65,7 +65,7 @@ export class Host extends Machine<Gpu> {
     const args = ["--mount", "--net", ...prefixes.driver, ...script, ...minors];
     const daemon = spawn("unshare", args, { env: { PATH } });
     daemon.stderr.pipe(process.stderr, { end: false });
-    const host = new Host(dir, gpus, new Dialogue(daemon), prefixes.command);
+    const host = new Host(dir, gpus, new Dialogue(daemon, { keepStdout: false }), prefixes.command);
     try {
       await host.driver.set(settings);
       for (const gpu of gpus) await host.driver.addGpu(gpu);

@@ -11,9 +11,11 @@ export type Result = Readonly<{
 }>;
 
 /** Everything that the child prints, once it has ended and its output is closed. */
-export function outcome(child: ChildProcess): Promise<Result> {
+export function outcome(child: ChildProcess, { keepStdout = true } = {}): Promise<Result> {
   let [stdout, stderr] = ["", ""];
-  child.stdout?.setEncoding("utf8").on("data", (text: string) => (stdout += text));
+  child.stdout
+    ?.setEncoding("utf8")
+    .on("data", (text: string) => (stdout += keepStdout ? text : ""));
   child.stderr?.setEncoding("utf8").on("data", (text: string) => (stderr += text));
   return new Promise((resolve, reject) => {
     child.on("error", reject).on("close", (code, signal) => {
@@ -49,8 +51,11 @@ export class Dialogue {
   readonly ended: Promise<Result>;
   private readonly lines: AsyncIterator<string, undefined>;
 
-  constructor(readonly child: ChildProcessWithoutNullStreams) {
-    this.ended = outcome(child);
+  constructor(
+    readonly child: ChildProcessWithoutNullStreams,
+    { keepStdout = true } = {},
+  ) {
+    this.ended = outcome(child, { keepStdout });
     this.lines = createInterface(child.stdout)[Symbol.asyncIterator]();
     child.stdin.on("error", () => undefined); // its death shows as a missing answer
   }

@@ -7,7 +7,7 @@
  *   fault ESCAPE SELECTOR SKIP TIMES EFFECT VALUE PID
  *   release   let stalled calls go on
  *   heal      forget the faults, and let stalled calls go on
- *   truth
+ *   truth [present]
  */
 #include "driver.h"
 
@@ -110,7 +110,7 @@ void obey(char *line)
 {
     const char *order = word(&line);
     if (strcmp(order, "truth") == 0)
-        print_truth();
+        print_truth(strcmp(word(&line), "present") != 0);
     else
         puts(carry_out(order, line) ? "true" : "false");
     fflush(stdout);

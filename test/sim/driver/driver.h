@@ -329,6 +329,6 @@ struct fault take_fault(uint32_t escape, uint32_t selector, pid_t thread);
 
 /* console.c, truth.c */
 void obey(char *line);
-void print_truth(void);
+void print_truth(bool with_history);
 
 #endif

@@ -47,7 +47,12 @@ static void print_process(const struct gpu *gpu, const struct process *process)
     printf("]}");
 }
 
-static void print_gpu(const struct gpu *gpu)
+static bool has_left_no_trace(const struct process_use *use)
+{
+    return !use->devices && !use->used_bytes && !use->pinned_bytes && !use->gpu_faults;
+}
+
+static void print_gpu(const struct gpu *gpu, bool with_history)
 {
     const char *comma = "";
     const struct process *process;
@@ -58,7 +63,7 @@ static void print_gpu(const struct gpu *gpu)
     LIST_FOREACH(process, &processes, link)
     {
         const struct process_use *use = &process->on[gpu - gpus];
-        if (!use->peak_bytes && !use->imported_bytes)
+        if ((!use->peak_bytes && !use->imported_bytes) || (!with_history && has_left_no_trace(use)))
             continue;
         fputs(comma, stdout);
         print_process(gpu, process);
@@ -67,7 +72,7 @@ static void print_gpu(const struct gpu *gpu)
     printf("]}");
 }
 
-void print_truth(void)
+void print_truth(bool with_history)
 {
     advance_clocks();
     sweep_closed_files();
@@ -75,7 +80,7 @@ void print_truth(void)
            faults_hit);
     for (unsigned i = 0; i < gpu_count; i++) {
         fputs(i ? "," : "", stdout);
-        print_gpu(&gpus[i]);
+        print_gpu(&gpus[i], with_history);
     }
     puts("]}");
 }
