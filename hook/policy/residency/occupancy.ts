@@ -14,6 +14,8 @@ export type TrackedPart = Part &
     occupiedBytes: number;
     /** The part of `occupiedBytes` that no move can free. */
     pinnedBytes: number;
+    /** Whether `residentBytes` differs from the previous step's. */
+    isChanging: boolean;
   }>;
 
 export type Occupancy = Readonly<{
@@ -40,7 +42,7 @@ export function trackOccupancy(
   const loweredMs = wasLowered || !before ? nowMs : before.loweredMs;
   const parts = slice.parts.map((part) => {
     const mayBeInFlight = nowMs - loweredMs < IN_FLIGHT_MS;
-    return trackPart(part, mayBeInFlight ? (earlier(part)?.occupiedBytes ?? Infinity) : 0);
+    return trackPart(part, earlier(part), mayBeInFlight);
   });
 
   const isOver = parts.some((part) => part.occupiedBytes > floorOrAllowance(part));
@@ -64,16 +66,22 @@ export function trackOccupancy(
   };
 }
 
-/** `believedBytes` is how far the slice's word counts beyond the driver's. */
-function trackPart(part: Part, believedBytes: number): TrackedPart {
+function trackPart(
+  part: Part,
+  earlier: TrackedPart | undefined,
+  mayBeInFlight: boolean,
+): TrackedPart {
   const { allowanceBytes, heldBytes, residentBytes, unmovableBytes } = part;
+  // How far the slice's word counts beyond the driver's.
+  const believedBytes = mayBeInFlight ? (earlier?.occupiedBytes ?? Infinity) : 0;
   const occupiedBytes = Math.max(
     allowanceBytes,
     heldBytes - TOLERANCE_BYTES,
     Math.min(residentBytes, Math.max(heldBytes, believedBytes)),
   );
   const pinnedBytes = Math.min(unmovableBytes, heldBytes + TOLERANCE_BYTES, occupiedBytes);
-  return { ...part, occupiedBytes, pinnedBytes };
+  const isChanging = earlier !== undefined && earlier.residentBytes !== residentBytes;
+  return { ...part, occupiedBytes, pinnedBytes, isChanging };
 }
 
 function floorOrAllowance({ pinnedBytes, allowanceBytes }: TrackedPart): number {

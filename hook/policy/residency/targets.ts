@@ -31,6 +31,12 @@ export type Targets = Readonly<{
 }>;
 
 const resident: Wish = (part) => Math.min(part.residentBytes, part.occupiedBytes);
+/**
+ * What a slice that is not to run may keep. During a move its figures are already old when it hears
+ * the answer, so an allowance that followed them up would make it move in and out for ever.
+ */
+const kept: Wish = (part) =>
+  Math.min(resident(part), part.isChanging ? part.allowanceBytes : Infinity);
 const pinned: Wish = (part) => part.pinnedBytes;
 const current: Wish = (part) => Math.min(part.allowanceBytes, part.limitBytes);
 const whole: Wish = (part) => part.limitBytes;
@@ -71,7 +77,7 @@ export function planTargets(
     for (const { parts } of some) budget.fill(parts, wish);
   };
   fill(granted, grown);
-  fill([...refused, ...idle], resident);
+  fill([...refused, ...idle], kept);
 
   // What is left moves nobody. Slices keep the allowance that they have, so that the plan is stable.
   // One with memory in host RAM gets none of it, since it would move in without being asked.

@@ -266,6 +266,14 @@ describe("for any slices", () => {
       const turnMs = Math.max(1000, 10 * 2 * mostGib * MS_PER_GIB) + 1500;
       expect(longestWaitMs).toBeLessThan((slices.length + 1) * turnMs);
     });
-    fc.assert(property, { seed: SEED, numRuns: 25 });
+    // Two slices that wait on GPU b could move in and out by turns, and never leave a third its room.
+    const everywhere = { gib: 1, gpus: ["a", "b", "c"], rank: 2 };
+    const crowded = [
+      { gib: 3, gpus: ["c"], rank: 2 },
+      { gib: 4, gpus: ["a"], rank: 2 },
+      ...[everywhere, everywhere],
+      { gib: 4, gpus: ["b"], rank: 0 },
+    ];
+    fc.assert(property, { seed: SEED, numRuns: 26, examples: [[crowded, 0]] });
   });
 });
