@@ -18,7 +18,7 @@ export type SwapFacts = Readonly<{
   pinningDevice?: PinningDevice | undefined;
   /** The lowest limit of its memory cgroup and those above it. */
   cgroupLimitBytes?: number | undefined;
-  /** "unreachable" is for a caller without root, to whom no agent's socket is open. */
+  /** "unreachable" is for a caller without root, on a host where `userSlices` is off. */
   agent?: "running" | "stopped" | "unreachable";
 }>;
 

@@ -157,7 +157,9 @@ function sliceWithoutRoot(
   { self }: Into<"environment">,
 ): Slice | undefined {
   if (spec.request.wait?.seconds !== 0 && spec.request.wait) {
-    const remedy = 'use sudo, or ask the administrator to set "userSlices" and run the agent';
+    const remedy = config.userSlices
+      ? "the agent is not running, so try again, or ask the administrator to start it"
+      : 'use sudo, or ask the administrator to set "userSlices" and run the agent';
     throw new SliceError(
       "NOT_PERMITTED",
       "--wait needs a place in the queue, which takes root or the agent",

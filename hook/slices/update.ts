@@ -17,7 +17,7 @@ import { listSlices } from "../store/listing.js";
 import { type Raising, withoutRaise } from "../store/raising.js";
 import { canYield, type Owner, type Slice } from "../store/records.js";
 import { readSwapUsage } from "../store/swap-usage.js";
-import { askAgent, shouldAskAgent } from "./ask-agent.js";
+import { changeThroughAgent } from "./ask-agent.js";
 import { type Memberships, readMemberships, storeGroups } from "./groups.js";
 import { readCandidates } from "./overview.js";
 import { type GpuFacts, isQueued } from "./queue.js";
@@ -50,10 +50,8 @@ export function updateSlice(
   known?: Partial<GpuFacts>,
   kept: readonly Keepable[] = [],
 ): Slice {
-  const answer = shouldAskAgent(config)
-    ? askAgent(config, { update: { key: target.key, request, lifted } })
-    : undefined;
-  if (answer?.slice) return answer.slice;
+  const changed = changeThroughAgent(config, { update: { key: target.key, request, lifted } });
+  if (changed) return changed;
   const { candidates } = known ?? readFigures(config, target.key);
   const change = {
     target,

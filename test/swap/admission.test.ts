@@ -112,4 +112,15 @@ describeWith(CONTAINERS, "swapping slices", () => {
     const command = [...(await gpusliceAsUser(host)), ...RUN];
     expect(await host.run(command)).toMatchObject(refused(/swap takes root.*userSlices/));
   });
+
+  test("without root are told that the agent is away, where that is all that is missing", async () => {
+    const host = await testHost({ gpus: 1 });
+    configure(host, { userSlices: true });
+    const gpuslice = await gpusliceAsUser(host);
+    for (const flag of ["--swap", "--wait"]) {
+      const result = await host.run([...gpuslice, "run", "--memory=1g", flag, "--", "true"]);
+      expect(result).toMatchObject(refused(/agent[^\n]* is not running/));
+      expect(result.stderr).not.toContain("userSlices");
+    }
+  });
 });

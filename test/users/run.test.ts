@@ -159,6 +159,18 @@ describeWith(CONTAINERS, "gpuslice run without root", () => {
     shell.kill("SIGKILL");
   });
 
+  test("cannot update its slice while the agent is away, and says so", async () => {
+    const { host, agent } = await sharedHost();
+    await host.client({}, as("ann", "gpuslice", "run", "--name=job", ...SMALL, "--"));
+    agent.child.kill("SIGKILL");
+    await agent.ended;
+    const { code, stderr } = await host.run(as("ann", "gpuslice", "update", "job", "--memory=3g"));
+    expect([code, stderr]).toEqual([
+      1,
+      expect.stringMatching(/the agent.* is not running; try again/),
+    ]);
+  });
+
   test("works as before while the agent is away or userSlices is off, which the agent follows", async () => {
     const { host, agent } = await sharedHost();
     const command = as(

@@ -8,10 +8,11 @@ import { isAgentRunning } from "../../store/queue-files.js";
 import type { Owner } from "../../store/records.js";
 
 /** Whoever has no root and gets this far has found no agent to ask. */
-export function readSwapFacts({ stateDir }: Config, { holders }: Owner): SwapFacts {
+export function readSwapFacts({ stateDir, userSlices }: Config, { holders }: Owner): SwapFacts {
   const cgroup = holders.map(({ pid }) => cgroupOf(pid)).find(Boolean);
   const limits = cgroup === undefined ? [] : new CgroupMemory().limitsOver(cgroup);
   const cgroupLimitBytes = Math.min(...limits.map(({ limitBytes }) => limitBytes));
-  if (isRootless(stateDir)) return { cgroupLimitBytes, agent: "unreachable" };
+  if (isRootless(stateDir))
+    return { cgroupLimitBytes, agent: userSlices ? "stopped" : "unreachable" };
   return { cgroupLimitBytes, agent: isAgentRunning(stateDir) ? "running" : "stopped" };
 }

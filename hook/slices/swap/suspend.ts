@@ -8,7 +8,7 @@ import { isAgentRunning } from "../../store/queue-files.js";
 import { readRecord, type Slice } from "../../store/records.js";
 import { setSwapMarker } from "../../store/swap-marker.js";
 import { readSwapUsage, type SwapUsage } from "../../store/swap-usage.js";
-import { askAgent, shouldAskAgent } from "../ask-agent.js";
+import { changeThroughAgent } from "../ask-agent.js";
 import { inTransaction } from "../transaction.js";
 import { storeSwaps, withHostAllowances } from "./allowances.js";
 import { readSwappers } from "./facts.js";
@@ -33,10 +33,8 @@ export type Progress = Readonly<{
 export function beginAction(config: Config, target: Slice, action: Action): Slice {
   checkCanSuspend(target);
   const { stateDir } = config;
-  const answer = shouldAskAgent(config)
-    ? askAgent(config, { swap: { key: target.key, action } })
-    : undefined;
-  if (answer?.slice) return answer.slice;
+  const changed = changeThroughAgent(config, { swap: { key: target.key, action } });
+  if (changed) return changed;
   return inTransaction(config, (transaction) => {
     const slice = transaction.slices.filter(swaps).find(({ key }) => key === target.key);
     if (!slice) throw hasEnded(target);
