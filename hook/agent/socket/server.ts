@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { existsSync, lstatSync, rmSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { SliceError } from "../../base/errors.js";
+import { withoutUmask } from "../../linux/files.js";
 import { checkSocketPath, type Peer, peerOf } from "../../linux/sockets.js";
 import {
   type AgentReply,
@@ -54,7 +55,9 @@ export class UserSocket {
     rmSync(path, { force: true });
     const server = createServer((connection) => void this.#serve(connection));
     server.maxConnections = MAX_CONNECTIONS;
-    await once(server.listen({ path, readableAll: true, writableAll: true }), "listening");
+    // Node's writableAll changes the mode after bind(2), and a user who connects in between gets EACCES.
+    withoutUmask(() => server.listen(path));
+    await once(server, "listening");
     server.on("error", () => undefined); // a failed accept(2) concerns that caller alone
     this.#listening = { server, inode: lstatSync(path).ino };
   }
