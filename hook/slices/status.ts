@@ -1,10 +1,12 @@
 // A slice's record and usage together, as the listings show them. Needs no privilege.
+import { existsSync } from "node:fs";
 import { priorityOf } from "../policy/priority.js";
 import { queueOf } from "../policy/queue.js";
 import type { Priority } from "../policy/request/slice-settings.js";
 import { grantsOf, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { HolderFinder, hasPid } from "../store/holders.js";
+import { slicePaths } from "../store/paths.js";
 import { canYield, type Slice } from "../store/records.js";
 import { readSwapUsage } from "../store/swap-usage.js";
 import type { GpuUsage, ProcessGpuUsage } from "../store/usage-file.js";
@@ -140,6 +142,13 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
       gpus,
     };
   });
+}
+
+/** For a listing. A slice that was released while it was being read is left out, not shown as damaged. */
+export function readLiveStatus(stateDir: string, slices: readonly Slice[]): SliceStatus[] {
+  return readStatus(stateDir, slices).filter(
+    ({ key, isUsageReadable }) => isUsageReadable || existsSync(slicePaths(stateDir, key).record),
+  );
 }
 
 function queueStatusOf(slice: Slice, place: number | null): QueueStatus | null {

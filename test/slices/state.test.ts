@@ -1,5 +1,7 @@
 import * as fs from "node:fs";
 import { expect, test } from "vitest";
+import { readLiveStatus } from "../../hook/slices/status.js";
+import { readRecord } from "../../hook/store/records.js";
 import { USAGE } from "../../hook/store/region.js";
 import {
   Container,
@@ -142,6 +144,16 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
 });
 
 describeWith(CONTAINERS, "a usage file", () => {
+  test("that goes with its slice during a listing is not shown as damaged", async () => {
+    const host = await testHost();
+    const container = await Container.start(host, { request: { memory: "2g" } });
+    const stateDir = host.path(STATE);
+    const listed = [readRecord(stateDir, (await ps(host))[0].key)];
+    expect(readLiveStatus(stateDir, listed)).toMatchObject([{ isUsageReadable: true }]);
+    await container.remove();
+    expect(readLiveStatus(stateDir, listed)).toEqual([]);
+  });
+
   test("harms no neighbour and no listing, whatever is done to it", async () => {
     const host = await testHost();
     const vandal = await Container.start(host, { request: TWO_GIB, args: ["sleep", "9999"] });

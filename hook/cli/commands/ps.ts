@@ -2,7 +2,7 @@
 import { SliceError } from "../../base/errors.js";
 import { escapeControls, toJson } from "../../base/text.js";
 import { formatBytes, formatPercent, formatSeconds } from "../../base/units.js";
-import { type GpuStatus, readStatus, type SliceStatus } from "../../slices/status.js";
+import { type GpuStatus, readLiveStatus, type SliceStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
 import { readListing } from "../../store/listing.js";
 import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
@@ -112,7 +112,7 @@ const command: Command<{ json: boolean; quiet: boolean; filter: string[] }> = {
     else {
       // A place in the queue depends on the other slices, so they are left out only afterwards.
       const keys = new Set(listing.live.filter(matches).map(({ key }) => key));
-      const slices = readStatus(stateDir, listing.live).filter(({ key }) => keys.has(key));
+      const slices = readLiveStatus(stateDir, listing.live).filter(({ key }) => keys.has(key));
       console.log(json ? toJson(slices) : describe(slices));
     }
     warnOfRecords(stateDir, listing);

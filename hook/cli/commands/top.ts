@@ -4,7 +4,7 @@ import { quote, toJson } from "../../base/text.js";
 import { checkAnyGpuWorks } from "../../gpu/report.js";
 import { DriverSession } from "../../gpu/session.js";
 import { overviewOf } from "../../slices/overview.js";
-import { readStatus } from "../../slices/status.js";
+import { readLiveStatus } from "../../slices/status.js";
 import { loadConfig } from "../../store/config-file.js";
 import { listSlices } from "../../store/listing.js";
 import { isTerminal } from "../colour.js";
@@ -39,7 +39,7 @@ const command: Command<{ interval: string; once: boolean; json: boolean }> = {
       const slices = listSlices(config.stateDir);
       return {
         ...overviewOf(config, report, slices),
-        slices: readStatus(config.stateDir, slices),
+        slices: readLiveStatus(config.stateDir, slices),
       };
     };
     const { LC_ALL, LC_CTYPE, LANG = "" } = process.env;
