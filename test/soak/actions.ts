@@ -88,7 +88,7 @@ async function update({ job, random }: Actor) {
   const [flag, change] = random.pick([
     [`--memory=${limitMib}m`, { limitMib }],
     [`--memory=${limitMib}m`, { limitMib }],
-    [`--compute=${compute || "none"}`, { compute }],
+    [`--compute=${compute || 100}`, { compute }],
     [`--weight=${random.between(1, 1000)}`, {}],
     [`--priority=${random.pick(PRIORITIES)}`, {}],
   ]);

@@ -2,7 +2,7 @@
 import { expect } from "vitest";
 import type { SliceStatus } from "../../hook/slices/status.js";
 import { guardLog } from "../agent/agent.js";
-import { type GpuTruth, type Host, MiB, until } from "../support/index.js";
+import { Container, type GpuTruth, type Host, MiB, until } from "../support/index.js";
 import { ps, traces } from "../support/slice-checks.js";
 import { SELF_TEST_MIB } from "./actions.js";
 import type { Job, Soak } from "./job.js";
@@ -123,15 +123,9 @@ export async function checkNothingLeft(host: Host): Promise<void> {
     ),
   );
   // All of every GPU is free again. This start also removes the files of slices that were killed.
-  await host.must([
-    "gpuslice",
-    "run",
-    "--gpus=auto:8",
-    "--memory=100%",
-    "--compute=99",
-    "--",
-    "true",
-  ]);
+  const gpus = host.gpus.map(({ index }) => index);
+  const request = { memory: `${CAPACITY_MIB}m`, compute: "99" };
+  await (await Container.start(host, { gpus, request })).remove();
   await expect.poll(() => traces(host), { timeout: 60_000, interval: 200 }).toEqual([]);
   expect(guardLog(host), "what the guard did").toEqual([]);
 }

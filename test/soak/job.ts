@@ -23,6 +23,8 @@ export type Soak = Readonly<{
   podmanFlags: readonly string[];
   journal: Journal;
   jobs: Set<Job>;
+  /** When the driver last refused to pause channels. */
+  pauseFault: { untilMs: number };
 }>;
 
 /** A process with one context. `device` is its number for CUDA, and `gpu` its index on the host. */
@@ -97,13 +99,15 @@ export class Job {
   }
 
   /**
-   * Runs a command that takes memory within the limit. Only a swapping slice may be refused that,
-   * and only after it has waited for `swap.timeout`.
+   * Runs a command that takes memory within the limit. A swapping slice may be refused that after
+   * it has waited for `swap.timeout`, and a capped one gets no context if it could not be paused.
    */
   async take(client: Client, command: string): Promise<Answer | undefined> {
     const askedMs = performance.now();
     const answer = await this.ask(client, command);
     if (answer.status === 0) return answer;
+    if (command.startsWith("context") && this.compute && this.soak.pauseFault.untilMs > askedMs)
+      return void this.note("no context under a cap while pausing fails");
     const hasWaited = this.request.swap && performance.now() - askedMs >= SWAP_TIMEOUT_MS;
     if (answer.status !== OUT_OF_MEMORY || !hasWaited)
       throw new Error(`"${command}" is within the limit, but gave status ${answer.status}`);

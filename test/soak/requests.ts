@@ -110,7 +110,7 @@ const REFUSALS = {
   "a slice did not move": /did not make room/,
   "a deadline in the queue": /gave up waiting: \w/,
   "no shards": /Unable to allocate resources/,
-  "no agent": /agent[^\n]* is not running|takes root or the agent/,
+  "no agent": /agent[^\n]* is not running/,
   "no answer": /the agent stopped before it answered/,
   "a failed move": /a driver call failed|no channel to copy with|not enough host RAM/,
 };

@@ -13,7 +13,9 @@ export const CAPACITY_MIB = 768;
 /** The driver takes 8 MiB for each context, which no limit counts. */
 const RESERVED_MIB = 64;
 export const HOST_MEMORY_MIB = 3072;
-export const SWAP_TIMEOUT_MS = 4000;
+export const SEED = Number(process.env.GPUSLICE_TEST_SEED ?? 1);
+/** The short one makes slices run from host RAM. The default outlasts the faults that are injected. */
+export const SWAP_TIMEOUT_MS = SEED % 2 === 1 ? 4000 : 30_000;
 
 const CARD_BYTES = (CAPACITY_MIB + RESERVED_MIB) * MiB;
 export const GPUS = Array.from({ length: 8 }, () => ({
@@ -56,7 +58,9 @@ export async function setUpServer(host: Host): Promise<string[]> {
     },
   });
   await (await Docker.start(host)).install();
-  return setUpPodman(host);
+  const podmanFlags = await setUpPodman(host);
+  host.defer(() => host.run(["podman", "rm", "--all", "--force"])); // those that a failure leaves
+  return podmanFlags;
 }
 
 /** Slurm's host has a minimal Debian, which lacks Podman and the libraries of both engines. */

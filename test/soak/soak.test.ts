@@ -4,10 +4,9 @@ import { dockerNeeds } from "../engines/docker.js";
 import { podmanNeeds } from "../engines/podman.js";
 import { Cluster, needs } from "../slurm/cluster.js";
 import { describeWith } from "../support/index.js";
-import { GPUS, setUpServer } from "./server.js";
+import { GPUS, SEED, setUpServer } from "./server.js";
 import { SoakRun } from "./soak.js";
 
-const seed = Number(process.env.GPUSLICE_TEST_SEED ?? 1);
 const seconds = Number(process.env.GPUSLICE_SOAK_SECONDS ?? 40);
 
 describeWith([...dockerNeeds(), ...podmanNeeds, ...needs("bookworm")], "a shared server", () => {
@@ -17,7 +16,7 @@ describeWith([...dockerNeeds(), ...podmanNeeds, ...needs("bookworm")], "a shared
   test("keeps every limit and every byte, whatever happens on it", { timeout }, async () => {
     const { host } = cluster();
     const podmanFlags = await setUpServer(host);
-    const summary = await new SoakRun(host, { seed, seconds, podmanFlags }).run();
-    console.log(`soak with seed ${seed}, ${summary}`);
+    const summary = await new SoakRun(host, { seed: SEED, seconds, podmanFlags }).run();
+    console.log(`soak with seed ${SEED}, ${summary}`);
   });
 });

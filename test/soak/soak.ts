@@ -1,4 +1,5 @@
 /** Runs users, failures and checks side by side, and reports the first thing that goes wrong. */
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startAgentAsUnit } from "../agent/agent.js";
@@ -19,7 +20,7 @@ const GOALS = [
 ];
 /** Once no job starts, all others end by themselves. If none does for this long, they are stuck. */
 const DEADLOCK_MS = 180_000;
-/** Only the limiter and the host side make these calls, so no program sees them fail. */
+/** No program sees these fail: only the limiter makes them, and the last fails for the agent alone. */
 const FAILING_CALLS: Call[] = [
   ...["pause", "switchCounts", "utilization", "channelState", "remap", "copy", "memoryInfo"],
 ];
@@ -39,16 +40,17 @@ export class SoakRun {
     private readonly options: Options,
   ) {
     const journal = new Journal(join(ROOT, `build/soak-${options.seed}.log`));
-    this.soak = { host, podmanFlags: options.podmanFlags, journal, jobs: new Set() };
+    const { podmanFlags } = options;
+    this.soak = { host, podmanFlags, journal, jobs: new Set(), pauseFault: { untilMs: 0 } };
   }
 
   /** Returns the counts of what happened. */
   async run(): Promise<string> {
     const { host, journal } = this.soak;
     const listings = new ListingChecker(this.soak);
+    this.agent = await startAgentAsUnit(host);
+    const users = Array.from({ length: JOBS_AT_ONCE }, (_, at) => this.runJobs(at));
     try {
-      this.agent = await startAgentAsUnit(host);
-      const users = Array.from({ length: JOBS_AT_ONCE }, (_, at) => this.runJobs(at));
       await Promise.all([
         Promise.all(users).then(() => (this.areJobsOver = true)),
         this.disturb(),
@@ -60,8 +62,17 @@ export class SoakRun {
       return journal.summary();
     } catch (cause) {
       this.hasFailed = true;
-      throw new Error(await this.report(cause), { cause });
+      const report = await this.report(cause);
+      await this.endJobs(users);
+      throw new Error(report, { cause });
     }
+  }
+
+  /** A container that is still starting would outlive the host's own cleanup. */
+  private async endJobs(users: readonly Promise<void>[]): Promise<void> {
+    await this.soak.host.driver.heal();
+    for (const job of this.soak.jobs) if (job.programs.length > 0) job.kill();
+    await Promise.race([Promise.allSettled(users), sleep(20_000)]);
   }
 
   private get shouldGoOn(): boolean {
@@ -163,16 +174,26 @@ export class SoakRun {
   }
 
   private async breakDriver(random: Random): Promise<void> {
-    const { host, journal } = this.soak;
+    const { host, journal, pauseFault } = this.soak;
     const [call, effect] = random.chance(0.7)
       ? [random.pick(FAILING_CALLS), { status: STATUS.generic }]
       : [random.pick(STALLING_CALLS), { stall: random.pick(["before", "after"] as const) }];
     journal.note("host", "driver fault", `${call} ${JSON.stringify(effect)}`);
     const { faultsHit } = await host.driver.present();
-    await host.driver.inject(call, effect, { times: random.between(1, 5) });
+    const pid = call === "memoryInfo" && "status" in effect ? this.nvmlPid() : undefined;
+    const refusesPauses = call === "pause" && "status" in effect;
+    if (refusesPauses) pauseFault.untilMs = Infinity;
+    await host.driver.inject(call, effect, { times: random.between(1, 5), pid });
     await random.sleep(200, 1000);
     await host.driver.heal();
+    if (refusesPauses) pauseFault.untilMs = performance.now();
     if ((await host.driver.present()).faultsHit > faultsHit) journal.count("driver fault hit");
+  }
+
+  /** The agent calls NVML in a child, if it has one at present. */
+  private nvmlPid(): number {
+    const { pid } = this.agent.child;
+    return parseInt(readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8")) || pid!;
   }
 
   private async report(cause: unknown): Promise<string> {
