@@ -34,7 +34,7 @@ export type SliceFacts = Readonly<{
 
 export type GpuFacts = Readonly<{
   uuid: string;
-  /** Usable memory, less `reservedMemory`, the reservations and processes' use outside any limit. */
+  /** Usable memory, less `reservedMemory`, the reservations, contexts' overhead and use outside any limit. */
   poolBytes: number;
   /** Used memory that the driver attributes to no process, such as that of one which is exiting. */
   unattributedBytes: number;

@@ -53,7 +53,8 @@ export function factsOf(
   const gpuFactsOf = (gpu: Gpu): GpuFacts => {
     const { uuid } = gpu;
     const known = holdings.get(uuid);
-    const poolBytes = unreservedBytesOn(gpu, slices, policy) - (known?.outsideBytes ?? 0);
+    const takenBytes = known ? known.outsideBytes + known.overheadBytes : 0;
+    const poolBytes = unreservedBytesOn(gpu, slices, policy) - takenBytes;
     if (known) return { uuid, poolBytes, unattributedBytes: known.unattributedBytes };
     const allowedBytes = swappers.reduce((sum, { slice }) => sum + allowanceOn(slice, gpu), 0);
     return { uuid, poolBytes: Math.min(poolBytes, allowedBytes), unattributedBytes: 0 };

@@ -5,19 +5,21 @@ import { MIB } from "../../base/units.js";
 import type { DriverReport, GpuReading } from "../../gpu/report.js";
 import type { Config } from "../../policy/config.js";
 import { capacityBytes } from "../../policy/grants.js";
-import { grantOn, swaps } from "../../policy/types.js";
+import { type Gpu, grantOn, swaps } from "../../policy/types.js";
 import type { Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
 
-/** Driver 580 uses about 8 MiB for each context that it attributes to no process. */
-const OVERHEAD_BYTES_PER_PROCESS = 16 * MIB;
+/** What driver 580 uses for each context and attributes to no process, and a bound on that. */
+const CONTEXT_OVERHEAD = { usualBytes: 8 * MIB, mostBytes: 16 * MIB };
 
 export type Holdings = Readonly<{
   /** By the slice's key. */
   heldBytes: ReadonlyMap<string, number>;
   /** What processes use outside any slice, or beyond their slice's limit. */
   outsideBytes: number;
-  /** What is in use, and is neither a process's nor the managed memory of a reservation. */
+  /** See `overheadBytesOn`. */
+  overheadBytes: number;
+  /** What else is in use, and is neither a process's nor the managed memory of a reservation. */
   unattributedBytes: number;
 }>;
 
@@ -30,6 +32,12 @@ export function holdingsOf(
 ): Map<string, Holdings> {
   const shared = readings.filter(({ gpu }) => slices.some((s) => swaps(s) && grantOn(s, gpu)));
   return new Map(shared.map((each) => [each.gpu.uuid, holdingsOn(config, each, slices, keyOf)]));
+}
+
+/** The room to leave for the overhead of that many contexts, beyond `reservedMemory`. */
+export function overheadBytesOn(gpu: Gpu, contexts: number, config: Config): number {
+  const reservedBytes = gpu.usableBytes - capacityBytes(gpu, config);
+  return Math.max(0, contexts * CONTEXT_OVERHEAD.usualBytes - reservedBytes);
 }
 
 function holdingsOn(
@@ -64,10 +72,16 @@ function holdingsOn(
     );
   };
   const restBytes = usedBytes - attributedBytes;
-  const overheadBytes = memoryByPid.size * OVERHEAD_BYTES_PER_PROCESS;
-  const managedBytes = restBytes > overheadBytes ? sum(tenants.map(managedBytesOf)) : 0;
-  // The contexts' overhead is what reservedMemory is for.
-  const coveredBytes = Math.min(overheadBytes, gpu.usableBytes - capacityBytes(gpu, config));
+  const mostOverheadBytes = processes.length * CONTEXT_OVERHEAD.mostBytes;
+  const managedBytes = restBytes > mostOverheadBytes ? sum(tenants.map(managedBytesOf)) : 0;
+
+  // The overhead is counted and not measured: an allocation between two of the driver's answers hides
+  // it, and a reservation that has no context yet must find room for one at once.
+  const unstarted = tenants.filter((slice) => !swaps(slice) && !heldBytes.get(slice.key));
+  const usualBytes = processes.length * CONTEXT_OVERHEAD.usualBytes;
+  const reservedBytes = gpu.usableBytes - capacityBytes(gpu, config);
+  const overheadBytes = overheadBytesOn(gpu, processes.length + unstarted.length, config);
+  const coveredBytes = Math.max(usualBytes, Math.min(mostOverheadBytes, reservedBytes));
   const unattributedBytes = Math.max(0, restBytes - managedBytes - coveredBytes);
-  return { heldBytes, outsideBytes, unattributedBytes };
+  return { heldBytes, outsideBytes, overheadBytes, unattributedBytes };
 }

@@ -25,7 +25,7 @@ import { sliceOf } from "../membership.js";
 import { inTransactionIfFree, type Transaction } from "../transaction.js";
 import { storeSwaps, withHostAllowances, withSwap } from "./allowances.js";
 import { factsOf, readSwappers, type Swapper, unreservedBytesOn } from "./facts.js";
-import { type Holdings, holdingsOf } from "./holdings.js";
+import { type Holdings, holdingsOf, overheadBytesOn } from "./holdings.js";
 import { explainProblem } from "./reasons.js";
 
 const POLL_MS = 25;
@@ -46,9 +46,12 @@ export function makeRoom(
   const swappers = readSwappers(config.stateDir, slices);
   // The driver cannot be asked under the lock. Until `waitForRoom` does, the slices' word will do.
   const holdings = new Map(
-    grantsOf(slice).map(({ uuid }): [string, Holdings] => {
+    grantsOf(slice).map((gpu): [string, Holdings] => {
+      const { uuid } = gpu;
+      const tenants = slices.filter((each) => grantOn(each, gpu));
+      const overheadBytes = overheadBytesOn(gpu, tenants.length, config);
       const outsideBytes = candidates.find((each) => each.uuid === uuid)?.unreservedBytes ?? 0;
-      return [uuid, { heldBytes: new Map(), outsideBytes, unattributedBytes: 0 }];
+      return [uuid, { heldBytes: new Map(), outsideBytes, overheadBytes, unattributedBytes: 0 }];
     }),
   );
   const facts = withoutDemand(factsOf(config, slices, swappers, holdings));

@@ -45,6 +45,22 @@ test("shared memory that the driver counts twice is held once", () => {
 });
 
 test("reservedMemory covers the contexts' overhead, and no other unattributed memory", () => {
-  expect(holdings(11, [["swaps", 10]]).unattributedBytes).toBe(GIB);
+  expect(holdings(11, [["swaps", 10]]).unattributedBytes).toBe(GIB - 8 * MIB);
   expect(holdings(11, [["swaps", 10]], 2 * GIB).unattributedBytes).toBe(GIB - 16 * MIB);
+});
+
+test("room is left for the contexts' overhead, also when the driver's figures do not show it", () => {
+  const processes: [string, number][] = [
+    ["swaps", 10],
+    ["reserved", 4],
+    ["unlimited", 1],
+  ];
+  // The card's figure was read before the reservation allocated, and the processes' after.
+  expect(holdings(11, processes).overheadBytes).toBe(24 * MIB);
+  expect(holdings(11, processes, 10 * MIB).overheadBytes).toBe(14 * MIB);
+  expect(holdings(11, processes, GIB).overheadBytes).toBe(0);
+});
+
+test("and for the first context of each slice that does not swap", () => {
+  expect(holdings(10, [["swaps", 10]]).overheadBytes).toBe(24 * MIB);
 });
