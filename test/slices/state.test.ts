@@ -195,7 +195,7 @@ describeWith(CONTAINERS, "a usage file", () => {
     await client.must("context");
 
     const [slice] = await ps(host, await checks.gpusliceAsUser(host));
-    expect(slice).toEqual((await ps(host))[0]);
+    expect(checks.steady(slice)).toEqual(checks.steady((await ps(host))[0]));
     expect(slice?.gpus[0]?.processes).toMatchObject([{ pid: client.pid, hostPid: client.hostPid }]);
 
     const writable = await host.run([...AS_USER, "find", STATE, "-writable"]);

@@ -15,6 +15,12 @@ export async function ps(host: Host, executable = [GPUSLICE]): Promise<SliceStat
   return JSON.parse(await host.must([...executable, "ps", "--json"])) as SliceStatus[];
 }
 
+/** A listing without the figures that change by themselves. */
+export const steady = (listing: object) =>
+  JSON.parse(JSON.stringify(listing), (key, value) =>
+    /^utilization|Seconds$/.test(key) ? undefined : value,
+  );
+
 /** The command line of a copy that any user can reach, wherever the checkout lies. */
 export async function gpusliceAsUser(host: Host): Promise<string[]> {
   await host.must(["cp", "--update", GPUSLICE, "/usr/bin/gpuslice"]);

@@ -80,14 +80,12 @@ describeWith([...CONTAINERS, earlierBuild], "after an upgrade under the agent", 
     ];
     const servers = [await Program.start(host, LARGE), await Program.start(host, LARGE)];
     expect((await servers[0].status()).swappedBytes).toBeGreaterThan(0);
-    const waiter = await start({ compute: "60", wait: "true" }); // the caps of 30 and 20 leave 50
     expect(await ps(host)).toMatchObject([
       { name: old.id, state: "active", canYield: false, swap: null },
       { gpus: [{ computePercent: 20 }] },
       { gpus: [{ weight: 300 }] },
       { priority: "high", gpus: [{ limitBytes: 128 * MiB }] },
       ...servers.map(({ name }) => ({ name, swap: expect.any(Object) })),
-      { name: waiter.id, state: "waiting" },
     ]);
     await expectOldLimit(OLD_MIB);
 
@@ -101,6 +99,8 @@ describeWith([...CONTAINERS, earlierBuild], "after an upgrade under the agent", 
       await server.check();
     }
 
+    const waiter = await start({ compute: "60", wait: "true" }); // the caps of 30 and 20 leave 50
+    expect((await ps(host)).at(-1)).toMatchObject({ name: waiter.id, state: "waiting" });
     await host.must([INSTALLED, "update", old.id, "--compute=20"]);
     await untilState(host, waiter.id, "active");
     await client.must("hog");

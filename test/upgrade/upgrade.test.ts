@@ -13,14 +13,15 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { expectRefusal, expectTwoGib, ps, timingOf, traces } from "../support/slice-checks.js";
+import {
+  expectRefusal,
+  expectTwoGib,
+  ps,
+  steady,
+  timingOf,
+  traces,
+} from "../support/slice-checks.js";
 import { INSTALLED, tracesOfSlices } from "./installed.js";
-
-/** Without the figures that change by themselves. */
-const steady = (listing: object) =>
-  JSON.parse(JSON.stringify(listing), (key, value) =>
-    /^utilization|Seconds$/.test(key) ? undefined : value,
-  );
 
 /** A container with a process that holds 1 GiB and a context, from before the upgrade. */
 async function upgraded() {

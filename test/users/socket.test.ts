@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { MAX_CONNECTIONS_PER_USER } from "../../hook/agent/socket/limits.js";
 import { killOf, scrape } from "../agent/agent.js";
 import { CONTAINERS, describeWith, GPUSLICE, type Host, until } from "../support/index.js";
-import { ps, STATE } from "../support/slice-checks.js";
+import { ps, STATE, steady } from "../support/slice-checks.js";
 import { brokenLines, createFor, SEED, updateOf } from "./requests.js";
 import { as, firstSubuid, runAs, sharedHost, UIDS } from "./users.js";
 
@@ -80,7 +80,7 @@ describeWith(CONTAINERS, "the agent's socket", () => {
       expect(reply?.error?.code, `${line}: ${reply?.error?.problem}`).not.toBe("HOST_FAULT");
     }
     expect([...outcomes]).toEqual(expect.arrayContaining(["accepted", "BAD_REQUEST"]));
-    expect((await ps(host))[1]).toEqual(bystander);
+    expect(steady((await ps(host))[1])).toEqual(steady(bystander));
     expect(await scrape(host)).toContain('user="cy"');
     await host.must([GPUSLICE, "run", ...SMALL, "--", "true"]); // no record is damaged
     expect(agent.said()).toMatch(/^agent started[^\n]*\n$/);
