@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { closeSync, openSync } from "node:fs";
 import { connect, type Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { MAX_CONNECTIONS_PER_USER } from "../../hook/agent/socket/limits.js";
 import { killOf, scrape } from "../agent/agent.js";
@@ -103,6 +104,20 @@ describeWith(CONTAINERS, "the agent's socket", () => {
     expect(problems.filter((text) => /within 5 s/.test(text))).toHaveLength(
       MAX_CONNECTIONS_PER_USER,
     );
+  });
+
+  test("answers a request that came in time, however long the agent was held up", async () => {
+    const { host, agent } = await sharedHost();
+    await runAs(host, "ann", ...SMALL);
+    const [{ key }] = await ps(host);
+    const connection = connectAs(host, UIDS.ann);
+    await send(host, UIDS.ben, "{}"); // by its answer, the connection before it has been accepted
+    agent.child.kill("SIGSTOP");
+    await sleep(500);
+    connection.write(`${JSON.stringify(updateOf(key))}\n`);
+    await sleep(5000);
+    agent.child.kill("SIGCONT");
+    expect(await replyOn(connection)).toEqual({ key });
   });
 
   test("serves a user's update while another's request is stuck in the driver", async () => {

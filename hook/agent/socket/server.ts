@@ -128,7 +128,8 @@ function readLine(connection: Socket): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const problem = `no whole request came within ${REQUEST_DEADLINE_MS / 1000} s`;
     const giveUp = (): void => reject(new SliceError("BAD_REQUEST", problem, "try again"));
-    const timer = setTimeout(giveUp, REQUEST_DEADLINE_MS);
+    // If the agent itself was held up, the timer is due before Node has read what came in time.
+    const timer = setTimeout(() => setImmediate(giveUp), REQUEST_DEADLINE_MS);
     connection.once("close", () => {
       clearTimeout(timer);
       giveUp();
