@@ -16,7 +16,7 @@ const WEIGHT_MARGIN_POINTS = 8;
 /** A load that yields still runs for 3% of the time. One that does not gets 40% or more. */
 const MAX_YIELDING_PERCENT = 20;
 /** The 60 ms for which a load that yields runs every 2 s are 12% of this, so they cannot fail it. */
-export const MIN_STEADY_MS = 500;
+const MIN_STEADY_MS = 500;
 
 const LIMIT_FAILED_REMEDY =
   "do not rely on this limit here: reinstall gpuslice, or move to a newer release or a tested " +

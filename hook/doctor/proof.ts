@@ -19,7 +19,6 @@ import {
   evaluatePriority,
   evaluateWeights,
   LIMIT_BYTES,
-  MIN_STEADY_MS,
   WEIGHTS,
 } from "./proof-result.js";
 import { addTrial, NO_PROGRESS } from "./steady-time.js";
@@ -40,8 +39,8 @@ const BASELINE = {
 const CAPPED = { ...BASELINE, fillBytes: LIMIT_BYTES + BLOCK_BYTES, warmUpMs: 0, loadMs: 4000 };
 const COMPETING = { ...BASELINE, warmUpMs: 600, loadMs: 1200, coolDownMs: 700 };
 const YIELDING = { ...BASELINE, shape: "single", warmUpMs: 1000, loadMs: 1000 } as const;
-/** One is enough on a quiet host. */
-const MAX_PRIORITY_TRIALS = 4;
+/** One is enough on a quiet host. A hypervisor can take the CPUs away for much of half a minute. */
+const MAX_PRIORITY_TRIALS = 20;
 
 /** Two competing slices fit where the capped one did. Having no cap overrides a host's default. */
 const COMPETING_REQUEST = { memory: { bytes: LIMIT_BYTES / 2 }, compute: { percent: 100 } };
@@ -114,16 +113,17 @@ async function provePriority(
     const detail = "slices find each other through a file that only root can create";
     return skip("priority", detail, "run it again with sudo");
   }
-  // Every trial counts, and only the stream's pace decides whether there is another.
+  // Every trial counts. There is another only while they show neither that it yields nor that it does not.
   let total = NO_PROGRESS;
-  for (let trial = 0; trial < MAX_PRIORITY_TRIALS && total.steady.ms < MIN_STEADY_MS; trial++) {
+  for (let trials = 1; ; trials++) {
     const [stream, low] = await runTrials(context, gpu, [
       competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
       competing(["--priority", "low"], YIELDING),
     ]);
     total = addTrial(total, stream, low);
+    const finding = evaluatePriority(total, fullSpeed);
+    if (finding.status !== "warn" || trials === MAX_PRIORITY_TRIALS) return finding;
   }
-  return evaluatePriority(total, fullSpeed);
 }
 
 function skipUnlessTwoFit(
