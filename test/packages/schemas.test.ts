@@ -18,10 +18,12 @@ import {
 import { configure, ps, STATE } from "../support/slice-checks.js";
 
 function expectDeclared(schema: object, document: object) {
-  const validate = new Ajv({ allowUnionTypes: true, removeAdditional: "all" }).compile(schema);
-  const declared = structuredClone(document);
-  expect(validate(declared), JSON.stringify(validate.errors)).toBe(true);
-  expect(declared).toEqual(document);
+  const closed = JSON.parse(JSON.stringify(schema), (_, node) =>
+    node?.type === "object" ? { additionalProperties: false, ...node } : node,
+  );
+  const validate = new Ajv({ allowUnionTypes: true }).compile(closed);
+  expect(validate(document), JSON.stringify(validate.errors)).toBe(true);
+  expect(validate({ ...document, undeclared: 1 })).toBe(false);
 }
 
 describeWith(CONTAINERS, "the schemas", () => {
