@@ -45,7 +45,9 @@ export function swapReasonOf(
   usage: SwapUsage | undefined,
   nowMs = Date.now(),
 ): string | undefined {
-  if (!slice.swap || !usage || !(usage.any.waiting || slice.swap.isResuming)) return undefined;
+  if (!slice.swap || !usage) return undefined;
+  // A resume stays on record until the agent's next step, though the slice may be running by then.
+  if (!usage.any.waiting && !(slice.swap.isResuming && usage.any.paused)) return undefined;
   if (slice.state === "suspended") return "waiting for `gpuslice resume`";
   const what = usage.any.fromHost ? "running from host RAM" : "waiting for room";
   const why = causeOf(slice.swap.reason, usage, nowMs);
