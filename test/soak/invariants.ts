@@ -124,7 +124,7 @@ export async function checkNothingLeft(host: Host): Promise<void> {
   );
   // All of every GPU is free again. This start also removes the files of slices that were killed.
   const gpus = host.gpus.map(({ index }) => index);
-  const request = { memory: `${CAPACITY_MIB}m`, compute: "99" };
+  const request = { memory: `${CAPACITY_MIB}m`, compute: "99", user: "root" };
   await (await Container.start(host, { gpus, request })).remove();
   await expect.poll(() => traces(host), { timeout: 60_000, interval: 200 }).toEqual([]);
   expect(guardLog(host), "what the guard did").toEqual([]);

@@ -106,7 +106,8 @@ function asFlags(settings: Record<string, string>): string[] {
 /** The good reasons to say no on a full host, whose agent and driver fail now and then. */
 const REFUSALS = {
   quota: /the quota of/,
-  "no room": /cannot reserve|no room for|does not fit on|host RAM for swap|ahead in the queue/,
+  "no room":
+    /cannot reserve|no room for|does not fit on|host RAM for swap|(ahead|first) in the queue/,
   "a slice did not move": /did not make room/,
   "a deadline in the queue": /gave up waiting: \w/,
   "no shards": /Unable to allocate resources/,
