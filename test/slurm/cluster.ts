@@ -44,6 +44,8 @@ export async function becomeDebian(host: Host, suite: string) {
 type Options = Readonly<{
   host?: HostOptions;
   cgroups?: boolean;
+  /** Runs slurmdbd and its database, on Debian 12 only. */
+  accounting?: boolean;
   selection?: string[];
   files?: Record<string, string>;
   /** The executable that runs `install slurm`. */
@@ -87,20 +89,39 @@ export class Cluster {
     for (const [name, text] of Object.entries(confs)) host.write(`/etc/slurm/${name}`, text);
     await host.must([options.installer ?? GPUSLICE, "install", "slurm"]);
 
-    const daemon = (...command: string[]) => {
-      const child = host.spawn(command);
-      for (const stream of [child.stdout, child.stderr])
-        stream.on("data", (text) => (this.said += text));
-    };
-    daemon("munged", "--foreground", "--force");
+    this.daemon("munged", "--foreground", "--force");
     await until("munged", async () => (await host.run(["munge", "-n"])).code === 0);
-    daemon("slurmctld", "-D");
+    if (options.accounting) await this.startAccounting();
+    this.daemon("slurmctld", "-D");
     await until("slurmctld", () => this.said.includes("Running as primary controller"));
-    for (const node of this.nodes) daemon("slurmd", "-D", "-N", node);
+    for (const node of this.nodes) this.daemon("slurmd", "-D", "-N", node);
     await until("both nodes", async () => (await this.nodeStates()) === "idle\nidle\n");
   }
 
-  private confs(suite: string, { cgroups = false, selection = [] }: Options) {
+  private daemon(...command: string[]) {
+    const child = this.host.spawn(command);
+    for (const stream of [child.stdout, child.stderr])
+      stream.on("data", (text) => (this.said += text));
+  }
+
+  private async startAccounting() {
+    const { host } = this;
+    await host.must(["mkdir", "-p", "/run/mysqld/data"]);
+    const flags = ["--user=root", "--datadir=/run/mysqld/data", "--socket=/run/mysqld/mysqld.sock"];
+    this.daemon("mariadbd", "--no-defaults", ...flags, "--skip-networking", "--skip-grant-tables");
+    await until("the database", () => this.said.includes("ready for connections"));
+    const settings = [
+      "DbdHost=localhost",
+      "SlurmUser=root",
+      "StorageType=accounting_storage/mysql",
+    ];
+    host.write("/etc/slurm/slurmdbd.conf", `${settings.join("\n")}\n`);
+    fs.chmodSync(host.path("/etc/slurm/slurmdbd.conf"), 0o600);
+    this.daemon("slurmdbd", "-D");
+    await until("slurmdbd", () => /slurmdbd version \S+ started/.test(this.said));
+  }
+
+  private confs(suite: string, { cgroups = false, accounting = false, selection = [] }: Options) {
     const lines = (...all: string[]) => `${all.join("\n")}\n`;
     const gpuLines = (node: string, place: number) =>
       [0, 1].map((each) => {
@@ -134,6 +155,7 @@ export class Cluster {
             "CPUs=16 RealMemory=16000 Gres=gpu:2,shard:16",
         ),
         "PartitionName=all Nodes=ALL Default=YES",
+        ...(accounting ? ["AccountingStorageType=accounting_storage/slurmdbd"] : []),
       ),
       "gres.conf": lines(...this.nodes.flatMap(gpuLines), "Name=shard Count=16"),
       "job_container.conf": lines(

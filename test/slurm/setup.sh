@@ -5,6 +5,8 @@ PATH=$PATH:/usr/sbin
 
 cache=${GPUSLICE_TEST_CACHE:-$HOME/.cache/gpuslice-tests}/slurm
 packages=slurmctld,slurmd,slurm-client,libslurm-dev,munge,gcc,libc6-dev,runc
+# Jobs have a QOS only where Slurm keeps accounts, and that takes a database.
+declare -A more=([bookworm]=",slurmdbd,mariadb-server-core" [trixie]="")
 
 # shellcheck disable=SC2016 # apt expands it
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | sed -n 1p) || true
@@ -25,10 +27,11 @@ once() {
 }
 
 mkdir -p "$cache"
+[[ -e $cache/bookworm/usr/sbin/slurmdbd ]] || rm -f "$cache/bookworm/complete" # it lacks packages
 jobs=()
 for suite in bookworm trixie; do
   # In its own namespace, so that an interrupted run leaves no mounts behind.
-  once "$suite" unshare --mount debootstrap --variant=minbase --include="$packages" \
+  once "$suite" unshare --mount debootstrap --variant=minbase --include="$packages${more[$suite]}" \
     "$suite" "$cache/$suite" "$mirror" &
   jobs+=($!)
 done
