@@ -10,6 +10,7 @@ import { inTransactionIfFree } from "../transaction.js";
 import { isSameSwap, storeSwaps, withHostAllowances, withSwap } from "./allowances.js";
 import { factsOf, readSwappers, type Swapper } from "./facts.js";
 import { holdingsOf } from "./holdings.js";
+import { outdatedGpus } from "./outdated.js";
 
 export type Step = Readonly<{
   plan: Plan;
@@ -51,8 +52,8 @@ export function planStep(
 }
 
 /**
- * Stores the step, unless the slices have changed since it was planned from `planned`. Returns the
- * slices as they are now, or undefined if the lock was taken.
+ * Stores the step, except on GPUs whose slices have changed since it was planned from `planned`.
+ * Returns the slices as they are now, or undefined if the lock was taken.
  */
 export function storeStep(
   config: Config,
@@ -61,7 +62,16 @@ export function storeStep(
 ): readonly Slice[] | undefined {
   let stored: readonly Slice[] | undefined;
   inTransactionIfFree(config, (transaction) => {
-    if (claimsOf(transaction.slices) === claimsOf(planned)) storeSwaps(transaction, swappers);
+    const outdated = outdatedGpus(planned, transaction.slices);
+    const sound = swappers.filter(
+      ({ slice }) => !slice.gpus.some(({ uuid }) => outdated.has(uuid)),
+    );
+    // Host RAM is shared by all GPUs, so it is divided anew among the slices as they are now.
+    const merged = (): Swapper[] =>
+      readSwappers(config.stateDir, transaction.slices).map(
+        (current) => sound.find(({ slice }) => slice.key === current.slice.key) ?? current,
+      );
+    storeSwaps(transaction, outdated.size === 0 ? swappers : withHostAllowances(merged()));
     stored = transaction.slices;
   });
   return stored;
@@ -71,16 +81,4 @@ export function clearMarkerUnlessSwapping(config: Config): void {
   inTransactionIfFree(config, ({ slices }) => {
     if (!slices.some(swaps)) setSwapMarker(config.stateDir, false);
   });
-}
-
-/** All that the records say about GPU memory. */
-function claimsOf(slices: readonly Slice[]): string {
-  return JSON.stringify(
-    slices.map(({ key, state, gpus, swap }) => [
-      key,
-      state,
-      gpus.map(({ uuid, memoryBytes }) => [uuid, memoryBytes, swap?.allowances[uuid]]),
-      swap?.isResuming,
-    ]),
-  );
 }
