@@ -147,7 +147,9 @@ export function readStatus(stateDir: string, slices: readonly Slice[]): SliceSta
 /** For a listing. A slice that was released while it was being read is left out, not shown as damaged. */
 export function readLiveStatus(stateDir: string, slices: readonly Slice[]): SliceStatus[] {
   return readStatus(stateDir, slices).filter(
-    ({ key, isUsageReadable }) => isUsageReadable || existsSync(slicePaths(stateDir, key).record),
+    ({ key, isUsageReadable, swap }) =>
+      (isUsageReadable && swap?.state !== "unknown") ||
+      existsSync(slicePaths(stateDir, key).record),
   );
 }
 
