@@ -135,8 +135,9 @@ describeWith([...CONTAINERS, program(PROMTOOL)], "swap, as an operator sees it",
 
   test("a move that fails is shown with its cause", async () => {
     const { host } = await smallHost({ timeout: "3s" });
-    await start(host, "chat", SWAPPING, 1);
+    // The limiter copies its test pattern as soon as it has memory that could move.
     await host.driver.inject("copyToHost", { corrupt: true });
+    await start(host, "chat", SWAPPING, 1);
     await host.gpuslice("suspend", "chat");
     expect(await text(host, "ps")).toMatch(/^chat: cannot be moved: a test pattern came back/m);
     expect(valueOf(await scrape(host), "slice_swap_failing", '"chat"')).toBe(1);
