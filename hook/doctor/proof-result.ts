@@ -81,13 +81,22 @@ export function evaluateWeights(lightSpeed: number, heavySpeed: number): Finding
     : fail("weights", detail, LIMIT_FAILED_REMEDY);
 }
 
-/** `fullSpeed` is the low probe's baseline, in kernels per second. */
-export function evaluatePriority({ steady, overall }: LowProgress, fullSpeed: number): Finding {
+/**
+ * `fullSpeed` is the low probe's baseline, in kernels per second. `fault` is one that either limiter
+ * reported, which settles the matter where the stream was too uneven to.
+ */
+export function evaluatePriority(
+  { steady, overall }: LowProgress,
+  fullSpeed: number,
+  fault?: string,
+): Finding {
   const percentOf = ({ ms, kernels }: Progress): number => (100_000 * kernels) / (fullSpeed * ms);
   const wasSteady = steady.ms >= MIN_STEADY_MS;
   const lowPercent = percentOf(wasSteady ? steady : overall);
   const detail = `beside a stream of short kernels of a higher priority, a load ran at ${lowPercent.toFixed(1)}% of full speed`;
   if (lowPercent <= MAX_YIELDING_PERCENT) return ok("priority", detail);
+  if (fault)
+    return fail("priority", `${detail}, and a slice had a fault: ${fault}`, LIMIT_FAILED_REMEDY);
   if (wasSteady) return fail("priority", `${detail}, so it did not yield`, LIMIT_FAILED_REMEDY);
   return warn(
     "priority",

@@ -9,6 +9,7 @@ import { decide } from "../policy/decide.js";
 import type { Request } from "../policy/request/request.js";
 import { describeGpu, type HostGpu } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
+import { priorityFaultIn } from "../store/faults.js";
 import { hostPaths } from "../store/paths.js";
 import { type Finding, skip } from "./finding.js";
 import { BLOCK_BYTES } from "./probe.js";
@@ -121,7 +122,8 @@ async function provePriority(
       competing(["--priority", "low"], YIELDING),
     ]);
     total = addTrial(total, stream, low);
-    const finding = evaluatePriority(total, fullSpeed);
+    const fault = priorityFaultIn(stream.fault) ?? priorityFaultIn(low.fault);
+    const finding = evaluatePriority(total, fullSpeed, fault);
     if (finding.status !== "warn" || trials === MAX_PRIORITY_TRIALS) return finding;
   }
 }

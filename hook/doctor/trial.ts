@@ -10,6 +10,8 @@ import { isHostRoot } from "../linux/privileges.js";
 import type { Config } from "../policy/config.js";
 import type { HostGpu } from "../policy/types.js";
 import { releaseSlices } from "../slices/release.js";
+import { listSlices } from "../store/listing.js";
+import { readUsage } from "../store/usage-file.js";
 import type { LoadReport, MemoryReport, ProbeTask } from "./probe.js";
 
 const SLICE_REMEDY = "fix what it names; if that is a CUDA call, report it with this output";
@@ -27,8 +29,13 @@ export type Trial = Readonly<{
   work: Omit<ProbeTask, "uuid" | "nvmlLibrary">;
 }>;
 
-export type ProbeResult = Readonly<{ memory: MemoryReport; driverBytes: number | undefined }> &
-  LoadReport;
+export type ProbeResult = LoadReport &
+  Readonly<{
+    memory: MemoryReport;
+    driverBytes: number | undefined;
+    /** What `ps` would have shown for its slice, half-way through the measured time. */
+    fault: string | undefined;
+  }>;
 
 /** Runs a probe for each trial. Their loads start at the same moment, once all have a context. */
 export async function runTrials<const Trials extends readonly Trial[]>(
@@ -51,6 +58,11 @@ export function probeEnvironment({ inventory }: GpuMonitor): NodeJS.ProcessEnv {
     CUDA_CACHE_DISABLE: "1",
     LD_LIBRARY_PATH: libraryDirs.filter(Boolean).join(":"),
   };
+}
+
+function faultOf({ stateDir }: Config, pid: number | undefined): string | undefined {
+  const slice = listSlices(stateDir).find(({ id }) => id === `run-${pid}`);
+  return (slice && readUsage(stateDir, slice)?.fault) ?? undefined;
 }
 
 type Probe = Readonly<{ ready: Promise<unknown>; finish: () => Promise<ProbeResult> }>;
@@ -100,10 +112,16 @@ function startProbe(
     const memory = await ready;
     const driverBytes = memory && monitor.memoryByPid(gpu).get(memory.pid);
     child.stdin.destroy();
+    let fault: string | undefined;
+    const look = setTimeout(
+      () => (fault = faultOf(config, child.pid)),
+      work.warmUpMs + work.loadMs / 2,
+    );
     const load = await nextReport<LoadReport>();
+    clearTimeout(look);
     await unlessStalled(ended);
     if (stall) throw stall;
-    if (memory && load) return { memory, driverBytes, ...load };
+    if (memory && load) return { memory, driverBytes, fault, ...load };
 
     const reason = stderr
       .trim()

@@ -39,6 +39,13 @@ const FAILING: readonly (readonly [bits: number, words: string])[] = [
   ],
 ];
 
+const OF_PRIORITY = REGION.failingYield | REGION.failingPutPointers | REGION.failingWatch;
+
+/** The part of `fault` that keeps priority from working, if there is one. */
+export function priorityFaultIn(fault: string | null | undefined): string | undefined {
+  return FAILING.find(([bits, words]) => bits & OF_PRIORITY && fault?.includes(words))?.[1];
+}
+
 export type Faults = Readonly<{
   /** What is wrong at present. */
   fault: string | null;

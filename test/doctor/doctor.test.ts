@@ -95,7 +95,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     await host.driver.inject("mappingAddress", { status: STATUS.notSupported });
     const { findings } = await doctor(host);
     expect(findings.filter(({ status }) => status === "fail")).toMatchObject([
-      { check: "priority" },
+      { check: "priority", detail: expect.stringContaining("put pointers were not found") },
     ]);
   });
 

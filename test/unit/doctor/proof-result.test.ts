@@ -49,6 +49,15 @@ describe("the doctor's evaluation", () => {
     expect(evaluatePriority(low, 250).status).toBe(status);
   });
 
+  test("of priority, where only a limiter's fault tells that a load did not yield", () => {
+    const low = (kernels) => ({ steady: { ms: 0, kernels: 0 }, overall: { ms: 1000, kernels } });
+    expect(evaluatePriority(low(200), 250, "no put pointers")).toMatchObject({
+      status: "fail",
+      detail: expect.stringContaining("no put pointers"),
+    });
+    expect(evaluatePriority(low(5), 250, "no put pointers").status).toBe("ok");
+  });
+
   test("of a kernel", () => {
     const releases = ["3.10.0-1160.el7", "4.9.0", "4.18.0-553.el8", "6.1.0", "10.0"];
     const statuses = releases.map((release) => checkKernel(release)[0].status);
