@@ -118,8 +118,11 @@ async function provePriority(
   let total = NO_PROGRESS;
   for (let trials = 1; ; trials++) {
     const [stream, low] = await runTrials(context, gpu, [
-      competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
-      competing(["--priority", "low"], YIELDING),
+      {
+        ...competing(["--priority", "normal"], { ...YIELDING, shape: "tokens" }),
+        readsFault: true,
+      },
+      { ...competing(["--priority", "low"], YIELDING), readsFault: true },
     ]);
     total = addTrial(total, stream, low);
     const fault = priorityFaultIn(stream.fault) ?? priorityFaultIn(low.fault);

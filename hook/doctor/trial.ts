@@ -27,13 +27,14 @@ export type ProofContext = Readonly<{
 export type Trial = Readonly<{
   slice: readonly string[];
   work: Omit<ProbeTask, "uuid" | "nvmlLibrary">;
+  readsFault?: boolean;
 }>;
 
 export type ProbeResult = LoadReport &
   Readonly<{
     memory: MemoryReport;
     driverBytes: number | undefined;
-    /** What `ps` would have shown for its slice, half-way through the measured time. */
+    /** With `readsFault`: what `ps` would have shown for its slice, half-way through the measured time. */
     fault: string | undefined;
   }>;
 
@@ -70,7 +71,7 @@ type Probe = Readonly<{ ready: Promise<unknown>; finish: () => Promise<ProbeResu
 function startProbe(
   { config, configPath, monitor }: ProofContext,
   gpu: HostGpu,
-  { slice, work }: Trial,
+  { slice, work, readsFault }: Trial,
 ): Probe {
   const task: ProbeTask = { uuid: gpu.uuid, nvmlLibrary: config.nvmlLibrary, ...work };
   const inSlice = [
@@ -113,10 +114,10 @@ function startProbe(
     const driverBytes = memory && monitor.memoryByPid(gpu).get(memory.pid);
     child.stdin.destroy();
     let fault: string | undefined;
-    const look = setTimeout(
-      () => (fault = faultOf(config, child.pid)),
-      work.warmUpMs + work.loadMs / 2,
-    );
+    const halfWayMs = work.warmUpMs + work.loadMs / 2;
+    const look = readsFault
+      ? setTimeout(() => (fault = faultOf(config, child.pid)), halfWayMs)
+      : undefined;
     const load = await nextReport<LoadReport>();
     clearTimeout(look);
     await unlessStalled(ended);
