@@ -1,6 +1,7 @@
 // Completes the values that yargs does not know: slices' names, and options that gpuslice parses itself.
 import { SliceError } from "../base/errors.js";
 import { PRIORITIES } from "../policy/request/slice-settings.js";
+import { isActive, swaps } from "../policy/types.js";
 import { loadConfig } from "../store/config-file.js";
 import { listSlices } from "../store/listing.js";
 import type { Slice } from "../store/records.js";
@@ -14,8 +15,8 @@ const OPTION_VALUES = new Map<string, readonly string[]>([
 const SLICE_COMMANDS = new Map<string, (slice: Slice) => boolean>([
   ["inspect", () => true],
   ["update", () => true],
-  ["suspend", ({ swap, state }) => swap !== undefined && state === "active"],
-  ["resume", ({ swap, state }) => swap !== undefined && state !== "waiting"],
+  ["suspend", (slice) => swaps(slice) && slice.state === "active"],
+  ["resume", (slice) => swaps(slice) && isActive(slice)],
 ]);
 
 /** Users choose the names, and bash's `compgen -W` expands what it is given. */

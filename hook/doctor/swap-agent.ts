@@ -1,6 +1,7 @@
 // Checks that the agent runs while slices swap, since nothing else gives them room.
 import { isHostRoot } from "../linux/privileges.js";
 import type { Config } from "../policy/config.js";
+import { swaps } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { isAgentRunning } from "../store/queue-files.js";
 import { fail, type Finding, ok, skip } from "./finding.js";
@@ -8,7 +9,7 @@ import { fail, type Finding, ok, skip } from "./finding.js";
 const CHECK = "swap agent";
 
 export function usesSwap(config: Config): boolean {
-  return Boolean(config.default.swap) || listSlices(config.stateDir).some(({ swap }) => swap);
+  return Boolean(config.default.swap) || listSlices(config.stateDir).some(swaps);
 }
 
 export function checkSwapAgent(config: Config): Finding[] {

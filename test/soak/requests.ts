@@ -113,7 +113,7 @@ const REFUSALS = {
   "no shards": /Unable to allocate resources/,
   "no agent": /agent[^\n]* is not running/,
   "no answer": /the agent stopped before it answered/,
-  "a failed move": /a driver call failed|no channel to copy with|not enough host RAM/,
+  "a failed move": /a driver call failed|no channel to copy with/,
 };
 
 /** Throws if the text gives none of those. */

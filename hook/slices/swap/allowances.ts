@@ -1,6 +1,6 @@
 // Completes new GPU allowances with the host RAM that they call for, and stores them.
-import { sum } from "../../base/numbers.js";
 import { isDeepStrictEqual } from "node:util";
+import { sum } from "../../base/numbers.js";
 import { CgroupMemory, readHostMemory } from "../../linux/free-memory.js";
 import { cgroupOf } from "../../linux/processes.js";
 import { type HostFacts, planHostAllowances } from "../../policy/residency/host-memory.js";

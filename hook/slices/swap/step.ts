@@ -63,18 +63,30 @@ export function storeStep(
   let stored: readonly Slice[] | undefined;
   inTransactionIfFree(config, (transaction) => {
     const outdated = outdatedGpus(planned, transaction.slices);
-    const sound = swappers.filter(
-      ({ slice }) => !slice.gpus.some(({ uuid }) => outdated.has(uuid)),
+    storeSwaps(
+      transaction,
+      outdated.size === 0
+        ? swappers
+        : withoutOutdated(config, transaction.slices, swappers, outdated),
     );
-    // Host RAM is shared by all GPUs, so it is divided anew among the slices as they are now.
-    const merged = (): Swapper[] =>
-      readSwappers(config.stateDir, transaction.slices).map(
-        (current) => sound.find(({ slice }) => slice.key === current.slice.key) ?? current,
-      );
-    storeSwaps(transaction, outdated.size === 0 ? swappers : withHostAllowances(merged()));
     stored = transaction.slices;
   });
   return stored;
+}
+
+/** A slice on an outdated GPU stays as it is. Host RAM is shared by all GPUs, so it is divided anew. */
+function withoutOutdated(
+  { stateDir }: Config,
+  slices: readonly Slice[],
+  planned: readonly Swapper[],
+  outdated: ReadonlySet<string>,
+): Swapper[] {
+  const sound = planned.filter(({ slice }) => !slice.gpus.some(({ uuid }) => outdated.has(uuid)));
+  return withHostAllowances(
+    readSwappers(stateDir, slices).map(
+      (current) => sound.find(({ slice }) => slice.key === current.slice.key) ?? current,
+    ),
+  );
 }
 
 export function clearMarkerUnlessSwapping(config: Config): void {
