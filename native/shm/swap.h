@@ -11,6 +11,8 @@
  *   - It moves memory in when everything fits. While a process is waiting, it also moves in as
  *     much as fits so far, so that one slice can come in while another is still going out.
  *   - An allocation that would exceed the allowance waits, and shows in wanted_bytes.
+ *   - Memory that must be on the GPU, and has waited too long, counts as resident before it is. So
+ *     the slice moves other memory out, and it takes that place.
  */
 #ifndef GPUSLICE_SHM_SWAP_H
 #define GPUSLICE_SHM_SWAP_H

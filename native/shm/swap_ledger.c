@@ -8,10 +8,13 @@ struct gs_swap_sum gs_swap_ledger_sum(struct gs_region *region, int gpu)
     for (uint32_t index = 0; index < gs_region_slots(region); index++) {
         struct gs_swap_slot_gpu *part = &region->swap->slots[index].gpus[gpu];
         sum.resident_bytes = gs_sum(sum.resident_bytes, GS_LOAD(part->resident_bytes));
+        sum.unmovable_bytes = gs_sum(sum.unmovable_bytes, GS_LOAD(part->unmovable_bytes));
         sum.swapped_bytes = gs_sum(sum.swapped_bytes, GS_LOAD(part->swapped_bytes));
     }
     /* Shared memory gets its row before it leaves its owner's slot, so read in this order. */
-    sum.resident_bytes = gs_sum(sum.resident_bytes, gs_shares_orphaned_bytes(region, gpu));
+    uint64_t orphaned_bytes = gs_shares_orphaned_bytes(region, gpu);
+    sum.resident_bytes = gs_sum(sum.resident_bytes, orphaned_bytes);
+    sum.unmovable_bytes = gs_sum(sum.unmovable_bytes, orphaned_bytes);
     return sum;
 }
 

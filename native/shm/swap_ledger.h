@@ -12,6 +12,7 @@
 /* The slice's figures on one GPU. Sweep first, or dead processes count. */
 struct gs_swap_sum {
     uint64_t resident_bytes;
+    uint64_t unmovable_bytes;
     uint64_t swapped_bytes;
 };
 

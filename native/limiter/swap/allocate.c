@@ -67,14 +67,14 @@ static enum attempt try_on_card(const struct request *request, long *result)
     return CARD_IS_FULL;
 }
 
-static uint32_t allocate_on_host(const struct request *request)
+static bool allocate_on_host(const struct request *request)
 {
     struct gs_swap_memory *memory = request->memory;
     if (!memory->eligible || !GS_LOAD(memory->device->test_passed) ||
         gs_swap_memory_get_pages(memory) != GS_SWAP_NO_PROBLEM ||
         gs_driver_duplicate(gs_swap_device_object(memory->device, memory->handle), memory->parent,
                             memory->pages.handle) != NV_OK)
-        return NV_ERR_NO_MEMORY;
+        return false;
     request->params->size = memory->bytes;
     request->params->limit = memory->bytes - 1;
     memory->params.start.size = memory->bytes;
@@ -83,7 +83,7 @@ static uint32_t allocate_on_host(const struct request *request)
     memory->on_host = true;
     memory->wanted = false;
     gs_swap_memory_recount(memory);
-    return NV_OK;
+    return true;
 }
 
 static void set_wanted(struct gs_swap_memory *memory)
@@ -91,6 +91,24 @@ static void set_wanted(struct gs_swap_memory *memory)
     GS_HOLD(gs_process_lock);
     memory->wanted = true;
     gs_swap_memory_recount(memory);
+}
+
+/* After an attempt has failed. If this returns false, it has set the allocation's status. */
+static bool should_try_again(const struct request *request, enum gs_wait wait)
+{
+    struct gs_swap_memory *memory = request->memory;
+    if (wait != GS_KEEP_WAITING && !memory->on_card && allocate_on_host(request)) {
+        *request->allocation->status = NV_OK;
+        return false;
+    }
+    GS_HOLD(gs_process_lock);
+    if (wait == GS_TIMED_OUT && gs_swap_memory_displace_others(memory))
+        return true;
+    gs_swap_memory_release_room(memory);
+    if (wait == GS_KEEP_WAITING)
+        return true;
+    *request->allocation->status = NV_ERR_NO_MEMORY;
+    return false;
 }
 
 static long place(const struct gs_call *outer)
@@ -107,16 +125,16 @@ static long place(const struct gs_call *outer)
 
     set_wanted(request->memory);
     gs_demand_begin_wait();
+    uint64_t timed_out_ns = 0;
     /* The agent cannot explain a wait within the allowance, so that has its own deadline. */
     for (uint64_t full_ns = 0; attempt != DONE; attempt = try_on_card(request, &result)) {
         if (attempt == CARD_IS_FULL) {
             gs_sleep(FULL_CARD_RETRY_NS);
             full_ns += FULL_CARD_RETRY_NS;
         }
-        if (!gs_demand_keep_waiting() || full_ns > gs_demand_timeout_ns()) {
-            *request->allocation->status = allocate_on_host(request);
+        enum gs_wait wait = gs_demand_wait(&timed_out_ns);
+        if (!should_try_again(request, full_ns > gs_demand_timeout_ns() ? GS_GIVE_UP : wait))
             break;
-        }
     }
     gs_demand_end_wait();
     return result;

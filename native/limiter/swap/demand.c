@@ -34,10 +34,16 @@ bool gs_demand_has_timed_out(void)
     return GS_LOAD(demand.timed_out) && !gs_swap_ledger_is_suspended(&gs_slice);
 }
 
-bool gs_demand_keep_waiting(void)
+enum gs_wait gs_demand_wait(uint64_t *timed_out_ns)
 {
     gs_sleep(WAITER_POLL_NS);
-    return !gs_demand_has_timed_out();
+    if (!gs_demand_has_timed_out()) {
+        *timed_out_ns = 0;
+        return GS_KEEP_WAITING;
+    }
+    if (!*timed_out_ns)
+        *timed_out_ns = gs_now();
+    return gs_excess(gs_now(), *timed_out_ns) > gs_demand_timeout_ns() ? GS_GIVE_UP : GS_TIMED_OUT;
 }
 
 uint64_t gs_demand_timeout_ns(void)

@@ -12,8 +12,14 @@
 void gs_demand_begin_wait(void);
 void gs_demand_end_wait(void);
 
-/* Sleeps briefly. Returns false once the process should stop waiting and use host RAM. */
-bool gs_demand_keep_waiting(void);
+enum gs_wait {
+    GS_KEEP_WAITING,
+    GS_TIMED_OUT, /* use host RAM, or else the place of the slice's other memory */
+    GS_GIVE_UP,   /* that has not worked within a second timeout */
+};
+
+/* Sleeps briefly, and says how the wait goes on. `timed_out_ns` is the caller's, and starts as 0. */
+enum gs_wait gs_demand_wait(uint64_t *timed_out_ns);
 
 uint64_t gs_demand_timeout_ns(void);
 

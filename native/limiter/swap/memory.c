@@ -106,6 +106,16 @@ bool gs_swap_memory_claim_room(struct gs_swap_memory *memory)
     return memory->on_card;
 }
 
+bool gs_swap_memory_displace_others(struct gs_swap_memory *memory)
+{
+    int gpu = memory->device->gpu;
+    uint64_t more = memory->on_card ? 0 : memory->bytes;
+    memory->on_card = gs_sum(gs_swap_ledger_sum(&gs_slice, gpu).unmovable_bytes, more) <=
+                      gs_swap_memory_allowance(gpu);
+    gs_swap_memory_recount(memory);
+    return memory->on_card;
+}
+
 void gs_swap_memory_release_room(struct gs_swap_memory *memory)
 {
     memory->on_card = false;

@@ -75,6 +75,12 @@ bool gs_swap_memory_has_room(const struct gs_swap_memory *memory);
 /* Sets on_card, if the allowance has room. */
 bool gs_swap_memory_claim_room(struct gs_swap_memory *memory);
 
+/*
+ * For memory that cannot be in host RAM. Sets on_card although there is no room yet, which makes
+ * the slice's processes move other memory out. Returns false if that could not make enough room.
+ */
+bool gs_swap_memory_displace_others(struct gs_swap_memory *memory);
+
 void gs_swap_memory_release_room(struct gs_swap_memory *memory);
 
 void gs_swap_memory_mark_freed(struct gs_swap_memory *memory);

@@ -21,20 +21,50 @@ static bool mark(struct gs_handles handles)
     return on_card;
 }
 
+/* Returns whether all of those in host RAM are to take the place of the slice's other memory. */
+static bool set_displacing(struct gs_handles handles, bool displacing)
+{
+    GS_HOLD(gs_process_lock);
+    bool all_do = displacing;
+    for (size_t i = 0; i < handles.count; i++) {
+        struct gs_swap_memory *memory = gs_swap_memory_find(handles.client, handles.words[i]);
+        if (!memory || !memory->on_host)
+            continue;
+        if (displacing)
+            all_do &= gs_swap_memory_displace_others(memory);
+        else
+            gs_swap_memory_release_room(memory);
+    }
+    return all_do;
+}
+
+/* The swap thread does the moving, so the gate is left during each sleep. */
+static bool wait_until_on_card(struct gs_handles handles)
+{
+    for (uint64_t timed_out_ns = 0;;) {
+        gs_gate_leave();
+        enum gs_wait wait = gs_demand_wait(&timed_out_ns);
+        gs_gate_enter();
+        if (mark(handles))
+            return true;
+        if (wait == GS_TIMED_OUT && set_displacing(handles, true))
+            continue;
+        set_displacing(handles, false);
+        if (wait != GS_KEEP_WAITING)
+            return false;
+    }
+}
+
 /* Inside the gate no move is under way, and a later one sees the mark. */
 bool gs_stay_and_enter_gate(struct gs_handles handles)
 {
     gs_gate_enter();
     if (mark(handles))
         return true;
-    gs_gate_leave();
-
     gs_demand_begin_wait();
-    while (!mark(handles) && gs_demand_keep_waiting())
-        continue;
+    bool on_card = wait_until_on_card(handles);
     gs_demand_end_wait();
-    if (!mark(handles))
-        return false;
-    gs_gate_enter();
-    return true;
+    if (!on_card)
+        gs_gate_leave();
+    return on_card;
 }

@@ -18,7 +18,7 @@ struct gs_handles {
 
 /*
  * Enters the gate once all these objects are on the card, and waits for those that are out. Returns
- * false, outside the gate, if that wait times out.
+ * false, outside the gate, if they get no room there.
  */
 bool gs_stay_and_enter_gate(struct gs_handles handles);
 

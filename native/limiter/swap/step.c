@@ -211,7 +211,9 @@ static enum gs_swap_problem move(struct placement now)
     enum gs_swap_problem problem = test_early();
     if (!problem && now.is_over)
         problem = move_out();
-    if (!problem && now.own_is_out && (now.fits || gs_swap_ledger_anyone_waits(&gs_slice)))
+    /* An object that displaces others counts as resident already, so own_is_out misses it. */
+    bool may_be_out = now.own_is_out || gs_demand_has_timed_out();
+    if (!problem && may_be_out && (now.fits || gs_swap_ledger_anyone_waits(&gs_slice)))
         problem = move_all(GS_SWAP_MOVING_IN, is_ready_to_move_in);
     return problem;
 }
