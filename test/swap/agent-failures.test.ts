@@ -71,6 +71,22 @@ describeWith(CONTAINERS, "a slice that gets no room", () => {
     for (const program of [out, resident]) await program.check();
   });
 
+  test("starts another process within its limit, though a later neighbour took that room", async () => {
+    const { host } = await swapHost({ timeout: "2s" });
+    const large = await Program.start(host, 12, { request: { memory: "520m" } });
+    const neighbour = await Program.start(host, LARGE);
+    const second = await large.container.client();
+    await second.must("context 0 small");
+    await large.work();
+    await large.untilReason(/running from host RAM: it does not fit beside/);
+    expect((await large.status()).swappedBytes).toBeLessThan(6 * BLOCK_BYTES);
+    await neighbour.work();
+    await neighbour.check();
+    await neighbour.container.remove();
+    await large.untilState("resident");
+    await large.check();
+  });
+
   test("gets another's if the least recently used one is paused", async () => {
     const { host } = await swapHost();
     const [paused, other] = [await Program.start(host, SMALL), await Program.start(host, SMALL)];

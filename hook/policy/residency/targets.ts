@@ -76,21 +76,32 @@ export function planTargets(
   const fill = (some: readonly Tracked[], wish: Wish): void => {
     for (const { parts } of some) budget.fill(parts, wish);
   };
+  // These will run from host RAM, which is the less slow the more of their memory is on the GPU.
+  // They never stop asking, so only an allocation that waits makes an idle slice move for them.
+  const tooLarge = refused.filter(
+    (slice) => !slice.isStuck && !fitsBeside(slice, [], { slices, poolBytes }),
+  );
   fill(granted, grown);
-  fill([...refused, ...idle], kept);
+  fill(refused, kept);
+  fill(tooLarge.filter(isAllocating), neededBytes);
+  fill(idle, kept);
+  fill(tooLarge, neededBytes);
 
   // What is left moves nobody. Slices keep the allowance that they have, so that the plan is stable.
   // One with memory in host RAM gets none of it, since it would move in without being asked.
-  const allocating = granted.filter(({ parts }) => parts.some((part) => part.wantedBytes > 0));
   const staying = idle.filter(
     (slice) =>
       isWhollyResident(slice) && slice.parts.every((part) => budget.given(part) >= resident(part)),
   );
   fill(granted, current);
-  fill(allocating, whole);
+  fill(granted.filter(isAllocating), whole);
   fill(staying, current);
   fill([...granted, ...staying], whole);
   return { budget, granted, refused, deferred };
+}
+
+function isAllocating({ parts }: Tracked): boolean {
+  return parts.some((part) => part.wantedBytes > 0);
 }
 
 function hasMovableMemory({ residentBytes, unmovableBytes, swappedBytes }: TrackedPart): boolean {

@@ -184,6 +184,53 @@ describe("a slice that does not move", () => {
   });
 });
 
+describe("a slice that cannot fit whole", () => {
+  /** `large` is mostly out, and `small` resident, when the GPU's pool shrinks below the limit of `large`. */
+  function outgrown() {
+    const model = new Model(POOL);
+    const [large, small] = [model.addIdle({ gib: 40 }), model.addIdle({ gib: 30 })];
+    model.poolBytes = 40 * GIB;
+    return { model, large, small };
+  }
+
+  test("gets the room that is free, and moves no idle slice for it", () => {
+    const { model, large, small } = outgrown();
+    small.isSuspended = true;
+    model.run(5000);
+    small.isSuspended = false;
+    const other = model.addIdle({ gib: 4 });
+    large.hasWork = true;
+    model.run(10_000);
+    expect(large.plan).toMatchObject({ reason: { cause: "full" }, shouldKeepWaiting: false });
+    expect([large.swappedBytes, other.movedOutBytes]).toEqual([4.5 * GIB, 0]);
+  });
+
+  test("gives way to a slice that can run, and does not take the room back", () => {
+    const { model, large, small } = outgrown();
+    small.isSuspended = true;
+    large.hasWork = true;
+    model.run(10_000);
+    small.isSuspended = false;
+    expect(wake(model, small)).toBeLessThan(30 * MS_PER_GIB + 10 * TICK_MS);
+    small.hasWork = false;
+    const moved = () => [large.movedOutBytes, small.movedOutBytes];
+    const before = moved();
+    model.run(60_000);
+    expect(moved()).toEqual(before);
+  });
+
+  test("has idle slices moved while one of its allocations waits", () => {
+    const { model, large, small } = outgrown();
+    large.hasWork = true;
+    large.lie = (facts) => ({
+      ...facts,
+      parts: facts.parts.map((part) => ({ ...part, wantedBytes: UNMOVABLE_BYTES })),
+    });
+    model.run(10_000);
+    expect([large.swappedBytes, small.swappedBytes]).toEqual([0.5 * GIB, 30 * GIB]);
+  });
+});
+
 describe("a slice that lies", () => {
   const withParts = (facts: SliceFacts, change: object): SliceFacts => ({
     ...facts,
