@@ -37,6 +37,10 @@ export class SliceError extends Error {
   }
 }
 
+/** For a remedy. `install agent` only writes the unit, and changes nothing if that is there. */
+export const AGENT_START_COMMAND =
+  "`sudo gpuslice install agent && sudo systemctl enable --now gpuslice-agent`";
+
 /** Prints the failure and sets the exit status. Only the two main programs call this. */
 export function reportFailure(error: unknown): void {
   process.exitCode = error instanceof SliceError ? EXIT_STATUS[error.code] : 1;

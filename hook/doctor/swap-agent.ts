@@ -1,4 +1,5 @@
 // Checks that the agent runs while slices swap, since nothing else gives them room.
+import { AGENT_START_COMMAND } from "../base/errors.js";
 import { isHostRoot } from "../linux/privileges.js";
 import type { Config } from "../policy/config.js";
 import { swaps } from "../policy/types.js";
@@ -19,5 +20,5 @@ export function checkSwapAgent(config: Config): Finding[] {
   if (isAgentRunning(config.stateDir)) return [ok(CHECK, "the agent runs")];
   const problem =
     "the agent is not running: no new slice can swap, and one that is swapped out runs slowly from host RAM";
-  return [fail(CHECK, problem, "start it with `sudo gpuslice install agent`")];
+  return [fail(CHECK, problem, `start it with ${AGENT_START_COMMAND}`)];
 }

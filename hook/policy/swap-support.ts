@@ -1,5 +1,5 @@
 // Whether a slice is meant to swap, and what rules that out whatever other slices there are.
-import { SliceError } from "../base/errors.js";
+import { AGENT_START_COMMAND, SliceError } from "../base/errors.js";
 import { sameUnitFor } from "../base/units.js";
 import { demandsSwap, type Request } from "./request/request.js";
 import { totalLimitBytes } from "./swap-load.js";
@@ -87,7 +87,7 @@ export function checkCanSwap(grants: readonly Grant[], facts: SwapFacts, policy:
     throw new SliceError(
       "HOST_FAULT",
       "the agent that moves swapping slices is not running",
-      "start it with `sudo gpuslice install agent`, or go without swap",
+      `start it with ${AGENT_START_COMMAND}, or go without swap`,
     );
   }
   if (facts.agent === "unreachable") {

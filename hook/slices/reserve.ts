@@ -1,6 +1,6 @@
 // The part of creating a slice that runs under the state lock: the decision and the record.
 // Where swapping slices have to make room, it also waits for that, without the lock.
-import { SliceError } from "../base/errors.js";
+import { AGENT_START_COMMAND, SliceError } from "../base/errors.js";
 import { hostRamBytes } from "../linux/free-memory.js";
 import { processView } from "../linux/process-view.js";
 import { MAX_SLICES } from "../policy/admission.js";
@@ -68,7 +68,7 @@ function reserveUnderLock(config: Config, spec: SliceSpec, facts: Facts): Outcom
       throw new SliceError(
         "OVER_CAPACITY",
         problem,
-        "start it with `sudo gpuslice install agent`, or drop gpuslice.wait",
+        `start it with ${AGENT_START_COMMAND}, or drop gpuslice.wait`,
       );
     }
     const isBesideSwap = !decision.waiting && hasSwapOn(decision.gpus, slices);

@@ -11,7 +11,7 @@ import {
   truncateSync,
 } from "node:fs";
 import { dirname } from "node:path";
-import { hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
+import { AGENT_START_COMMAND, hasErrno, messageOf, SliceError, tolerate } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import { sleep, withFile, withoutUmask } from "../linux/files.js";
 import { lockHolderOf, tryLockFile } from "../linux/locks.js";
@@ -138,7 +138,7 @@ function explain(cause: unknown, stateDir: string): unknown {
   if (hasErrno(cause, "EACCES", "EPERM") && !isHostRoot()) {
     const remedy =
       'use sudo; for slices without root, as with a rootless engine, the administrator has to set "userSlices": true ' +
-      "in gpuslice's configuration and start the agent with `sudo gpuslice install agent`";
+      `in gpuslice's configuration and start the agent with ${AGENT_START_COMMAND}`;
     return new SliceError("NOT_PERMITTED", problem, remedy, { cause });
   }
   const remedy = hasErrno(cause, "ENOSPC", "EDQUOT")

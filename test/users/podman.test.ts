@@ -106,7 +106,9 @@ for (const runtime of ["runc", "crun"]) {
       const { podmanOf } = await podmanHost(runtime, {});
       const ann = await podmanOf("ann");
       expect(await ann.start("web", { request: { memory: "2g" } })).toMatchObject(
-        refused(/administrator has to set \W+userSlices\W+ true .* `sudo gpuslice install agent`/),
+        refused(
+          /administrator has to set \W+userSlices\W+ true .* `sudo gpuslice install agent && sudo systemctl enable --now gpuslice-agent`/,
+        ),
       );
     });
 

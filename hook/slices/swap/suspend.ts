@@ -1,5 +1,5 @@
 // Suspends and resumes a swapping slice, and tells how far that has come.
-import { SliceError } from "../../base/errors.js";
+import { AGENT_START_COMMAND, SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
 import type { Config } from "../../policy/config.js";
 import { allowanceOn, isActive, swaps } from "../../policy/types.js";
@@ -132,7 +132,7 @@ export class ActionWatcher {
       throw new SliceError(
         "HOST_FAULT",
         `${name} is no longer suspended, but the agent that gives it room on the GPU is not running`,
-        "start it with `sudo gpuslice install agent`",
+        `start it with ${AGENT_START_COMMAND}`,
       );
     }
     const [movedBytes, nowMs] = [out.bytes + movedIn.bytes, performance.now()];
