@@ -1,6 +1,13 @@
 /** When no room comes, what must be on the simulated card takes the place of the slice's other memory. */
 import { expect, test } from "vitest";
-import { CONTAINERS, CONTEXT_SET_UP_BYTES, describeWith, MiB, STATUS, until } from "../support/index.js";
+import {
+  CONTAINERS,
+  CONTEXT_SET_UP_BYTES,
+  describeWith,
+  MiB,
+  STATUS,
+  until,
+} from "../support/index.js";
 import { addBlock, CONTEXT_BUFFER_BYTES, suiteSlice } from "./moves-slice.js";
 
 const TIMEOUT_MS = 2000;
