@@ -18,7 +18,7 @@ enum gs_wait {
     GS_GIVE_UP,   /* that has not worked within a second timeout */
 };
 
-/* Sleeps briefly, and says how the wait goes on. `timed_out_ns` is the caller's, and starts as 0. */
+/* Sleeps briefly, and says how to go on. `timed_out_ns` is the caller's, and starts as 0. */
 enum gs_wait gs_demand_wait(uint64_t *timed_out_ns);
 
 uint64_t gs_demand_timeout_ns(void);
