@@ -112,7 +112,8 @@ async function suspend({ soak, job, random }: Actor) {
     job.note(action);
     const { code, stderr } = await job.gpuslice(action);
     if (code !== 0) job.note(`${action} failed (${refusalIn(stderr)})`, stderr);
-    return code === 0;
+    // Such a slice has been resumed, and goes on from host RAM.
+    return code === 0 || refusalIn(stderr) === "it no longer fits";
   };
   const hasFault = random.chance(0.4);
   if (hasFault) {

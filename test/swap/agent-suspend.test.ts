@@ -70,6 +70,19 @@ describeWith(CONTAINERS, "suspend and resume", () => {
       expect(await host.gpuslice(command, plain.id)).toMatchObject(failed(2, /does not swap/));
   });
 
+  test("resume fails if the slice no longer fits, and it moves in once it does", async () => {
+    const { host } = await swapHost();
+    const large = await Program.start(host, 16, { request: { memory: "520m" } });
+    await host.must([GPUSLICE, "suspend", large.name]);
+    const neighbour = await Program.start(host, SMALL);
+    expect(await host.gpuslice("resume", large.name)).toMatchObject(
+      failed(1, /no longer suspended, but does not fit beside .*; stop another slice/),
+    );
+    await neighbour.container.remove();
+    await large.untilState("resident");
+    await large.check();
+  });
+
   test("work for the slice's own user, and for no other", async () => {
     const { host } = await swapHost({}, { userSlices: true });
     await addUsers(host);

@@ -16,6 +16,8 @@ import { explainProblem, swapReasonOf } from "./reasons.js";
 
 /** A limiter tries a failed move again, and goes on showing the problem until one works. */
 const RETRY_MS = 3000;
+/** A GPU can seem too full for a moment, as while a process on it exits. */
+const FULL_MS = 3000;
 
 export type Action = "suspend" | "resume";
 
@@ -88,6 +90,7 @@ function hasEnded({ name }: Slice): SliceError {
 /** Follows an action that has begun. It reads only what every user can read. */
 export class ActionWatcher {
   #failing: Readonly<{ movedBytes: number; sinceMs: number }> | undefined;
+  #fullSinceMs: number | undefined;
 
   constructor(
     private readonly stateDir: string,
@@ -121,8 +124,20 @@ export class ActionWatcher {
         ? usage.all.paused && residentBytes === unmovableBytes
         : !slice.swap?.isResuming && (swappedBytes === 0 || !usage.problem);
     if (!isDone) this.#checkCanFinish(usage);
+    if (!isDone && action === "resume") this.#checkFits(slice);
     const reason = action === "resume" ? swapReasonOf(slice, usage) : undefined;
     return { isDone, residentBytes, unmovableBytes, swappedBytes, reason };
+  }
+
+  #checkFits({ name, swap }: Slice): void {
+    const nowMs = performance.now();
+    this.#fullSinceMs = swap?.reason?.cause === "full" ? (this.#fullSinceMs ?? nowMs) : undefined;
+    if (nowMs - (this.#fullSinceMs ?? nowMs) < FULL_MS) return;
+    throw new SliceError(
+      "OVER_CAPACITY",
+      `${quote(name)} is no longer suspended, but does not fit beside the memory that cannot move, so it will run from host RAM`,
+      "stop another slice on its GPU, or a process outside any slice, and it moves back by itself",
+    );
   }
 
   #checkCanFinish({ problem, out, in: movedIn }: SwapUsage): void {
