@@ -108,6 +108,7 @@ const REFUSALS = {
   quota: /the quota of/,
   "no room":
     /cannot reserve|no room for|does not fit on|host RAM for swap|(ahead|first) in the queue/,
+  "no GPU to choose": /no GPU has room|fewer than \d+ GPUs have room/,
   "it no longer fits": /does not fit beside the memory that cannot move/,
   "a slice did not move": /did not make room/,
   "a deadline in the queue": /gave up waiting: \w/,
