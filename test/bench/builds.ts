@@ -11,10 +11,9 @@ import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
 import { GPUSLICE, ROOT } from "../support/paths.js";
 import { addFile } from "../support/rootfs.js";
+import { median } from "./median.js";
 
 const ROUNDS = 301;
-
-const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
 
 /** The rootfs's own /bin/true is static, so it would not load the limiter. */
 function addSpawn(_: unknown, rootfs: string): void {

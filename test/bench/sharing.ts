@@ -8,12 +8,12 @@ import { startAgent } from "../agent/agent.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
 import { until } from "../support/processes.js";
+import { median } from "./median.js";
 
 const ROUNDS = Number(process.argv[2] ?? 41);
 const ALL = [0, 1, 2, 3, 4, 5, 6, 7];
 
 const host = await Host.start({ gpus: ALL.length });
-const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
 
 async function timeStart(container: Container): Promise<number> {
   const beganMs = performance.now();
