@@ -32,7 +32,7 @@ function onEachGpu(request: Request, policy: Config): DecisionText {
     policy,
     slices,
     hostRamBytes,
-    ...readCandidates(policy, slices, { withDistances: true }),
+    ...readCandidates(policy, { withDistances: true, listed: slices }),
   };
   const workload = {
     kind: "container",

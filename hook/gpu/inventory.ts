@@ -14,13 +14,19 @@ export function readInventory(nvmlLibrary: string | undefined): Inventory {
 export function readDriver(
   nvmlLibrary: string | undefined,
   detail: Exclude<Detail, "inventory"> = "usage",
+  meanwhile?: () => void,
 ): DriverReport {
-  return query(detail, nvmlLibrary);
+  return query(detail, nvmlLibrary, meanwhile);
 }
 
-function query(detail: Detail, nvmlLibrary: string | undefined): DriverReport {
+function query(
+  detail: Detail,
+  nvmlLibrary: string | undefined,
+  meanwhile?: () => void,
+): DriverReport {
   refuseWsl();
-  const output = runEmbedded(QUERY_ASSET, queryArgv(detail, nvmlLibrary), DRIVER_DEADLINE_MS);
+  const argv = queryArgv(detail, nvmlLibrary);
+  const output = runEmbedded(QUERY_ASSET, argv, DRIVER_DEADLINE_MS, meanwhile);
   if (output === undefined) throw new DriverStalled(DRIVER_DEADLINE_MS);
   return parseReport(output);
 }

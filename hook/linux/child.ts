@@ -23,15 +23,16 @@ let unreaped: Readonly<{ pid: number; endMs: number }> | undefined;
 /**
  * Runs a program that the executable carries, and returns the first line of its stdout. The caller
  * goes on while the child ends. At the deadline it sends SIGKILL and returns undefined. The child has
- * none of our standard streams, so that whoever reads those never waits for it.
+ * none of our standard streams, so that whoever reads those never waits for it. `meanwhile` is other
+ * work to do while the child runs, and its time does not count towards the deadline.
  */
 export function runEmbedded(
   asset: string,
   argv: readonly string[],
   deadlineMs: number,
+  meanwhile?: () => void,
 ): string | undefined {
   reapEmbedded();
-  const endMs = performance.now() + deadlineMs;
   const ends = new Int32Array(2);
   pipe2(ends, O_CLOEXEC);
   const [readFd = -1, writeFd = -1] = ends;
@@ -42,8 +43,12 @@ export function runEmbedded(
     } finally {
       closeSync(writeFd);
     }
-    unreaped = { pid, endMs };
-    const output = readLine(readFd, endMs);
+    try {
+      meanwhile?.();
+    } finally {
+      unreaped = { pid, endMs: performance.now() + deadlineMs };
+    }
+    const output = readLine(readFd, unreaped.endMs);
     if (output === undefined) reapEmbedded();
     return output;
   } finally {

@@ -19,6 +19,7 @@ import { swapWishOf } from "../policy/swap-support.js";
 import { isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { dropOtherSlicesMounts } from "../store/propagation.js";
+import { hasQueueMarker } from "../store/queue-files.js";
 import { newRecord, type Slice } from "../store/records.js";
 import { shouldAskAgent } from "./ask-agent.js";
 import { type Memberships, readMemberships, withGroups } from "./groups.js";
@@ -94,13 +95,14 @@ function membershipsFor(config: Config, { kind, user }: SliceSpec): Memberships 
 
 function readGpuFacts(config: Config, spec: SliceSpec): GpuFacts {
   if (!needsCandidates(spec, config)) return { inventory: readInventory(config.nvmlLibrary) };
-  const slices = listSlices(config.stateDir);
+  // Waiting slices are placed with the same figures, so their numbers of GPUs count too.
+  const listed = hasQueueMarker(config.stateDir) ? listSlices(config.stateDir) : undefined;
   const { select } = selectionOf(spec, config);
   const counts = [
     "count" in select ? select.count : 1,
-    ...slices.map(({ waiting }) => waiting?.count ?? 1),
+    ...(listed ?? []).map(({ waiting }) => waiting?.count ?? 1),
   ];
-  return readCandidates(config, slices, { withDistances: counts.some((count) => count > 1) });
+  return readCandidates(config, { withDistances: counts.some((count) => count > 1), listed });
 }
 
 function sliceContainer(

@@ -7,6 +7,7 @@ import { roomOn } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
 import { reservableBytes } from "../policy/placement.js";
 import { type Candidate, grantOn, type Inventory } from "../policy/types.js";
+import { listSlices } from "../store/listing.js";
 import type { Slice } from "../store/records.js";
 import { readSwapUsage } from "../store/swap-usage.js";
 import { sliceOf } from "./membership.js";
@@ -56,16 +57,24 @@ export type Overview = Readonly<{
 /** The driver's count for each process on a GPU, with the process's slice if it has one. */
 type Holder = Readonly<{ pid: number; usedBytes: number; slice: Slice | undefined }>;
 
+type CandidateOptions = Readonly<{
+  withDistances?: boolean;
+  listed?: readonly Slice[] | undefined;
+}>;
+
 /**
  * The inventory and the GPUs on which a new slice could be placed, from one NVML session. It waits
- * for the driver, so call it before taking the state lock.
+ * for the driver, so call it before taking the state lock. Unless the caller has `listed` the
+ * slices already, that is done during the wait.
  */
 export function readCandidates(
   config: Config,
-  slices: readonly Slice[],
-  { withDistances = false } = {},
+  { withDistances = false, listed }: CandidateOptions,
 ): Readonly<{ inventory: Inventory; candidates: Candidate[] }> {
-  const report = readDriver(config.nvmlLibrary, withDistances ? "topology" : "usage");
+  let slices: readonly Slice[] = [];
+  const report = readDriver(config.nvmlLibrary, withDistances ? "topology" : "usage", () => {
+    slices = listed ?? listSlices(config.stateDir);
+  });
   return { inventory: report.inventory, candidates: candidatesOf(config, report, slices) };
 }
 

@@ -8,7 +8,6 @@ import type { Config } from "../policy/config.js";
 import { decide } from "../policy/decide.js";
 import { hasSwapOn } from "../policy/swap-load.js";
 import { asHolder, hasPid } from "../store/holders.js";
-import { listSlices } from "../store/listing.js";
 import { LivenessCheck } from "../store/liveness.js";
 import { isAgentRunning } from "../store/queue-files.js";
 import { isOwnedBy, newRecord, type Owner, type Slice } from "../store/records.js";
@@ -33,7 +32,7 @@ export function reserve(config: Config, spec: SliceSpec, facts: Facts): Slice {
   const outcome = reserveUnderLock(config, spec, facts);
   // A named reservation asks for the driver's figures only once it has met a swapping slice.
   if (outcome === "needs-candidates") {
-    const read = readCandidates(config, listSlices(config.stateDir), { withDistances: true });
+    const read = readCandidates(config, { withDistances: true });
     return reserve(config, spec, { ...facts, ...read });
   }
   const { slice, isBesideSwap } = outcome;

@@ -189,7 +189,7 @@ function readFigures(config: Config, key: string): Partial<GpuFacts> {
   const slices = listSlices(config.stateDir);
   const own = slices.find((slice) => slice.key === key)?.gpus ?? [];
   const isNeeded = slices.some((slice) => isQueued(slice)) || hasSwapOn(own, slices);
-  return isNeeded ? readCandidates(config, slices) : {};
+  return isNeeded ? readCandidates(config, { listed: slices }) : {};
 }
 
 /** The memory limits that the slice has had on one GPU, before `wanted`. */

@@ -67,5 +67,5 @@ export function serveUnlessAgentDoes(config: Config, own: Slice, poll: number): 
   const mayFit = [...admitted.keys()].some(({ key }) => key === own.key);
   const isFirst = queueOf(slices, nowMs)[0]?.key === own.key;
   if (!mayFit && !(isFirst && poll % POLLS_PER_DRIVER_READ === 0)) return;
-  advanceQueue(config, readCandidates(config, slices, { withDistances: true }));
+  advanceQueue(config, readCandidates(config, { withDistances: true, listed: slices }));
 }
