@@ -22,20 +22,26 @@ static bool mark(struct gs_handles handles)
 }
 
 /* Returns whether all of those in host RAM are to take the place of the slice's other memory. */
-static bool set_displacing(struct gs_handles handles, bool displacing)
+static bool displace_others(struct gs_handles handles)
 {
     GS_HOLD(gs_process_lock);
-    bool all_do = displacing;
+    bool all_do = true;
     for (size_t i = 0; i < handles.count; i++) {
         struct gs_swap_memory *memory = gs_swap_memory_find(handles.client, handles.words[i]);
-        if (!memory || !memory->on_host)
-            continue;
-        if (displacing)
+        if (memory && memory->on_host)
             all_do &= gs_swap_memory_displace_others(memory);
-        else
-            gs_swap_memory_release_room(memory);
     }
     return all_do;
+}
+
+static void release_room(struct gs_handles handles)
+{
+    GS_HOLD(gs_process_lock);
+    for (size_t i = 0; i < handles.count; i++) {
+        struct gs_swap_memory *memory = gs_swap_memory_find(handles.client, handles.words[i]);
+        if (memory && memory->on_host)
+            gs_swap_memory_release_room(memory);
+    }
 }
 
 /* The swap thread does the moving, so the gate is left during each sleep. */
@@ -47,9 +53,9 @@ static bool wait_until_on_card(struct gs_handles handles)
         gs_gate_enter();
         if (mark(handles))
             return true;
-        if (wait == GS_TIMED_OUT && set_displacing(handles, true))
+        if (wait == GS_TIMED_OUT && displace_others(handles))
             continue;
-        set_displacing(handles, false);
+        release_room(handles);
         if (wait != GS_KEEP_WAITING)
             return false;
     }
