@@ -1,5 +1,5 @@
 /** A private host with simulated GPUs, on which a test may install and run anything. */
-import { spawn, spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import {
@@ -13,6 +13,7 @@ import {
 import { Machine, PATH, makeScratchDir } from "./machine.js";
 import { ROOT, SIM, buildSim } from "./paths.js";
 import { Dialogue } from "./processes.js";
+import { allowsRealTime, keepCpusAwake, ORDINARY, REAL_TIME } from "./real-time.js";
 
 export type HostOptions = Partial<Settings> &
   Readonly<{
@@ -25,12 +26,6 @@ export type HostOptions = Partial<Settings> &
      */
     realTime?: boolean;
   }>;
-
-/** The driver is above the commands, since they wait for it. */
-const REAL_TIME = { driver: ["chrt", "--rr", "2"], command: ["chrt", "--rr", "1"] };
-const ORDINARY = { driver: [], command: [] };
-
-const allowsRealTime = (): boolean => spawnSync("env", [...REAL_TIME.driver, "true"]).status === 0;
 
 /**
  * It has its own network, /dev and /run, and overlays on /etc, /usr and /var. It shares the test's
@@ -66,6 +61,7 @@ export class Host extends Machine<Gpu> {
     const daemon = spawn("unshare", args, { env: { PATH } });
     daemon.stderr.pipe(process.stderr, { end: false });
     const host = new Host(dir, gpus, new Dialogue(daemon, { keepStdout: false }), prefixes.command);
+    if (prefixes === REAL_TIME) host.defer(keepCpusAwake());
     try {
       await host.driver.set(settings);
       for (const gpu of gpus) await host.driver.addGpu(gpu);
