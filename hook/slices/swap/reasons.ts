@@ -6,7 +6,6 @@ import type { SwapProblem, SwapUsage } from "../../store/swap-usage.js";
 
 /** An agent that runs has given a waiting slice room, or a reason, long before this. */
 const SILENCE_MS = 2000;
-const MOVING = "other slices are moving out";
 
 type Explanation = Readonly<{ problem: string; remedy: string }>;
 
@@ -63,15 +62,16 @@ function causeOf(
   const other = reason?.name === undefined ? "another slice" : `slice ${quote(reason.name)}`;
   if (reason?.cause === "stuck") return `${other} does not move out`;
   if (reason?.cause === "full") return "it does not fit beside the memory that cannot move";
-  // Before a wait times out, an agent that runs has seen progress or named the slice that is stuck.
-  if (reason?.cause === "moving" && !any.fromHost) return MOVING;
-  if (!reason && problem) return "its own move failed";
-  if (!reason && any.movingIn) return "its memory is moving in";
   // Only root can see the agent's lock. But an agent that runs keeps confirming a good reason.
   const heardMs = Math.max(keepWaitingNs, waitingSinceNs ?? nowMs * 1e6) / 1e6;
-  if (nowMs - heardMs > SILENCE_MS || (any.fromHost && !reason))
+  const isSilent = nowMs - heardMs > SILENCE_MS;
+  // Before a wait times out, an agent that runs has seen progress or named the slice that is stuck.
+  if (reason?.cause === "moving" && !(isSilent && any.fromHost))
+    return "other slices are moving out";
+  if (!reason && problem) return "its own move failed";
+  if (!reason && any.movingIn) return "its memory is moving in";
+  if (isSilent || (any.fromHost && !reason))
     return "the agent is not running, or cannot read the driver";
-  if (reason?.cause === "moving") return MOVING;
   if (reason?.cause === "priority") return `${other} has a higher priority`;
   return reason && "other slices are having their turn";
 }

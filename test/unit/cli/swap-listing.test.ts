@@ -90,6 +90,17 @@ test("a wait and a failure are explained, with other slices' names as plain text
   ]);
 });
 
+test.each([
+  [false, 10, "waiting for room: other slices are moving out"],
+  [true, 0.1, "running from host RAM: other slices are moving out"],
+  [true, 30, "running from host RAM: the agent is not running, or cannot read the driver"],
+])("in a handover, from host RAM %s, %d s after the agent's last word", (fromHost, ago, text) => {
+  const record = { swap: { ...RECORD.swap, reason: { cause: "moving" } } };
+  const times = { waitingSinceNs: nsAgo(100), keepWaitingNs: nsAgo(ago) };
+  const usage = { ...USAGE, ...times, any: { waiting: true, fromHost } };
+  expect(statusOf(usage, { record }).swap.reason).toBe(text);
+});
+
 test("top draws the swapped part of the bar, and gives the figures below it", () => {
   const [row, detail] = top(statusOf(USAGE, { idleSeconds: 125.9 }));
   expect(row).toMatch(/^ {2}chat +#{3}-{6}\.{3} +6\.0 \/ 8\.0 GiB .* idle 2m5s$/);
