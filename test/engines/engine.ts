@@ -9,6 +9,7 @@ import {
   type Host,
   makeRootfs,
   outcome,
+  removeCgroups,
   type Result,
   until,
 } from "../support/index.js";
@@ -83,28 +84,11 @@ export function makeImage(host: Host, fill = makeRootfs, tag = IMAGE): string {
   return join(dir, "image.tar");
 }
 
-/** A cgroup for all of a host's containers. Cgroups are the real machine's, so it is removed. */
+/** A cgroup for all of a host's containers, which goes with the host. */
 export function cgroupParent(host: Host): string {
   const name = basename(host.dir);
-  host.defer(async () => {
-    const tops = ["", ...fs.readdirSync("/sys/fs/cgroup")].map((kind) =>
-      join("/sys/fs/cgroup", kind, name),
-    );
-    await until("the test's cgroups to empty", () => tops.every(removeCgroup));
-  });
+  host.defer(() => removeCgroups(name));
   return `/${name}`;
-}
-
-function removeCgroup(path: string): boolean {
-  try {
-    for (const entry of fs.readdirSync(path, { withFileTypes: true })) {
-      if (entry.isDirectory()) removeCgroup(join(path, entry.name));
-    }
-    fs.rmdirSync(path);
-    return true;
-  } catch {
-    return !fs.existsSync(path);
-  }
 }
 
 export type Daemon = Readonly<{

@@ -1,12 +1,15 @@
-import { existsSync } from "node:fs";
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { expect, test } from "vitest";
 import {
   CONTAINERS,
   CONTEXT_BYTES,
   Container,
   Host,
+  cgroupV1,
   describeWith,
   program,
+  removeCgroups,
   testHost,
   until,
 } from "../support/index.js";
@@ -52,5 +55,21 @@ describeWith([...CONTAINERS, program("crun")], "the simulated host", () => {
     });
     await client.kill();
     expect((await host.driver.truth(2)).usedBytes).toBe(0);
+  });
+});
+
+describeWith([...CONTAINERS, cgroupV1], "a test's cgroup", () => {
+  test("is removed although its last process has yet to end", async () => {
+    const host = await testHost();
+    const name = basename(host.dir);
+    const top = join("/sys/fs/cgroup/freezer", name);
+    mkdirSync(join(top, "job"), { recursive: true });
+    const last = host.spawn(["cat"]);
+    writeFileSync(join(top, "job/cgroup.procs"), `${last.pid}`);
+    const removed = removeCgroups(name);
+    expect(existsSync(top)).toBe(true);
+    last.stdin.end();
+    await removed;
+    expect(existsSync(top)).toBe(false);
   });
 });

@@ -14,6 +14,7 @@ import {
   MiB,
   outputOf,
   program,
+  removeCgroups,
   until,
 } from "../support/index.js";
 
@@ -34,7 +35,6 @@ export const shardBytes = (shards: number) =>
 
 const HOME = "/run/user/1000";
 const AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--init-groups", "env", "-C", HOME];
-const CGROUPS = "/sys/fs/cgroup";
 
 export async function becomeDebian(host: Host, suite: string) {
   const script = join(import.meta.dirname, "become-debian.sh");
@@ -168,8 +168,7 @@ export class Cluster {
 
   private async stop() {
     await this.host.stop();
-    for (const controller of fs.readdirSync(CGROUPS))
-      for (const node of this.nodes) removeCgroup(join(CGROUPS, controller, `slurm_${node}`));
+    for (const node of this.nodes) await removeCgroups(`slurm_${node}`);
   }
 
   logs(): string {
@@ -244,13 +243,6 @@ export class Cluster {
   configure(settings: object) {
     this.host.write("/etc/gpuslice/config.json", JSON.stringify(settings));
   }
-}
-
-function removeCgroup(path: string): void {
-  if (!fs.existsSync(path)) return;
-  for (const entry of fs.readdirSync(path, { withFileTypes: true }))
-    if (entry.isDirectory()) removeCgroup(join(path, entry.name));
-  fs.rmdirSync(path);
 }
 
 /** The totals that each `gpu-client context meminfo` in the output saw. */

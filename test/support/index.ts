@@ -16,6 +16,7 @@ import { afterAll, beforeAll, onTestFinished } from "vitest";
 import { Host, type HostOptions } from "./host.js";
 
 export * from "./bundle.js";
+export * from "./cgroups.js";
 export * from "./client.js";
 export * from "./container.js";
 export * from "./driver.js";
