@@ -10,7 +10,7 @@ import { listSlices } from "../store/listing.js";
 import { hostPaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
 import { readSwapMarker } from "../store/swap-marker.js";
-import { readSwapChanges, writeKeepWaiting } from "../store/swap-usage.js";
+import { readSwapChanges, writeWaitSeen } from "../store/swap-usage.js";
 import { ProcessTable } from "./process-table.js";
 
 /** How often to look for news. Only a slice with less than its limit can have any. */
@@ -98,8 +98,9 @@ export class SwapController {
     const keyOf = (pid: number): string | undefined => this.#processes.cachedSliceOf(pid)?.key;
     const step = planStep(config, slices, { report, keyOf }, this.#state);
     this.#state = step.plan.state;
-    step.swappers.forEach(({ slice }, at) => {
-      if (step.plan.slices[at]?.shouldKeepWaiting) writeKeepWaiting(config.stateDir, slice);
+    step.swappers.forEach(({ slice, usage }, at) => {
+      const shouldKeepWaiting = step.plan.slices[at]?.shouldKeepWaiting ?? false;
+      if (usage?.any.waiting) writeWaitSeen(config.stateDir, slice, shouldKeepWaiting);
     });
     if (step.hasChanges || this.#needsRepair) {
       const stored = storeStep(config, slices, step);

@@ -111,6 +111,7 @@ export const SWAP_USAGE = {
   waitedNs: 24,
   out: 40,
   in: 64,
+  agentSeenNs: 88,
   slots: 4096,
 } as const;
 

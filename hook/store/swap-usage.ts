@@ -53,8 +53,8 @@ export type SwapUsage = Readonly<{
   problem: SwapProblem | undefined;
   /** Of the process that has been waiting longest. Undefined if none waits. */
   waitingSinceNs: number | undefined;
-  /** What `writeKeepWaiting` last wrote. */
-  keepWaitingNs: number;
+  /** When the agent last saw the slice wait. */
+  agentSeenNs: number;
   /** As `Usage.activeNs`. */
   activeNs: number;
   /** Host RAM held: swapped memory, and pages kept for the next move. */
@@ -64,7 +64,7 @@ export type SwapUsage = Readonly<{
   in: SwapTotals;
 }>;
 
-const HEADER_BYTES = SWAP_USAGE.in + SWAP_TOTALS.size;
+const HEADER_BYTES = SWAP_USAGE.agentSeenNs + 8;
 
 /** Undefined if the slice does not swap, or its file is gone, out of reach or damaged. */
 export function readSwapUsage(stateDir: string, slice: Slice): SwapUsage | undefined {
@@ -78,17 +78,29 @@ export function readSwapChanges(stateDir: string, slice: Slice): number | undefi
   return header && read64(header, SWAP_USAGE.changes);
 }
 
-/** Tells the slice's waiting processes that at `atMs` there was good reason to wait. It takes root. */
-export function writeKeepWaiting(stateDir: string, slice: Slice, atMs = Date.now()): void {
+/**
+ * Records that the agent saw the slice wait at `atMs`. If there was a good reason, it also tells the
+ * slice's processes to keep waiting. It takes root.
+ */
+export function writeWaitSeen(
+  stateDir: string,
+  slice: Slice,
+  shouldKeepWaiting: boolean,
+  atMs = Date.now(),
+): void {
   if (!slice.swap) return;
+  const offsets = [
+    SWAP_USAGE.agentSeenNs,
+    ...(shouldKeepWaiting ? [SWAP_USAGE.keepWaitingNs] : []),
+  ];
   const time = Buffer.alloc(8);
   time.writeBigUInt64LE(BigInt(Math.floor(atMs)) * 1_000_000n);
   const flags = constants.O_WRONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW;
   // The slice may have ended, or its processes may have leased the file or filled its tmpfs.
   tolerate(["ENOENT", "EAGAIN", "ENOSPC"], () =>
-    withFile(privateUsagePath(stateDir, slice), flags, (fd) =>
-      writeSync(fd, time, 0, time.length, USAGE.size + SWAP_USAGE.keepWaitingNs),
-    ),
+    withFile(privateUsagePath(stateDir, slice), flags, (fd) => {
+      for (const offset of offsets) writeSync(fd, time, 0, time.length, USAGE.size + offset);
+    }),
   );
 }
 
@@ -137,7 +149,7 @@ export function decodeSwapUsage(fd: number, grants: readonly StoredGrant[]): Swa
     all: flagsOf(slots.reduce((bits, slot) => bits & stateOf(slot), ~0)),
     problem: problem === undefined ? undefined : (SWAP_PROBLEMS[problem - 1] ?? "unknown"),
     waitingSinceNs: waits.length > 0 ? Math.min(Date.now() * 1e6, ...waits) : undefined,
-    keepWaitingNs: Math.min(Date.now() * 1e6, read64(header, SWAP_USAGE.keepWaitingNs)),
+    agentSeenNs: Math.min(Date.now() * 1e6, read64(header, SWAP_USAGE.agentSeenNs)),
     activeNs: activeNsOf(tables),
     hostBytes: Math.min(mostBytes, sum(SWAP_SLOT.hostBytes)),
     waitedSeconds: read64(header, SWAP_USAGE.waitedNs) / 1e9,

@@ -75,15 +75,17 @@ struct gs_swap_usage {
      */
     uint64_t changes;
     /*
-     * The one field that the host writes. It is the last time at which the agent saw a good reason
-     * for this slice to wait. A process runs from host RAM once both this and its waiting_since_ns
-     * are older than gs_limits.swap_timeout_ms.
+     * The agent writes this. It is the last time at which it saw a good reason for this slice to
+     * wait. A process runs from host RAM once both this and its waiting_since_ns are older than
+     * gs_limits.swap_timeout_ms.
      */
     uint64_t keep_waiting_ns;
     uint64_t waited_ns;       /* time during which a process was waiting for room; only grows */
     uint64_t waited_until_ns; /* waited_ns is counted up to here; the host ignores it */
     struct gs_swap_totals out, in;
-    uint64_t reserved[501];
+    /* The agent writes this whenever it sees the slice wait, so any user can tell that it runs. */
+    uint64_t agent_seen_ns;
+    uint64_t reserved[500];
     struct gs_swap_slot slots[GS_MAX_SLOTS];
 };
 

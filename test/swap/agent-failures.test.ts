@@ -71,6 +71,17 @@ describeWith(CONTAINERS, "a slice that gets no room", () => {
     for (const program of [out, resident]) await program.check();
   });
 
+  test("no longer blames a paused neighbour once the agent is gone", async () => {
+    const { agent, out, resident } = await pair({ timeout: "3s" });
+    await resident.container.runtime("pause", resident.name);
+    await out.work();
+    await out.untilReason(notMoving(resident));
+    agent.child.kill("SIGKILL");
+    await out.untilReason(/running from host RAM: the agent is not running/);
+    await resident.container.runtime("resume", resident.name);
+    await out.check();
+  });
+
   test("starts another process within its limit, though a later neighbour took that room", async () => {
     const { host } = await swapHost({ timeout: "2s" });
     const large = await Program.start(host, 12, { request: { memory: "520m" } });

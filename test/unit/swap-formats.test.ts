@@ -10,7 +10,7 @@ import { updateSlice } from "../../hook/slices/update.js";
 import { encodeLimits } from "../../hook/store/limits-file.js";
 import { listSlices } from "../../hook/store/listing.js";
 import { GPU_LIMITS, LIMITS, SWAP, SWAP_USAGE, USAGE } from "../../hook/store/region.js";
-import { readSwapChanges, readSwapUsage, writeKeepWaiting } from "../../hook/store/swap-usage.js";
+import { readSwapChanges, readSwapUsage, writeWaitSeen } from "../../hook/store/swap-usage.js";
 import { createUsageFile, readUsage } from "../../hook/store/usage-file.js";
 import { revive } from "./revive.js";
 
@@ -31,7 +31,7 @@ describe.each(fs.readdirSync(FORMATS))("a swapping slice of format %s", (format)
     };
     expect(readSwapUsage(config.stateDir, slice)).toEqual({
       ...{ changes: 41, processCount: 2, problem: "no-host-memory", hostBytes: GIB },
-      ...{ activeNs: 1.7e18, waitingSinceNs: 1.700000001e18, waitedSeconds: 2.5, keepWaitingNs: 0 },
+      ...{ activeNs: 1.7e18, waitingSinceNs: 1.700000001e18, waitedSeconds: 2.5, agentSeenNs: 0 },
       any: { ...none, paused: true, waiting: true },
       all: { ...none, paused: true },
       out: { moves: 3, bytes: 3 * GIB, seconds: 1.5 },
@@ -80,7 +80,7 @@ test("a raise that waits for room is not in force, and is undone once its update
   expect(limits()).toEqual([GIB, GIB]);
 });
 
-test("a new usage file has the swap part, in which the host writes only keep_waiting_ns", () => {
+test("a new usage file has the swap part, in which the host writes only its two times", () => {
   const { config, paths, slice } = revive(CURRENT);
   fs.mkdirSync(paths.private, { recursive: true });
   createUsageFile(paths.usage, 0o666, slice);
@@ -88,7 +88,9 @@ test("a new usage file has the swap part, in which the host writes only keep_wai
   const sample = fs.readFileSync(paths.viewedUsage);
   const header = (file) => [file.length, file.subarray(USAGE.size, USAGE.size + 8)];
   expect(header(expected)).toEqual(header(sample));
-  writeKeepWaiting(config.stateDir, slice, 1234);
+  writeWaitSeen(config.stateDir, slice, true, 1234);
+  writeWaitSeen(config.stateDir, slice, false, 5678);
+  expected.writeBigUInt64LE(5_678_000_000n, USAGE.size + SWAP_USAGE.agentSeenNs);
   expected.writeBigUInt64LE(1_234_000_000n, USAGE.size + SWAP_USAGE.keepWaitingNs);
   expect(fs.readFileSync(paths.usage).equals(expected)).toBe(true);
 });

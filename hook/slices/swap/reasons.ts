@@ -4,7 +4,7 @@ import type { WaitReason } from "../../policy/residency/wait-reason.js";
 import type { Slice } from "../../store/records.js";
 import type { SwapProblem, SwapUsage } from "../../store/swap-usage.js";
 
-/** An agent that runs has given a waiting slice room, or a reason, long before this. */
+/** An agent that runs has seen a waiting slice again long before this. */
 const SILENCE_MS = 2000;
 
 type Explanation = Readonly<{ problem: string; remedy: string }>;
@@ -56,22 +56,21 @@ export function swapReasonOf(
 
 function causeOf(
   reason: WaitReason | undefined,
-  { keepWaitingNs, waitingSinceNs, problem, any }: SwapUsage,
+  { agentSeenNs, waitingSinceNs, problem, any }: SwapUsage,
   nowMs: number,
 ): string | undefined {
-  const other = reason?.name === undefined ? "another slice" : `slice ${quote(reason.name)}`;
-  if (reason?.cause === "stuck") return `${other} does not move out`;
-  if (reason?.cause === "full") return "it does not fit beside the memory that cannot move";
-  // Only root can see the agent's lock. But an agent that runs keeps confirming a good reason.
-  const heardMs = Math.max(keepWaitingNs, waitingSinceNs ?? nowMs * 1e6) / 1e6;
-  const isSilent = nowMs - heardMs > SILENCE_MS;
-  // Before a wait times out, an agent that runs has seen progress or named the slice that is stuck.
-  if (reason?.cause === "moving" && !(isSilent && any.fromHost))
-    return "other slices are moving out";
   if (!reason && problem) return "its own move failed";
   if (!reason && any.movingIn) return "its memory is moving in";
-  if (isSilent || (any.fromHost && !reason))
-    return "the agent is not running, or cannot read the driver";
-  if (reason?.cause === "priority") return `${other} has a higher priority`;
-  return reason && "other slices are having their turn";
+  // A reason outlives the agent that stored it, and only root can see the agent's lock.
+  const heardMs = Math.max(agentSeenNs, waitingSinceNs ?? nowMs * 1e6) / 1e6;
+  if (nowMs - heardMs > SILENCE_MS) return "the agent is not running, or cannot read the driver";
+  if (!reason) return undefined;
+  const other = reason.name === undefined ? "another slice" : `slice ${quote(reason.name)}`;
+  return {
+    moving: "other slices are moving out",
+    turn: "other slices are having their turn",
+    priority: `${other} has a higher priority`,
+    stuck: `${other} does not move out`,
+    full: "it does not fit beside the memory that cannot move",
+  }[reason.cause];
 }

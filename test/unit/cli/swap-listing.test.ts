@@ -1,4 +1,4 @@
-import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { GIB } from "../../../hook/base/units.js";
 import { describeSwapping, swapFactsOf } from "../../../hook/cli/swap-listing.js";
 import { columnsToFit, drawScreen } from "../../../hook/cli/top-screen.js";
@@ -25,7 +25,7 @@ const USAGE = {
   out: { moves: 3, bytes: 12 * GIB, seconds: 1.5 },
   in: { moves: 2, bytes: 8 * GIB, seconds: 0.5 },
 };
-const WAITING = { ...USAGE, any: { waiting: true }, waitingSinceNs: nsAgo(7), keepWaitingNs: 0 };
+const WAITING = { ...USAGE, any: { waiting: true }, waitingSinceNs: nsAgo(7), agentSeenNs: 0 };
 
 function statusOf(usage, { record = {}, ...rest }: any = {}): any {
   const slice = { ...RECORD, ...record };
@@ -76,7 +76,10 @@ test("ps has a table of the swapping slices, and none without them", () => {
 
 test("a wait and a failure are explained, with other slices' names as plain text", () => {
   const record = { swap: { ...RECORD.swap, reason: { cause: "stuck", name: "a\x1b[2J" } } };
-  const slice = statusOf({ ...WAITING, problem: "driver-failed" }, { record });
+  const slice = statusOf(
+    { ...WAITING, agentSeenNs: nsAgo(0), problem: "driver-failed" },
+    { record },
+  );
   const wait = 'waiting for room: slice "a\\x1b[2J" does not move out (7s so far)';
   expect(describeSwapping([slice]).slice(2)).toEqual([
     `chat: ${wait}`,
@@ -90,15 +93,28 @@ test("a wait and a failure are explained, with other slices' names as plain text
   ]);
 });
 
-test.each([
-  [false, 10, "waiting for room: other slices are moving out"],
-  [true, 0.1, "running from host RAM: other slices are moving out"],
-  [true, 30, "running from host RAM: the agent is not running, or cannot read the driver"],
-])("in a handover, from host RAM %s, %d s after the agent's last word", (fromHost, ago, text) => {
-  const record = { swap: { ...RECORD.swap, reason: { cause: "moving" } } };
-  const times = { waitingSinceNs: nsAgo(100), keepWaitingNs: nsAgo(ago) };
-  const usage = { ...USAGE, ...times, any: { waiting: true, fromHost } };
-  expect(statusOf(usage, { record }).swap.reason).toBe(text);
+describe.each([
+  ["moving", "other slices are moving out"],
+  ["turn", "other slices are having their turn"],
+  ["priority", 'slice "other" has a higher priority'],
+  ["stuck", 'slice "other" does not move out'],
+  ["full", "it does not fit beside the memory that cannot move"],
+])("the stored reason %s", (cause, text) => {
+  const record = { swap: { ...RECORD.swap, reason: { cause, name: "other" } } };
+  const reasonAfter = (seconds, fromHost) => {
+    const times = { waitingSinceNs: nsAgo(100), agentSeenNs: nsAgo(seconds) };
+    const usage = { ...USAGE, ...times, any: { waiting: true, fromHost } };
+    return statusOf(usage, { record }).swap.reason;
+  };
+  const GONE = "the agent is not running, or cannot read the driver";
+
+  test.each([
+    [false, "waiting for room"],
+    [true, "running from host RAM"],
+  ])("is shown only while the agent runs (from host RAM: %s)", (fromHost, what) => {
+    expect(reasonAfter(0, fromHost)).toBe(`${what}: ${text}`);
+    expect(reasonAfter(10, fromHost)).toBe(`${what}: ${GONE}`);
+  });
 });
 
 test("top draws the swapped part of the bar, and gives the figures below it", () => {
