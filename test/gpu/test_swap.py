@@ -5,6 +5,7 @@ The tests go from the smallest round trip on, so run them with -x.
 
 import json
 import subprocess
+import time
 
 import pytest
 from harness import GIB, PROGRAMS, TIMEOUT_S, until
@@ -70,6 +71,27 @@ def test_an_idle_slice_leaves_the_card_and_work_wakes_it():
             before = host.swap(server.name)["in"]["bytes"]
             print(f"the answer took {server.check():.3f} s")
             assert host.swap(server.name)["in"]["bytes"] >= before + GIB
+
+
+def test_a_slice_is_not_idle_until_its_one_long_kernel_ends():
+    """The kernel takes about 4 s. The agent takes a slice for idle after 0.35 s."""
+    with SwapHost(2) as host:
+        container = host.start(memory="2g", swap="true")
+        program = container.program("load")
+        program.ask("info")
+
+        def idle_seconds():
+            return host.slices()[container.name]["idleSeconds"]
+
+        until("it to be idle", lambda: idle_seconds() > 1, 10)
+        program.send("run", "very-long", time.time(), 0.1)
+        until("the launch", lambda: idle_seconds() < 1, 5)
+        end, seen = time.monotonic() + 2, []
+        while time.monotonic() < end:
+            seen.append(idle_seconds())
+        assert max(seen) < 0.35, seen
+        program.read()
+        until("it to be idle again", lambda: idle_seconds() > 1, 10)
 
 
 def test_kernels_in_flight_lose_no_write():

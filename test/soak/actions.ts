@@ -19,14 +19,12 @@ const CALLS_OF_A_MOVE: Call[] = [
 export type Actor = Readonly<{ soak: Soak; job: Job; random: Random }>;
 type Action = (actor: Actor) => Promise<unknown>;
 
-async function allocate({ job, random }: Actor, program: Program, mib: number): Promise<boolean> {
+async function allocate({ job, random }: Actor, program: Program, mib: number): Promise<void> {
   job.note("allocate", `${mib} MiB`);
-  const answer = await job.take(program.client, `alloc ${mib}m`);
-  if (!answer) return false;
+  const answer = await job.must(program, `alloc ${mib}m`);
   program.blocks.set(answer.id, mib);
   if (mib <= LARGEST_WRITTEN_MIB)
     await job.must(program, `write ${answer.id} ${random.between(1, 1e6)}`);
-  return true;
 }
 
 /** Takes all that the limit leaves, or some of it. */
@@ -35,7 +33,8 @@ export async function fill(actor: Actor, program = actor.random.pick(actor.job.p
   const spareMib = random.pick([0, 0, 0, 32, 128]);
   for (let mib = 2; ; mib = random.pick([4, 8, 64, 64, 96])) {
     const leftMib = job.limitMib - job.heldMib(program.device) - spareMib;
-    if (leftMib <= 0 || !(await allocate(actor, program, Math.min(mib, leftMib)))) return;
+    if (leftMib <= 0) return;
+    await allocate(actor, program, Math.min(mib, leftMib));
   }
 }
 

@@ -5,7 +5,6 @@ import {
   Client,
   type Host,
   MiB,
-  OUT_OF_MEMORY,
   type ProcessTruth,
   SMALL_CONTEXT_BYTES,
   until,
@@ -13,7 +12,6 @@ import {
 import { asUid } from "../users/users.js";
 import type { Journal } from "./journal.js";
 import { cliOf, commandFor, type Request, WAIT_MS } from "./requests.js";
-import { SWAP_TIMEOUT_MS } from "./server.js";
 
 export const CONTEXT_MIB = SMALL_CONTEXT_BYTES / MiB;
 const NO_DEVICE = 100;
@@ -98,21 +96,15 @@ export class Job {
     return answer;
   }
 
-  /**
-   * Runs a command that takes memory within the limit. A swapping slice may be refused that after
-   * it has waited for `swap.timeout`, and a capped one gets no context if it could not be paused.
-   */
-  async take(client: Client, command: string): Promise<Answer | undefined> {
+  /** The only refusal allowed is that a capped slice gets no context if it could not be paused. */
+  private async makeContext(client: Client, device: number): Promise<boolean> {
     const askedMs = performance.now();
-    const answer = await this.ask(client, command);
-    if (answer.status === 0) return answer;
-    if (command.startsWith("context") && this.compute && this.soak.pauseFault.untilMs > askedMs)
-      return void this.note("no context under a cap while pausing fails");
-    const hasWaited = this.request.swap && performance.now() - askedMs >= SWAP_TIMEOUT_MS;
-    if (answer.status !== OUT_OF_MEMORY || !hasWaited)
-      throw new Error(`"${command}" is within the limit, but gave status ${answer.status}`);
-    this.note("out of memory after swap.timeout", command);
-    return undefined;
+    const { status } = await this.ask(client, `context ${device} small`);
+    if (status === 0) return true;
+    if (!this.compute || this.soak.pauseFault.untilMs <= askedMs)
+      throw new Error(`a context is within the limit, but gave status ${status}`);
+    this.note("no context under a cap while pausing fails");
+    return false;
   }
 
   /** Waits in the queue, if the slice is there. Returns false if its deadline passed. */
@@ -132,7 +124,7 @@ export class Job {
     const isFirst = this.programs.length === 0;
     const exec = (): string[] => [...cliOf(this.request)!, "exec", "-i", this.name, "gpu-client"];
     const client = isFirst ? this.first : await Client.over(host.spawn(exec()));
-    if (!(await this.take(client, `context ${device} small`))) {
+    if (!(await this.makeContext(client, device))) {
       if (!isFirst) await client.end();
       return undefined;
     }

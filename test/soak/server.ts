@@ -15,7 +15,7 @@ const RESERVED_MIB = 64;
 export const HOST_MEMORY_MIB = 3072;
 export const SEED = Number(process.env.GPUSLICE_TEST_SEED ?? 1);
 /** The short one makes slices run from host RAM. The default outlasts the faults that are injected. */
-export const SWAP_TIMEOUT_MS = SEED % 2 === 1 ? 4000 : 30_000;
+const SWAP_TIMEOUT_MS = SEED % 2 === 1 ? 4000 : 30_000;
 
 const CARD_BYTES = (CAPACITY_MIB + RESERVED_MIB) * MiB;
 export const GPUS = Array.from({ length: 8 }, () => ({

@@ -115,10 +115,6 @@ describeWith([...CONTAINERS, program(PROMTOOL)], "swap, as an operator sees it",
     const batch = await start(host, "batch", { ...SWAPPING, priority: "low" }, 6);
     const urgent = await start(host, "urgent", SWAPPING, 6);
     await urgent.client.must("hog");
-    // Until the driver's utilization shows one long kernel, its slice can be taken for idle.
-    await until("its work to show", async () => {
-      return (await statusOf(host, "urgent")).gpus[0].utilizationPercent >= 1;
-    });
     await batch.client.must("launch 1000");
     const shows = (line: RegExp) => until(`${line}`, async () => line.test(await text(host, "ps")));
     await shows(/^batch: waiting for room: slice "urgent" has a higher priority \(\S+ so far\)$/m);

@@ -1,4 +1,5 @@
 /** When no room comes, what must be on the simulated card takes the place of the slice's other memory. */
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import {
   CONTAINERS,
@@ -8,9 +9,14 @@ import {
   STATUS,
   until,
 } from "../support/index.js";
-import { addBlock, CONTEXT_BUFFER_BYTES, suiteSlice } from "./moves-slice.js";
+import { addBlock, CONTEXT_BUFFER_BYTES, LIMIT_BYTES, suiteSlice } from "./moves-slice.js";
 
 const TIMEOUT_MS = 2000;
+
+/** For longer than the two timeouts after which a move that makes no progress is given up. */
+async function expectToWait(answer: Promise<unknown>) {
+  expect(await Promise.race([answer, sleep(3 * TIMEOUT_MS, "no answer")])).toBe("no answer");
+}
 
 describeWith(CONTAINERS, "a slice that has filled its allowance, and gets no more", () => {
   const theSlice = suiteSlice();
@@ -57,12 +63,34 @@ describeWith(CONTAINERS, "a slice that has filled its allowance, and gets no mor
     await slice.expectIntact(first, 0, 1);
   });
 
-  test("cannot export more than the allowance holds, and moves nothing for it", async () => {
+  test("waits to export more than the allowance holds, and moves nothing for it", async () => {
     const { slice, first, full } = await fill("8m");
     await addBlock(first, "16m");
+    const answer = first.ask("share 1");
+    await expectToWait(answer);
+    expect(slice.usage().gpus[0]).toEqual({ ...full, swappedBytes: 16 * MiB });
+    slice.allow(LIMIT_BYTES);
+    expect((await answer).status).toBe(0);
+    await slice.expectIntact(first, 0, 1);
+  });
+
+  test("is refused an export that its own lowered limit cannot hold", async () => {
+    const { slice, first, full } = await fill("8m");
+    await addBlock(first, "16m");
+    slice.limit(full.residentBytes);
     expect((await first.ask("share 1")).status).not.toBe(0);
     expect(slice.usage().gpus[0]).toEqual({ ...full, swappedBytes: 16 * MiB });
     await slice.expectIntact(first, 0, 1);
+  });
+
+  test("waits for a context that the allowance cannot hold", async () => {
+    const { slice, first, full, usedBytes } = await fill("8m");
+    const answer = (await slice.client()).ask("context 0 small");
+    await expectToWait(answer);
+    expect(await usedBytes()).toBeLessThanOrEqual(full.residentBytes);
+    slice.allow(LIMIT_BYTES);
+    expect((await answer).status).toBe(0);
+    await slice.expectIntact(first, 0);
   });
 
   test.each(["a context", "an export"])(

@@ -60,6 +60,7 @@ export class SteeredSlice {
   async reset(): Promise<void> {
     for (const client of this.clients.splice(0)) await this.kill(client);
     await this.host.driver.heal();
+    this.limit(LIMIT_BYTES);
     this.allow(LIMIT_BYTES);
     this.allowOnHost(GiB);
     this.runFromHostAfter(HOUR_MS);
@@ -79,6 +80,11 @@ export class SteeredSlice {
   allow(bytes: number, gpu?: number): void {
     for (const index of gpu === undefined ? this.host.gpus.keys() : [gpu])
       this.put(LIMITS.gpus + index * GPU_LIMITS.size + GPU_LIMITS.allowanceBytes, bytes, 8);
+  }
+
+  /** On the first GPU. */
+  limit(bytes: number): void {
+    this.put(LIMITS.gpus + GPU_LIMITS.memoryBytes, bytes, 8);
   }
 
   allowOnHost(bytes: number): void {

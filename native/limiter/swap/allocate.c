@@ -105,7 +105,7 @@ static bool should_try_again(const struct request *request, enum gs_wait wait)
     if (wait == GS_TIMED_OUT && gs_swap_memory_displace_others(memory))
         return true;
     gs_swap_memory_release_room(memory);
-    if (wait == GS_KEEP_WAITING)
+    if (wait != GS_GIVE_UP)
         return true;
     *request->allocation->status = NV_ERR_NO_MEMORY;
     return false;
@@ -132,7 +132,7 @@ static long place(const struct gs_call *outer)
             gs_sleep(FULL_CARD_RETRY_NS);
             full_ns += FULL_CARD_RETRY_NS;
         }
-        enum gs_wait wait = gs_demand_wait(&timed_out_ns);
+        enum gs_wait wait = gs_demand_wait(&timed_out_ns, request->memory->on_card);
         if (!should_try_again(request, full_ns > gs_demand_timeout_ns() ? GS_GIVE_UP : wait))
             break;
     }

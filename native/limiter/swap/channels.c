@@ -9,6 +9,7 @@ struct channel {
     struct gs_swap_device *device;
     uint32_t handle;
     struct gs_put_pointer put;
+    bool may_have_work;
 };
 
 static struct {
@@ -130,25 +131,37 @@ bool gs_swap_channels_submitted(void)
     for (uint32_t i = 0; i < table.count; i++) {
         struct channel *channel = &table.items[i];
         channel->put.at = gs_put_pointer_of(channel->device->target.client, channel->handle);
-        submitted |= channel->put.at && gs_put_pointer_moved(&channel->put);
+        if (channel->put.at && gs_put_pointer_moved(&channel->put))
+            submitted = channel->may_have_work = true;
     }
     return submitted;
 }
 
+bool gs_swap_channels_may_have_work(void)
+{
+    GS_HOLD(gs_process_lock);
+    for (uint32_t i = 0; i < table.count; i++)
+        if (table.items[i].may_have_work)
+            return true;
+    return false;
+}
+
 /* A channel whose state cannot be read counts as having work, so that it is not left paused. */
-bool gs_swap_channels_have_work(bool only_unwatched)
+bool gs_swap_channels_have_work(enum gs_channel_choice choice)
 {
     GS_HOLD(gs_process_lock);
     for (uint32_t i = 0; i < table.count; i++) {
-        const struct channel *channel = &table.items[i];
+        struct channel *channel = &table.items[i];
         uint32_t state = 0;
-        if (only_unwatched && channel->put.at)
+        if ((choice == GS_UNWATCHED_CHANNELS && channel->put.at) ||
+            (choice == GS_USED_CHANNELS && !channel->may_have_work))
             continue;
         if (gs_driver_control(gs_swap_device_object(channel->device, channel->handle),
                               NVB06F_CTRL_CMD_GET_CHANNEL_HW_STATE, &state,
                               sizeof state) != NV_OK ||
             (state & GS_CHANNEL_HAS_WORK))
             return true;
+        channel->may_have_work = false;
     }
     return false;
 }

@@ -35,11 +35,18 @@ bool gs_swap_channels_are_paused(void);
 /* Whether the program has submitted work since the last call. It makes no driver call. */
 bool gs_swap_channels_submitted(void);
 
-/*
- * Whether a paused channel has unfinished work. That takes a driver call for each, so with
- * `only_unwatched` it skips those whose submissions gs_swap_channels_submitted can see.
+/* Whether work was submitted that the driver has not been seen to finish. It makes no driver call.
  */
-bool gs_swap_channels_have_work(bool only_unwatched);
+bool gs_swap_channels_may_have_work(void);
+
+enum gs_channel_choice {
+    GS_ALL_CHANNELS,
+    GS_UNWATCHED_CHANNELS, /* gs_swap_channels_submitted cannot see their submissions */
+    GS_USED_CHANNELS,      /* those that gs_swap_channels_may_have_work counts */
+};
+
+/* Whether one of these paused channels has unfinished work. That takes a driver call for each. */
+bool gs_swap_channels_have_work(enum gs_channel_choice choice);
 
 void gs_swap_channels_after_fork(void);
 

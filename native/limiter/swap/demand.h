@@ -18,8 +18,12 @@ enum gs_wait {
     GS_GIVE_UP,   /* that has not worked within a second timeout */
 };
 
-/* Sleeps briefly, and says how to go on. `timed_out_ns` is the caller's, and starts as 0. */
-enum gs_wait gs_demand_wait(uint64_t *timed_out_ns);
+/*
+ * Sleeps briefly, and says how to go on. `timed_out_ns` is the caller's, and starts as 0.
+ * `displacing`: the memory would fit once the slice's other memory is out. If it would not, and the
+ * allowance is below the limit, neighbours hold the room, and the wait has no deadline.
+ */
+enum gs_wait gs_demand_wait(uint64_t *timed_out_ns, bool displacing);
 
 uint64_t gs_demand_timeout_ns(void);
 
@@ -27,6 +31,14 @@ uint64_t gs_demand_timeout_ns(void);
 
 /* Call it right after pausing the channels. */
 void gs_demand_on_pause(void);
+
+/*
+ * A long kernel or copy goes on after its submission, and the driver shows that only for a paused
+ * channel. So once the slice has been quiet for nearly long enough to count as idle, the channels
+ * are paused to ask. The check needs the gate closed.
+ */
+bool gs_demand_idle_check_is_due(void);
+void gs_demand_check_idle(void);
 
 /* Looks for new work, and reports the result. `must_pause`: the slice's memory is not in place. */
 void gs_demand_update(bool must_pause);

@@ -21,10 +21,12 @@ static bool mark(struct gs_handles handles)
     return on_card;
 }
 
-/* Returns whether all of those in host RAM are to take the place of the slice's other memory. */
+/*
+ * Returns whether all of those in host RAM are to take the place of the slice's other memory. The
+ * caller holds gs_process_lock, for this and the next.
+ */
 static bool displace_others(struct gs_handles handles)
 {
-    GS_HOLD(gs_process_lock);
     bool all_do = true;
     for (size_t i = 0; i < handles.count; i++) {
         struct gs_swap_memory *memory = gs_swap_memory_find(handles.client, handles.words[i]);
@@ -36,7 +38,6 @@ static bool displace_others(struct gs_handles handles)
 
 static void release_room(struct gs_handles handles)
 {
-    GS_HOLD(gs_process_lock);
     for (size_t i = 0; i < handles.count; i++) {
         struct gs_swap_memory *memory = gs_swap_memory_find(handles.client, handles.words[i]);
         if (memory && memory->on_host)
@@ -47,16 +48,18 @@ static void release_room(struct gs_handles handles)
 /* The swap thread does the moving, so the gate is left during each sleep. */
 static bool wait_until_on_card(struct gs_handles handles)
 {
+    bool displacing = false;
     for (uint64_t timed_out_ns = 0;;) {
         gs_gate_leave();
-        enum gs_wait wait = gs_demand_wait(&timed_out_ns);
+        enum gs_wait wait = gs_demand_wait(&timed_out_ns, displacing);
         gs_gate_enter();
         if (mark(handles))
             return true;
-        if (wait == GS_TIMED_OUT && displace_others(handles))
-            continue;
-        release_room(handles);
-        if (wait != GS_KEEP_WAITING)
+        GS_HOLD(gs_process_lock);
+        displacing = wait == GS_TIMED_OUT && displace_others(handles);
+        if (!displacing)
+            release_room(handles);
+        if (wait == GS_GIVE_UP)
             return false;
     }
 }

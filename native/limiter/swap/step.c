@@ -231,6 +231,14 @@ static enum gs_swap_problem pause_or_resume(bool must_pause)
     return problem;
 }
 
+static void check_idle(void)
+{
+    if (!gs_demand_idle_check_is_due() || !close_gate())
+        return;
+    gs_demand_check_idle();
+    gs_gate_open();
+}
+
 /* Dead processes and closed clients hold no memory, but still count until someone looks. */
 static void sweep(struct gs_swap_steps *steps)
 {
@@ -249,6 +257,8 @@ uint64_t gs_swap_step(struct gs_swap_steps *steps)
     bool waiting = GS_LOAD(gs_swap_ledger_own(&gs_slice)->state) & GS_SWAP_WAITING;
     if (now.must_pause || waiting || steps->backoff_ns)
         sweep(steps);
+    if (!now.must_pause)
+        check_idle();
 
     bool may_try = gs_now() - steps->failed_ns >= steps->backoff_ns;
     enum gs_swap_problem problem = may_try ? move(now) : GS_SWAP_NO_PROBLEM;
