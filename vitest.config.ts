@@ -38,6 +38,7 @@ export default defineConfig({
         name: "timing",
         include: TIMING_TESTS,
         fileParallelism: false,
+        setupFiles: ["test/support/keep-cpus-awake.ts"],
         sequence: { groupOrder: 1 },
         provide: { runsAlone: true },
       }),

@@ -13,7 +13,7 @@ import {
 import { Machine, PATH, makeScratchDir } from "./machine.js";
 import { ROOT, SIM, buildSim } from "./paths.js";
 import { Dialogue } from "./processes.js";
-import { allowsRealTime, keepCpusAwake, ORDINARY, REAL_TIME } from "./real-time.js";
+import { allowsRealTime, ORDINARY, REAL_TIME } from "./real-time.js";
 
 export type HostOptions = Partial<Settings> &
   Readonly<{
@@ -61,7 +61,6 @@ export class Host extends Machine<Gpu> {
     const daemon = spawn("unshare", args, { env: { PATH } });
     daemon.stderr.pipe(process.stderr, { end: false });
     const host = new Host(dir, gpus, new Dialogue(daemon, { keepStdout: false }), prefixes.command);
-    if (prefixes === REAL_TIME) host.defer(keepCpusAwake());
     try {
       await host.driver.set(settings);
       for (const gpu of gpus) await host.driver.addGpu(gpu);
