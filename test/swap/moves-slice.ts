@@ -60,7 +60,7 @@ export class SteeredSlice {
   async reset(): Promise<void> {
     for (const client of this.clients.splice(0)) await this.kill(client);
     await this.host.driver.heal();
-    this.limit(LIMIT_BYTES);
+    this.limit(this.record.gpus[0].memoryBytes!);
     this.allow(LIMIT_BYTES);
     this.allowOnHost(GiB);
     this.runFromHostAfter(HOUR_MS);
