@@ -2,9 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { CONTAINERS, describeWith, STATUS, until } from "../support/index.js";
-import { type SteeredSlice, suiteSlice } from "./moves-slice.js";
-
-const HOUR_MS = 3_600_000;
+import { HOUR_MS, type SteeredSlice, suiteSlice } from "./moves-slice.js";
 
 const activeMs = (slice: SteeredSlice) => slice.usage().activeNs / 1e6;
 

@@ -26,7 +26,7 @@ import { configure } from "../support/slice-checks.js";
 export const LIMIT_BYTES = 512 * MiB;
 /** What a small context has that can move. */
 export const CONTEXT_BUFFER_BYTES = 4 * MiB;
-const HOUR_MS = 3_600_000;
+export const HOUR_MS = 3_600_000;
 
 export class SteeredSlice {
   private clients: Client[] = [];

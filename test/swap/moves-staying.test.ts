@@ -9,7 +9,7 @@ import {
   MiB,
   until,
 } from "../support/index.js";
-import { addBlock, LIMIT_BYTES, type SteeredSlice, suiteSlice } from "./moves-slice.js";
+import { addBlock, HOUR_MS, LIMIT_BYTES, type SteeredSlice, suiteSlice } from "./moves-slice.js";
 
 /** Each exports block 0, and returns the command that imports it. */
 const EXPORTS: Record<string, (owner: Client, importer: Client) => Promise<string>> = {
@@ -88,16 +88,21 @@ describeWith(CONTAINERS, "memory that must not move", () => {
     await expectShared(slice, owner, importer, seed);
   });
 
-  test("is not exported from host RAM when no room comes", async () => {
+  test("is not exported from host RAM, however long the room takes to come", async () => {
     const slice = theSlice();
-    const client = await slice.program("8m");
+    const [owner, importer] = [await slice.program(), await slice.program()];
+    const { seed } = await addBlock(owner, "8m");
+    await addBlock(owner, "16m");
     await slice.moveOut();
     slice.runFromHostAfter(1);
-    expect((await client.ask("share 0")).status).not.toBe(0);
-    await slice.expectIntact(client, 0);
+    const exported = EXPORTS["CUDA IPC"](owner, importer);
+    await until("its timeout", () => slice.usage().any.fromHost);
+    expect(await Promise.race([exported, sleep(500, "no answer")])).toBe("no answer");
+    await slice.expectLeftOnCard(owner);
+    slice.runFromHostAfter(HOUR_MS);
     await slice.moveIn();
-    await client.must("share 0");
-    await slice.expectIntact(client, 0);
+    await importer.must(await exported);
+    await expectShared(slice, owner, importer, seed);
   });
 
   test("stays when it is imported from outside the slice", async () => {
