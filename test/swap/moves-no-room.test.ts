@@ -1,5 +1,4 @@
 /** When no room comes, what must be on the simulated card takes the place of the slice's other memory. */
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import {
   CONTAINERS,
@@ -9,14 +8,17 @@ import {
   STATUS,
   until,
 } from "../support/index.js";
-import { addBlock, CONTEXT_BUFFER_BYTES, LIMIT_BYTES, suiteSlice } from "./moves-slice.js";
+import {
+  addBlock,
+  CONTEXT_BUFFER_BYTES,
+  expectToWait,
+  LIMIT_BYTES,
+  suiteSlice,
+} from "./moves-slice.js";
 
 const TIMEOUT_MS = 2000;
-
-/** For longer than the two timeouts after which a move that makes no progress is given up. */
-async function expectToWait(answer: Promise<unknown>) {
-  expect(await Promise.race([answer, sleep(3 * TIMEOUT_MS, "no answer")])).toBe("no answer");
-}
+/** Longer than the two timeouts after which a move that makes no progress is given up. */
+const LONG_WAIT_MS = 3 * TIMEOUT_MS;
 
 describeWith(CONTAINERS, "a slice that has filled its allowance, and gets no more", () => {
   const theSlice = suiteSlice();
@@ -67,7 +69,7 @@ describeWith(CONTAINERS, "a slice that has filled its allowance, and gets no mor
     const { slice, first, full } = await fill("8m");
     await addBlock(first, "16m");
     const answer = first.ask("share 1");
-    await expectToWait(answer);
+    await expectToWait(answer, LONG_WAIT_MS);
     expect(slice.usage().gpus[0]).toEqual({ ...full, swappedBytes: 16 * MiB });
     slice.allow(LIMIT_BYTES);
     expect((await answer).status).toBe(0);
@@ -86,7 +88,7 @@ describeWith(CONTAINERS, "a slice that has filled its allowance, and gets no mor
   test("waits for a context that the allowance cannot hold", async () => {
     const { slice, first, full, usedBytes } = await fill("8m");
     const answer = (await slice.client()).ask("context 0 small");
-    await expectToWait(answer);
+    await expectToWait(answer, LONG_WAIT_MS);
     expect(await usedBytes()).toBeLessThanOrEqual(full.residentBytes);
     slice.allow(LIMIT_BYTES);
     expect((await answer).status).toBe(0);

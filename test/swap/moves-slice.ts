@@ -3,6 +3,7 @@
  * starts at the moment that the test chooses, and nothing else moves.
  */
 import { closeSync, openSync, readdirSync, writeSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, beforeAll, expect } from "vitest";
 import { slicePaths } from "../../hook/store/paths.js";
 import { readRecord, type Slice } from "../../hook/store/records.js";
@@ -178,6 +179,11 @@ export class SteeredSlice {
   async expectLeftOnCard(client: Client, bytes = 0, gpu = 0): Promise<void> {
     expect((await this.truth(client, gpu)).usedBytes).toBe(CONTEXT_SET_UP_BYTES + bytes);
   }
+}
+
+/** The call has still not returned after that long. */
+export async function expectToWait(answer: Promise<unknown>, ms: number): Promise<void> {
+  expect(await Promise.race([answer, sleep(ms, "no answer")])).toBe("no answer");
 }
 
 let lastSeed = 0;

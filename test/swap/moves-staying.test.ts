@@ -9,7 +9,14 @@ import {
   MiB,
   until,
 } from "../support/index.js";
-import { addBlock, HOUR_MS, LIMIT_BYTES, type SteeredSlice, suiteSlice } from "./moves-slice.js";
+import {
+  addBlock,
+  expectToWait,
+  HOUR_MS,
+  LIMIT_BYTES,
+  type SteeredSlice,
+  suiteSlice,
+} from "./moves-slice.js";
 
 /** Each exports block 0, and returns the command that imports it. */
 const EXPORTS: Record<string, (owner: Client, importer: Client) => Promise<string>> = {
@@ -29,6 +36,14 @@ async function exportDescriptor(owner: Client, importer: Client, how: string): P
   return `import ${(await importer.must("receive")).fd} ${how}`;
 }
 
+/** The owner has block 0, of 8 MiB and with that seed, and block 1, of 16 MiB. */
+async function startOwnerAndImporter(slice: SteeredSlice) {
+  const [owner, importer] = [await slice.program(), await slice.program()];
+  const { seed } = await addBlock(owner, "8m");
+  await addBlock(owner, "16m");
+  return { owner, importer, seed };
+}
+
 /** Each side sees the other's change to block 0, which has had no step yet. */
 async function expectShared(slice: SteeredSlice, owner: Client, importer: Client, seed: number) {
   await owner.must("step 0", "sync");
@@ -42,9 +57,7 @@ describeWith(CONTAINERS, "memory that must not move", () => {
 
   test.each(Object.keys(EXPORTS))("stays once it is shared by %s", async (way) => {
     const slice = theSlice();
-    const [owner, importer] = [await slice.program(), await slice.program()];
-    const { seed } = await addBlock(owner, "8m");
-    await addBlock(owner, "16m");
+    const { owner, importer, seed } = await startOwnerAndImporter(slice);
     await importer.must(await EXPORTS[way](owner, importer));
     await slice.moveOut();
     await slice.expectLeftOnCard(owner, 8 * MiB);
@@ -55,15 +68,11 @@ describeWith(CONTAINERS, "memory that must not move", () => {
 
   test.each(Object.keys(EXPORTS))("comes back before it is shared by %s", async (way) => {
     const slice = theSlice();
-    const [owner, importer] = [await slice.program(), await slice.program()];
-    const { seed } = await addBlock(owner, "8m");
-    await addBlock(owner, "16m");
+    const { owner, importer, seed } = await startOwnerAndImporter(slice);
     await slice.moveOut();
-    let isExported = false;
-    const exported = EXPORTS[way](owner, importer).finally(() => (isExported = true));
+    const exported = EXPORTS[way](owner, importer);
     await until("its request", () => slice.usage().any.waiting);
-    await sleep(50);
-    expect(isExported).toBe(false);
+    await expectToWait(exported, 50);
     await slice.moveIn();
     await importer.must(await exported);
 
@@ -75,9 +84,7 @@ describeWith(CONTAINERS, "memory that must not move", () => {
 
   test.each(Object.keys(EXPORTS))("is shared by %s in the middle of its move", async (way) => {
     const slice = theSlice();
-    const [owner, importer] = [await slice.program(), await slice.program()];
-    const { seed } = await addBlock(owner, "8m");
-    await addBlock(owner, "16m");
+    const { owner, importer, seed } = await startOwnerAndImporter(slice);
     await slice.stallMove("out", owner, "copyToHost", 1); // the newest block goes first
     const exported = EXPORTS[way](owner, importer);
     await sleep(50);
@@ -90,14 +97,12 @@ describeWith(CONTAINERS, "memory that must not move", () => {
 
   test("is not exported from host RAM, however long the room takes to come", async () => {
     const slice = theSlice();
-    const [owner, importer] = [await slice.program(), await slice.program()];
-    const { seed } = await addBlock(owner, "8m");
-    await addBlock(owner, "16m");
+    const { owner, importer, seed } = await startOwnerAndImporter(slice);
     await slice.moveOut();
     slice.runFromHostAfter(1);
     const exported = EXPORTS["CUDA IPC"](owner, importer);
     await until("its timeout", () => slice.usage().any.fromHost);
-    expect(await Promise.race([exported, sleep(500, "no answer")])).toBe("no answer");
+    await expectToWait(exported, 500);
     await slice.expectLeftOnCard(owner);
     slice.runFromHostAfter(HOUR_MS);
     await slice.moveIn();

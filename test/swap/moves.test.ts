@@ -11,7 +11,13 @@ import {
   SMALL_CONTEXT_BYTES,
   until,
 } from "../support/index.js";
-import { addBlock, CONTEXT_BUFFER_BYTES, LIMIT_BYTES, suiteSlice } from "./moves-slice.js";
+import {
+  addBlock,
+  CONTEXT_BUFFER_BYTES,
+  expectToWait,
+  LIMIT_BYTES,
+  suiteSlice,
+} from "./moves-slice.js";
 
 const PROGRAM_CHANNELS = 20;
 const SEED = Number(process.env.GPUSLICE_TEST_SEED ?? 1);
@@ -99,11 +105,9 @@ describeWith(CONTAINERS, "a move", () => {
     const slice = theSlice();
     const client = await slice.program("2m", "2m");
     await slice.moveOut();
-    let isDone = false;
-    const done = client.must(work, "sync").then(() => (isDone = true));
+    const done = client.must(work, "sync");
     await until("its request", () => slice.usage().any.waiting);
-    await sleep(100);
-    expect(isDone).toBe(false);
+    await expectToWait(done, 100);
     await slice.moveIn();
     await done;
     await slice.expectIntact(client, 0, 1);
