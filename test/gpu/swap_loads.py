@@ -35,8 +35,8 @@ def check(program, seconds=MOVE_TIMEOUT_S):
 class Server:
     """A swapping slice that holds `gib` of known words."""
 
-    def __init__(self, host, gib):
-        self.container = host.start(memory=f"{gib + CONTEXT_GIB}g", swap="true")
+    def __init__(self, host, gib, **request):
+        self.container = host.start(memory=f"{gib + CONTEXT_GIB}g", swap="true", **request)
         self.name = self.container.name
         self.program = fill(self.container.program("pattern"), gib * 1024)
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 from harness import GIB, PROGRAMS, TIMEOUT_S, until
-from swap_host import SwapHost
+from swap_host import MOVE_TIMEOUT_S, SwapHost
 from swap_loads import (
     CARD_GIB,
     Server,
@@ -99,6 +99,31 @@ def test_kernels_in_flight_lose_no_write():
         server = Server(host, 1)
         move_during(host, server.name, 20, server.check)
         server.check()
+
+
+def test_pauses_for_a_cap_for_priority_and_for_swap_overlap_and_all_end():
+    """The driver counts pauses, so a single one without its resume would stop the slice for good."""
+    with SwapHost(2) as host:
+        server = Server(host, 1, compute=10, priority="low")
+        service = host.start(priority="high").program("service")
+        service.ask("info")
+        service.send("replies", time.time(), 60, 2, 34, 2)
+        move_during(host, server.name, 20, lambda: [server.check() for _ in range(40)])
+        status = server.container.status()
+        print(status)
+        assert status["throttledSeconds"] > 0
+        assert status["yieldedSeconds"] > 0
+
+
+def test_a_new_weight_does_not_let_a_suspended_slice_run():
+    with SwapHost(2) as host:
+        server = Server(host, 1)
+        host.suspend(server.name)
+        server.program.send("check")
+        host.gpuslice("update", server.name, "--weight=400")
+        assert not server.program.has_output(1)
+        host.resume(server.name)
+        assert server.program.read(MOVE_TIMEOUT_S) == {"wrong": 0}
 
 
 def test_two_slices_that_do_not_fit_together_change_places():

@@ -65,6 +65,7 @@ struct model_process {
     double backlog_ns;
     uint64_t next_work_at, paused_at;
     bool paused;
+    unsigned unmatched_pauses; /* by the driver's count */
     uint32_t timeslice_us;
     uint32_t userd[GS_USERD_PUT_OFFSET / sizeof(uint32_t) + 1]; /* the same for all its channels */
     NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counters;

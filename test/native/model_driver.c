@@ -27,7 +27,10 @@ static bool disable_channels(const NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS *par
     CHECK_EQUAL(params->numChannels, MODEL_CHANNELS);
     if (!call_driver(params->bDisable ? GS_PAUSE_NS : GS_RESUME_NS))
         return false;
-    model_set_paused(model.calling, params->bDisable);
+    /* The driver counts pauses, and ignores a resume too many. */
+    unsigned *pauses = &model.calling->unmatched_pauses;
+    *pauses = params->bDisable ? *pauses + 1 : (unsigned)gs_excess(*pauses, 1);
+    model_set_paused(model.calling, *pauses > 0);
     return true;
 }
 

@@ -55,6 +55,8 @@ export type Settings = Readonly<{
   hostPids: boolean;
   /** A process's figure includes what it imported, so shared memory is listed twice. */
   countImports: boolean;
+  /** A channel needs a resume for each pause, as with release 580. Otherwise one resume is enough. */
+  countPauses: boolean;
   /** A GPU's peak leaves out what only exiting processes still hold. */
   awaitExits: boolean;
   /** Accept calls that are longer than today's, as a future release might. */
@@ -69,6 +71,7 @@ export const DEFAULT_SETTINGS: Settings = {
   version: "580.178.04",
   hostPids: false,
   countImports: false,
+  countPauses: true,
   awaitExits: false,
   longerCalls: false,
   minTimesliceUs: 0,
@@ -184,6 +187,7 @@ type Truth = Readonly<{ stalledCalls: number; faultsHit: number; gpus: readonly 
 const NUMERIC = [
   "hostPids",
   "countImports",
+  "countPauses",
   "awaitExits",
   "longerCalls",
   "minTimesliceUs",

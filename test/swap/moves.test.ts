@@ -231,21 +231,28 @@ describeWith(CONTAINERS, "a move of several processes on two GPUs", () => {
 describeWith(CONTAINERS, "a move in a slice with a compute cap", () => {
   const theSlice = suiteSlice(1, { compute: "30" });
 
-  test("is not resumed by the throttle, and does not end the throttling", async () => {
-    const slice = theSlice();
-    const client = await slice.program("8m");
-    await client.must("train 0");
-    const pauses = async () => (await slice.truth(client)).pauses;
-    for (let round = 0; round < 4; round++) {
-      const before = await pauses();
-      await until("the throttle to pause it", async () => (await pauses()) > before + 1);
-      await slice.moveOut();
-      const { busyNs } = await slice.truth(client);
-      await sleep(300);
-      expect(await slice.truth(client)).toMatchObject({ busyNs, pausedChannels: PROGRAM_CHANNELS });
-      await slice.moveIn();
-    }
-    await client.must("train stop");
-    await slice.expectIntact(client, 0);
-  });
+  test.each([true, false])(
+    "is not resumed by the throttle, and does not end the throttling (pauses are counted: %s)",
+    async (countPauses) => {
+      const slice = theSlice();
+      await slice.host.driver.set({ countPauses });
+      const client = await slice.program("8m");
+      await client.must("train 0");
+      const pauses = async () => (await slice.truth(client)).pauses;
+      for (let round = 0; round < 4; round++) {
+        const before = await pauses();
+        await until("the throttle to pause it", async () => (await pauses()) > before + 1);
+        await slice.moveOut();
+        const { busyNs } = await slice.truth(client);
+        await sleep(300);
+        expect(await slice.truth(client)).toMatchObject({
+          busyNs,
+          pausedChannels: PROGRAM_CHANNELS,
+        });
+        await slice.moveIn();
+      }
+      await client.must("train stop");
+      await slice.expectIntact(client, 0);
+    },
+  );
 });

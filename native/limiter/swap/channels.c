@@ -88,21 +88,28 @@ static bool pause_on(const struct gs_swap_device *device, bool paused)
         if (table.items[i].device == device)
             batch[count++] = table.items[i].handle;
         if (count == GS_PAUSE_BATCH) {
-            ok &= gs_pause_for_swap(subdevice, batch, count, paused);
+            ok &= gs_pause_channels(subdevice, batch, count, paused);
             count = 0;
         }
     }
-    return gs_pause_for_swap(subdevice, batch, count, paused) && ok;
+    return gs_pause_channels(subdevice, batch, count, paused) && ok;
+}
+
+static bool pause_on_every_device(bool paused)
+{
+    bool ok = true;
+    for (struct gs_swap_device *device = gs_swap_devices_first(); device; device = device->next)
+        ok &= pause_on(device, paused);
+    return ok;
 }
 
 static bool pause_all(bool paused)
 {
     GS_HOLD(gs_groups_lock);
     GS_HOLD(gs_process_lock);
-    /* The reason changes even if no device is left. */
-    bool ok = gs_pause_for_swap((struct gs_target){0}, NULL, 0, paused);
-    for (struct gs_swap_device *device = gs_swap_devices_first(); device; device = device->next)
-        ok &= pause_on(device, paused);
+    if (paused && table.some_may_be_paused && !table.some_may_run)
+        return true;
+    bool ok = gs_pause_for_swap(pause_on_every_device, paused);
     GS_STORE(table.some_may_be_paused, paused || !ok);
     set_may_run(!paused || !ok);
     return ok;

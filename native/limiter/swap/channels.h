@@ -23,7 +23,7 @@ bool gs_swap_channels_are_left_alone(void);
 /* The program has done something that may have let a paused channel run. */
 void gs_swap_channels_note_scheduled(void);
 
-/* Pausing needs the gate closed. It always calls the driver, and says whether all are paused. */
+/* Pausing needs the gate closed. It says whether all are paused. */
 bool gs_swap_channels_pause(void);
 
 /* Resumes them, unless they are running. It may be called anywhere but during a move. */

@@ -166,7 +166,7 @@ long gs_channels_free(const struct gs_call *call, uint32_t client, uint32_t hand
         if (!depends_on(&groups[i], client, handle))
             continue;
         gs_thread_drop_put_pointers(groups[i].gpu);
-        if (groups[i].paused)
+        if (groups[i].pauses > 0)
             gs_pause_release(&groups[i]);
     }
 

@@ -16,7 +16,7 @@ struct gs_group *gs_groups_next(int gpu, struct gs_group *previous)
         /* The difference wraps once the time has passed, and is large if the clock went back. */
         if (group->ready_at > GS_GROUP_READY && group->ready_at - gs_now() > GS_GROUP_SET_UP_NS)
             group->ready_at = GS_GROUP_READY;
-        if (group->ready_at == GS_GROUP_READY || group->paused)
+        if (group->ready_at == GS_GROUP_READY || group->pauses > 0)
             return group;
     }
     return NULL;

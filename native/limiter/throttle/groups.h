@@ -29,7 +29,7 @@ struct gs_group {
     bool bare_channel; /* a channel in no group, which has no time slice to set */
     bool can_pause;    /* the driver has accepted the control that pauses it */
     /* Written only by pause.c. */
-    bool paused;        /* some channels may be disabled */
+    uint32_t pauses;    /* that need a resume (see pause.h); if any, channels may be disabled */
     bool wholly_paused; /* all of them are */
     uint8_t paused_for; /* a set of enum gs_pause_reason */
     uint64_t ready_at;  /* 0 until scheduled; before this time it is being set up or torn down */

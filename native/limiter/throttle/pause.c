@@ -2,7 +2,11 @@
 
 #include "limiter/throttle/failing.h"
 
+/* A pause that fails may still have been counted. This many of those get a resume, at most. */
+#define MOST_FAILED_PAUSES 8
+
 static bool paused_for_swap;
+static uint32_t swap_pauses; /* that need a resume */
 
 static bool call_driver(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
                         bool paused)
@@ -16,18 +20,37 @@ static bool call_driver(struct gs_target subdevice, const uint32_t *channels, ui
                              sizeof request) == NV_OK;
 }
 
-static bool disable_channels(struct gs_group *group, bool paused)
+static bool call_for_group(const struct gs_group *group, bool paused)
 {
     bool ok = true;
-    /* A resume during a move would corrupt data. Swap's own resume includes this group later. */
-    uint32_t count = paused || !paused_for_swap ? group->channel_count : 0;
-    for (uint32_t first = 0; first < count; first += GS_PAUSE_BATCH)
+    for (uint32_t first = 0; first < group->channel_count; first += GS_PAUSE_BATCH)
         ok &= call_driver(gs_group_subdevice(group), group->channels + first,
-                          (uint32_t)gs_min(count - first, GS_PAUSE_BATCH), paused);
-    /* A pause that fails may still have disabled some channels, so it needs a resume too. */
-    group->paused = paused || (group->paused && !ok);
-    group->wholly_paused = paused && ok;
+                          (uint32_t)gs_min(group->channel_count - first, GS_PAUSE_BATCH), paused);
     return ok;
+}
+
+static bool count_pause(uint32_t *pauses, bool ok)
+{
+    *pauses += ok || *pauses < MOST_FAILED_PAUSES;
+    return ok;
+}
+
+static bool pause_group(struct gs_group *group)
+{
+    if (!group->wholly_paused)
+        group->wholly_paused = count_pause(&group->pauses, call_for_group(group, true));
+    return group->wholly_paused;
+}
+
+static bool resume_group(struct gs_group *group)
+{
+    /* A resume during a move would corrupt data, so it is left to resume_for_swap. */
+    if (paused_for_swap)
+        return true;
+    group->wholly_paused = false;
+    while (group->pauses > 0 && call_for_group(group, false))
+        group->pauses--;
+    return group->pauses == 0;
 }
 
 bool gs_pause_set(int gpu, enum gs_pause_reason reason, bool paused)
@@ -36,8 +59,10 @@ bool gs_pause_set(int gpu, enum gs_pause_reason reason, bool paused)
     GS_EACH_GROUP (group, gpu) {
         group->paused_for =
             (uint8_t)(paused ? group->paused_for | reason : group->paused_for & ~reason);
-        if (paused ? !group->wholly_paused : group->paused && !group->paused_for)
-            ok &= disable_channels(group, paused);
+        if (paused)
+            ok &= pause_group(group);
+        else if (!group->paused_for)
+            ok &= resume_group(group);
     }
     /* A resume that works does not show that a pause would. */
     if (paused || !ok)
@@ -56,7 +81,9 @@ uint8_t gs_pause_reasons(int gpu)
 bool gs_pause_release(struct gs_group *group)
 {
     group->paused_for = 0;
-    return disable_channels(group, false);
+    if (group->pauses > 0 || paused_for_swap)
+        return resume_group(group);
+    return call_for_group(group, false);
 }
 
 static bool has_other_reason(uint32_t client, uint32_t channel)
@@ -70,10 +97,9 @@ static bool has_other_reason(uint32_t client, uint32_t channel)
     return false;
 }
 
-bool gs_pause_for_swap(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
+bool gs_pause_channels(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
                        bool paused)
 {
-    paused_for_swap = paused;
     uint32_t chosen[GS_PAUSE_BATCH];
     uint32_t chosen_count = 0;
     for (uint32_t i = 0; i < count; i++)
@@ -82,7 +108,27 @@ bool gs_pause_for_swap(struct gs_target subdevice, const uint32_t *channels, uin
     return chosen_count == 0 || call_driver(subdevice, chosen, chosen_count, paused);
 }
 
+/* A group that stays paused for another reason takes over the resumes that it was not sent. */
+static bool resume_for_swap(gs_pause_every_channel *every_channel)
+{
+    bool ok = true;
+    for (uint32_t i = 0; i < gs_groups.count; i++)
+        if (!gs_groups.items[i].paused_for)
+            ok &= resume_group(&gs_groups.items[i]);
+    for (; swap_pauses > 0 && every_channel(false); swap_pauses--)
+        for (uint32_t i = 0; i < gs_groups.count; i++)
+            gs_groups.items[i].pauses += gs_groups.items[i].paused_for != 0;
+    return ok && swap_pauses == 0;
+}
+
+bool gs_pause_for_swap(gs_pause_every_channel *every_channel, bool paused)
+{
+    paused_for_swap = paused;
+    return paused ? count_pause(&swap_pauses, every_channel(true)) : resume_for_swap(every_channel);
+}
+
 void gs_pause_forget(void)
 {
     paused_for_swap = false;
+    swap_pauses = 0;
 }

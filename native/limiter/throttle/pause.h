@@ -1,8 +1,12 @@
 /*
  * Pauses and resumes this process's channel groups. This module owns the paused state: no other
- * code disables or enables a channel, or writes gs_group.paused. Callers hold gs_groups_lock.
+ * code disables or enables a channel, or writes gs_group.pauses. Callers hold gs_groups_lock.
  *
  * A pause preempts a running kernel. The program can still queue work, which waits for the resume.
+ *
+ * Driver 580 counts a channel's pauses: it runs again only after as many resumes, and a resume too
+ * many is ignored. NVIDIA's header says that one resume is enough. To be right either way, every
+ * pause gets a resume of its own, but none is sent while a reason for the pause is left.
  */
 #ifndef GPUSLICE_PAUSE_H
 #define GPUSLICE_PAUSE_H
@@ -26,13 +30,18 @@ uint8_t gs_pause_reasons(int gpu);
 bool gs_pause_release(struct gs_group *group);
 
 /*
- * Adds or removes GS_FOR_SWAP. Swap must also pause the channels that are in no entry of groups.h,
- * such as those that copy, so it lists all channels itself. It calls this for each device, with at
- * most GS_PAUSE_BATCH channels at a time. A channel that is paused for another reason stays paused.
+ * Swap must also pause the channels that are in no entry of groups.h, such as those that copy. So
+ * it lists all channels itself: a function of this type calls gs_pause_channels for each of them.
  */
+typedef bool gs_pause_every_channel(bool paused);
+
+/* For at most GS_PAUSE_BATCH channels. One that is paused for another reason stays paused. */
 #define GS_PAUSE_BATCH NV2080_CTRL_FIFO_DISABLE_CHANNELS_MAX_ENTRIES
-bool gs_pause_for_swap(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
+bool gs_pause_channels(struct gs_target subdevice, const uint32_t *channels, uint32_t count,
                        bool paused);
+
+/* Adds or removes GS_FOR_SWAP. After a failure it can be called again. */
+bool gs_pause_for_swap(gs_pause_every_channel *every_channel, bool paused);
 
 /* In a forked child. */
 void gs_pause_forget(void);

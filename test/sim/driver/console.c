@@ -67,6 +67,7 @@ static bool set_settings(char *line)
     snprintf(settings.version, sizeof settings.version, "%s", word(&line));
     settings.host_pids = number(&line);
     settings.count_imports = number(&line);
+    settings.count_pauses = number(&line);
     settings.await_exits = number(&line);
     settings.longer_calls = number(&line);
     settings.min_timeslice_us = number(&line);

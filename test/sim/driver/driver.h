@@ -109,6 +109,7 @@ struct object {
     struct memory *memory;
     struct group *group; /* of a group, and of everything below it */
     bool disabled;
+    unsigned pauses; /* that no resume has matched yet */
     bool shared;     /* other processes may duplicate this handle */
     bool registered; /* for GPUDirect */
     /* Of a channel. */
@@ -132,7 +133,8 @@ struct call {
 
 struct settings {
     char version[64];
-    uint32_t host_pids, count_imports, await_exits, longer_calls, min_timeslice_us, trace;
+    uint32_t host_pids, count_imports, count_pauses, await_exits, longer_calls, min_timeslice_us;
+    uint32_t trace;
 };
 
 extern struct settings settings;

@@ -162,8 +162,13 @@ uint32_t read_samples(const struct control *control)
     return NV_OK;
 }
 
-static void set_disabled(struct object *channel, bool disabled)
+static void set_disabled(struct object *channel, bool pauses)
 {
+    if (pauses)
+        channel->pauses++;
+    else if (channel->pauses > 0)
+        channel->pauses = settings.count_pauses ? channel->pauses - 1 : 0;
+    bool disabled = channel->pauses > 0;
     struct group *group = channel->group;
     if (disabled && group->on_graphics_engine && !is_paused(group))
         use_of(channel)->pauses++;
