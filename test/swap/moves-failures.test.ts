@@ -1,5 +1,6 @@
 /** A driver call fails at each step of a move, and of the preparation for one. */
 import { constants } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import {
   type Call,
@@ -140,6 +141,24 @@ describeWith(CONTAINERS, "when a driver call fails", () => {
       });
     },
   );
+
+  test("to end a stalled copy, the program does not run until it has ended", async () => {
+    const { slice, client } = await startTraining();
+    const { driver } = slice.host;
+    await driver.inject("copyToHost", { stall: "before" }, { times: 1 });
+    for (const call of ["unregisterChannel", "free"] as const)
+      await driver.inject(call, REFUSED, { pid: client.hostPid });
+    slice.allow(0);
+    await until("the problem", () => slice.usage().problem === "driver-failed");
+    slice.allow(LIMIT_BYTES);
+    const { busyNs } = await slice.truth(client);
+    await sleep(300);
+    expect((await slice.truth(client)).busyNs).toBe(busyNs);
+    await driver.heal();
+    await slice.moveIn();
+    await client.must("train stop");
+    await slice.expectIntact(client, 0, 1);
+  });
 
   test("for good, the slice says so, and its program runs when it has room again", async () => {
     const slice = theSlice();

@@ -60,7 +60,7 @@ static bool open_window(struct gs_swap_device *device, struct window *window, ui
     if (gs_uvm_create_external_range(gs_swap_uvm_fd, base, bytes) != NV_OK)
         return false;
     *window = (struct window){base, bytes};
-    struct gs_uvm_mapping mapping = {base, bytes, 0, {GS_MAPPING_READ_WRITE_ATOMIC, 0, 0, 0, 0}};
+    struct gs_uvm_mapping mapping = {base, bytes, 0, GS_PLAIN_MAPPING};
     return gs_uvm_map(gs_swap_uvm_fd, gs_swap_device_uuid(device), &mapping,
                       gs_swap_device_object(device, handle)) == NV_OK;
 }
@@ -76,11 +76,15 @@ static bool close_window(const struct gs_swap_device *device, struct window *win
     return true;
 }
 
-static bool open_temporary(struct gs_swap_device *device, struct window *window, uint32_t handle,
-                           uint64_t bytes)
+/* Gives the end an address, unless it has one. */
+static bool open_temporary(struct gs_swap_device *device, struct window *window,
+                           struct gs_copy_end *end, uint64_t bytes)
 {
+    if (end->address)
+        return true;
     void *at = gs_host_pages_reserve(bytes, PROT_NONE);
-    bool ok = at && open_window(device, window, handle, (uintptr_t)at, bytes);
+    end->address = (uintptr_t)at;
+    bool ok = at && open_window(device, window, end->handle, end->address, bytes);
     if (!window->bytes)
         gs_unmap(at, bytes);
     return ok;
@@ -237,17 +241,17 @@ static bool copy_chunk(struct gs_copy_channel *copy, uint32_t copy_class, uint64
     return wait_for_semaphore(copy);
 }
 
-bool gs_copy_channel_copy(struct gs_swap_device *device, uint32_t to, uint32_t from, uint64_t bytes)
+bool gs_copy_channel_copy(struct gs_swap_device *device, struct gs_copy_end to,
+                          struct gs_copy_end from, uint64_t bytes)
 {
     if (!gs_copy_channel_create(device))
         return false;
     struct gs_copy_channel *copy = device->copy;
-    bool mapped = open_temporary(device, &copy->destination, to, bytes) &&
-                  open_temporary(device, &copy->source, from, bytes);
+    bool mapped = open_temporary(device, &copy->destination, &to, bytes) &&
+                  open_temporary(device, &copy->source, &from, bytes);
     for (uint64_t done = 0; mapped && copy->works && done < bytes; done += CHUNK_BYTES)
-        copy->works =
-            copy_chunk(copy, device->like.copy_class, copy->destination.base + done,
-                       copy->source.base + done, (uint32_t)gs_min(bytes - done, CHUNK_BYTES));
+        copy->works = copy_chunk(copy, device->like.copy_class, to.address + done,
+                                 from.address + done, (uint32_t)gs_min(bytes - done, CHUNK_BYTES));
     /* A copy that has not ended must be stopped before its mappings go. */
     copy->works = copy->works && close_temporary(device, &copy->destination) &&
                   close_temporary(device, &copy->source);
@@ -255,6 +259,18 @@ bool gs_copy_channel_copy(struct gs_swap_device *device, uint32_t to, uint32_t f
         return mapped;
     gs_copy_channel_destroy(device);
     return false;
+}
+
+static bool may_be_copying(const struct gs_copy_channel *copy)
+{
+    return copy && copy->group && GS_LOAD(copy->memory->ring.semaphore) != copy->serial;
+}
+
+bool gs_copy_channel_stop(struct gs_swap_device *device)
+{
+    if (may_be_copying(device->copy))
+        gs_copy_channel_destroy(device);
+    return !may_be_copying(device->copy);
 }
 
 bool gs_copy_channel_is_broken(const struct gs_swap_device *device)

@@ -13,12 +13,24 @@
 /* Makes the channel, unless the device has one that works. */
 bool gs_copy_channel_create(struct gs_swap_device *device);
 
-/*
- * Copies the start of one memory object to another, and waits until it is done. Both are mapped at
- * addresses of our own for as long as that takes.
- */
-bool gs_copy_channel_copy(struct gs_swap_device *device, uint32_t to, uint32_t from,
-                          uint64_t bytes);
+/* The attributes of the mappings that a copy makes. */
+#define GS_PLAIN_MAPPING                                                                           \
+    {                                                                                              \
+        GS_MAPPING_READ_WRITE_ATOMIC, 0, 0, 0, 0                                                   \
+    }
+
+/* A memory object. If `address` is 0, a copy maps it at addresses of our own while it lasts. */
+struct gs_copy_end {
+    uint32_t handle;
+    uint64_t address;
+};
+
+/* Copies the start of one memory object to another, and waits until it is done. */
+bool gs_copy_channel_copy(struct gs_swap_device *device, struct gs_copy_end to,
+                          struct gs_copy_end from, uint64_t bytes);
+
+/* A copy that failed may still be running. This tries to end it, and returns whether it has. */
+bool gs_copy_channel_stop(struct gs_swap_device *device);
 
 /*
  * Whether a failure has left something behind. A temporary mapping keeps its memory allocated, so

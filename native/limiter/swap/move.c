@@ -10,6 +10,8 @@
 #include "limiter/swap/mappings.h"
 #include "limiter/swap/report.h"
 
+#include <string.h>
+
 #define RETRY_NS (20 * GS_MS)
 
 typedef bool step(struct gs_swap_memory *memory);
@@ -79,11 +81,40 @@ static void insist(step *run, struct gs_swap_memory *memory)
     }
 }
 
+/* An address at which the program has mapped the whole object as a copy would, or 0. */
+static uint64_t address_of(const struct gs_swap_memory *memory)
+{
+    const struct gs_mapping_attributes plain = GS_PLAIN_MAPPING;
+    for (struct gs_uvm_mapping mapping = {0}; next_mapping(memory, &mapping);)
+        if (mapping.offset == 0 && mapping.length >= memory->bytes &&
+            memcmp(&mapping.attributes, &plain, sizeof plain) == 0)
+            return mapping.base;
+    return 0;
+}
+
+static bool stop_copying(struct gs_swap_memory *memory)
+{
+    return gs_copy_channel_stop(memory->device);
+}
+
+/*
+ * The host pages must be mapped at the program's addresses, and the copy uses those. Mapping them
+ * once more would take half as long as the copy, and hold the driver's lock meanwhile.
+ */
+static bool copy(struct gs_swap_memory *memory, bool to_host)
+{
+    struct gs_copy_end host = {memory->pages.handle, address_of(memory)};
+    struct gs_copy_end card = {.handle = memory->handle};
+    if (gs_copy_channel_copy(memory->device, to_host ? host : card, to_host ? card : host,
+                             memory->bytes))
+        return true;
+    insist(stop_copying, memory); /* or it could overwrite what the program writes next */
+    return false;
+}
+
 bool gs_move_out(struct gs_swap_memory *memory)
 {
-    if (!gs_copy_channel_copy(memory->device, memory->pages.handle, memory->handle, memory->bytes))
-        return false;
-    if (!map_host_pages(memory) || !free_handle(memory)) {
+    if (!map_host_pages(memory) || !copy(memory, true) || !free_handle(memory)) {
         insist(map_video_memory, memory);
         return false;
     }
@@ -99,7 +130,7 @@ bool gs_move_out(struct gs_swap_memory *memory)
 /* The handle names new video memory. If this fails, the host pages are still what is mapped. */
 static bool fill_and_map(struct gs_swap_memory *memory)
 {
-    if (!gs_copy_channel_copy(memory->device, memory->handle, memory->pages.handle, memory->bytes))
+    if (!copy(memory, false))
         return false;
     if (map_video_memory(memory))
         return true;

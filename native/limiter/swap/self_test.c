@@ -17,13 +17,15 @@ static uint64_t pattern(size_t index)
 static enum gs_swap_problem round_trip(struct gs_swap_device *device, uint32_t video,
                                        const struct gs_host_pages *host)
 {
+    struct gs_copy_end on_card = {.handle = video};
+    struct gs_copy_end on_host = {.handle = host->handle};
     uint64_t *words = host->at;
     for (size_t i = 0; i < TEST_WORDS; i++)
         words[i] = pattern(i);
-    if (!gs_copy_channel_copy(device, video, host->handle, TEST_BYTES))
+    if (!gs_copy_channel_copy(device, on_card, on_host, TEST_BYTES))
         return GS_SWAP_DRIVER_FAILED;
     memset(words, 0, TEST_BYTES);
-    if (!gs_copy_channel_copy(device, host->handle, video, TEST_BYTES))
+    if (!gs_copy_channel_copy(device, on_host, on_card, TEST_BYTES))
         return GS_SWAP_DRIVER_FAILED;
     for (size_t i = 0; i < TEST_WORDS; i++)
         if (words[i] != pattern(i))

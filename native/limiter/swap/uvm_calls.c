@@ -101,6 +101,19 @@ static long unregister_channel(const struct gs_call *call, forwarder *next)
     return next(call);
 }
 
+/* That ends every mapping on the GPU, so it must not happen in the middle of a move. */
+static long unregister_address_space(const struct gs_call *call, forwarder *next)
+{
+    const UVM_UNREGISTER_GPU_VASPACE_PARAMS *params = call->argument;
+    gs_teardown_begin();
+    long result = next(call);
+    GS_HOLD(gs_process_lock);
+    int gpu = gs_region_find_gpu(&gs_slice, params->gpuUuid);
+    if (result == 0 && params->rmStatus == NV_OK && gpu >= 0)
+        gs_swap_mappings_erase(gpu, 0, UINT64_MAX);
+    return result;
+}
+
 static uvm_handler *handler_for(uint32_t request)
 {
     switch (request) {
@@ -117,6 +130,8 @@ static uvm_handler *handler_for(uint32_t request)
         return register_channel;
     case UVM_UNREGISTER_CHANNEL:
         return unregister_channel;
+    case UVM_UNREGISTER_GPU_VASPACE:
+        return unregister_address_space;
     default:
         return NULL;
     }

@@ -131,6 +131,7 @@ static uint32_t unregister_channel(const struct file *file, const union params *
     if (!channel || channel->space_file != file->number)
         return NV_ERR_INVALID_CHANNEL;
     drop_jobs(channel->group); /* the real driver stops the channel */
+    channel->broken |= channel->ring != NULL;
     channel->space_file = 0;
     return NV_OK;
 }
