@@ -44,6 +44,7 @@ def list_parts(options, peers):
         "weights": shares.weights,
         "weights-alone": shares.weights_alone,
         "priority": Priority(options.seconds, peers).run,
+        "priority-tails": Priority(options.seconds, peers).run_tails,
         "swap": lambda: Swap(options.gib, options.seconds, options.rounds).run(options.cases),
         "day": Day(options.day_seconds).with_swap_and_priority,
         "day-fixed": Day(options.day_seconds).with_fixed_slices,

@@ -27,6 +27,7 @@ REPLIES = {
     "eager decoder": None,
     "8 ms tokens, 6 waits": (275, 6),
 }
+TAILS = (("1 ms tokens", 1), ("1 ms tokens", TRAINERS), ("eager decoder", 1))
 REQUESTS = (("graph", "fixed"), ("graph", "random"), ("eager", "fixed"), ("eager", "random"))
 BUSY_SHAPES = ("train", "graph", "long")
 
@@ -119,6 +120,16 @@ class Priority:
             with Host() as host:
                 self.measure_all(Jobs(host, TRAINERS, self.mps), "MPS", self.short)
 
+    def run_tails(self):
+        """Few cases, so that each can have enough replies for a p99."""
+        with Host() as host:
+            jobs = Jobs(host, TRAINERS)
+            for shape, _ in TAILS:
+                self.replies_alone(jobs, shape)
+            jobs.set_priorities("high", "normal")
+            for shape, trainers in TAILS:
+                self.measure_replies(jobs, "priority", self.seconds, shape, trainers)
+
     def measure_all(self, jobs, name, seconds, set_priorities=lambda *_: None):
         for shape in REPLIES:
             self.replies_alone(jobs, shape)
@@ -144,7 +155,13 @@ class Priority:
             times = ms_per_token(answer)
             self.alone[shape] = statistics.median(times), first_token_ms(answer)
             noise = p99(times) / self.alone[shape][0]
-            report(f"{shape}, alone", token_ms=f"{self.alone[shape][0]:.3f}", p99=f"{noise:.3f}")
+            report(
+                f"{shape}, alone",
+                token_ms=f"{self.alone[shape][0]:.3f}",
+                replies=len(times),
+                p99=f"{noise:.3f}",
+                **self.by_cause(answer, self.alone[shape][0]),
+            )
         return self.alone[shape]
 
     def measure_replies(self, jobs, name, seconds, shape, trainers):
@@ -161,15 +178,22 @@ class Priority:
             first_token=first_token_ms(answer) / first_ms,
             training=training,
             of_time_left=training / left,
-            **self.by_waits(answer, token_ms),
+            **self.by_cause(answer, token_ms),
         )
 
-    def by_waits(self, answer, token_ms):
-        """The eager decoder's speed drifts with its CPU's. Its waits for the GPU do not."""
-        waits_ms = answer.get("waits_ms", [])
-        ratios = [1 + (each - self.wait_alone_ms) / token_ms for each in waits_ms]
-        figures = {"median_by_waits": statistics.median, "p99_by_waits": p99} if ratios else {}
-        return {name: f"{figure(ratios):.3f}" for name, figure in figures.items()}
+    def by_cause(self, answer, token_ms):
+        """The eager decoder's speed varies with its CPU's, so it is judged in two more ways.
+
+        By its waits for the GPU alone; and by its time on the CPU, where it also spends those waits.
+        """
+        if not answer.get("waits_ms"):
+            return {}
+        by_waits = [1 + (each - self.wait_alone_ms) / token_ms for each in answer["waits_ms"]]
+        return {
+            "median_by_waits": f"{statistics.median(by_waits):.3f}",
+            "p99_by_waits": f"{p99(by_waits):.3f}",
+            "p99_on_cpu": f"{p99(answer['on_cpu_ms']) / token_ms:.3f}",
+        }
 
     def measure_requests(self, jobs, name, seconds, shape):
         if shape not in self.alone:

@@ -53,10 +53,21 @@ def test_a_round_trip_in_a_container():
         assert server.program.finish() == 0
 
 
+def with_only_the_gpu(directory):
+    """A prefix for a command, whose /dev then lacks the host's RDMA devices. They rule out swap."""
+    script = """
+        mkdir "$0/dev" && mount -t tmpfs tmpfs "$0/dev"
+        cp -a /dev/null /dev/urandom /dev/nvidia[0-9]* /dev/nvidiactl /dev/nvidia-uvm* "$0/dev"
+        mount --move "$0/dev" /dev
+        exec "$@"
+    """
+    return ["unshare", "--mount", "sh", "-ec", script, directory]
+
+
 def test_a_round_trip_under_run():
     with SwapHost(2) as host:
         command = [*host.command, "run", "--swap", "--memory=2g", "--", PROGRAMS / "pattern"]
-        program = fill(host.spawn(*command), 1024)
+        program = fill(host.spawn(*with_only_the_gpu(host.directory), *command), 1024)
         (name,) = host.slices()
         round_trip(host, name, program, GIB)
         assert program.finish() == 0
