@@ -91,7 +91,14 @@ class Swap:
         for gib in self.wake_gib:
             with SwapHost(gib + CONTEXT_GIB, CARD_GIB) as host:
                 server = Server(host, gib)
+                unmoved_s = statistics.median(server.check() for _ in range(ROUNDS))
                 self.time_moves_out(host, server, gib)
+                moved_s = statistics.median(server.check() for _ in range(ROUNDS))
+                report(
+                    f"a resident answer of {gib} GiB",
+                    before_any_move_s=f"{unmoved_s:.4f}",
+                    after_moves_s=f"{moved_s:.4f}",
+                )
                 self.time_wakes(host, server, gib)
 
     def time_moves_out(self, host, server, gib):
@@ -109,15 +116,14 @@ class Swap:
             status = host.swap(server.name)
             return status["state"] == "swapped" and status["swappedBytes"] >= gib * GIB
 
-        resident_s, before_s = server.check(), moved_in(host, [server], "seconds")
+        before_s = moved_in(host, [server], "seconds")
         host.configure(swap=host.settings["swap"] | {"idleAfter": f"{IDLE_S}s"})
         times = []
         for _ in range(ROUNDS):
             until("the idle slice to move out", is_out, MOVE_TIMEOUT_S)
             times.append(server.check())
         moving_s = (moved_in(host, [server], "seconds") - before_s) / ROUNDS
-        more = {"of_it_moving_s": f"{moving_s:.3f}", "resident_answer_s": f"{resident_s:.3f}"}
-        report_move("wake", gib, "gpuslice", times, **more)
+        report_move("wake", gib, "gpuslice", times, of_it_moving_s=f"{moving_s:.3f}")
 
     def handover(self):
         """Only as much moves as is needed, so slices change places wholly on a card that holds one."""

@@ -4,6 +4,7 @@ The tests go from the smallest round trip on, so run them with -x.
 """
 
 import json
+import os
 import subprocess
 import time
 
@@ -53,21 +54,25 @@ def test_a_round_trip_in_a_container():
         assert server.program.finish() == 0
 
 
-def with_only_the_gpu(directory):
-    """A prefix for a command, whose /dev then lacks the host's RDMA devices. They rule out swap."""
+@pytest.fixture
+def without_rdma_devices(tmp_path):
+    """They rule out swap under `run`, so /dev is replaced in the mount namespace of run.sh."""
+    assert os.environ.get("GPUSLICE_TEST_ENTERED"), "start the tests with test/gpu/run.sh"
     script = """
-        mkdir "$0/dev" && mount -t tmpfs tmpfs "$0/dev"
-        cp -a /dev/null /dev/urandom /dev/nvidia[0-9]* /dev/nvidiactl /dev/nvidia-uvm* "$0/dev"
-        mount --move "$0/dev" /dev
-        exec "$@"
+        mount -t tmpfs tmpfs "$0"
+        cp -a /dev/null /dev/urandom /dev/kmsg /dev/nvidia[0-9]* /dev/nvidiactl /dev/nvidia-uvm* "$0"
+        mount --move "$0" /dev
     """
-    return ["unshare", "--mount", "sh", "-ec", script, directory]
+    subprocess.run(["sh", "-ec", script, tmp_path], check=True)
+    yield
+    subprocess.run(["umount", "--lazy", "/dev"], check=True)
 
 
+@pytest.mark.usefixtures("without_rdma_devices")
 def test_a_round_trip_under_run():
     with SwapHost(2) as host:
         command = [*host.command, "run", "--swap", "--memory=2g", "--", PROGRAMS / "pattern"]
-        program = fill(host.spawn(*with_only_the_gpu(host.directory), *command), 1024)
+        program = fill(host.spawn(*command), 1024)
         (name,) = host.slices()
         round_trip(host, name, program, GIB)
         assert program.finish() == 0
