@@ -131,16 +131,41 @@ bool gs_swap_channels_are_paused(void)
     return !GS_LOAD(table.some_may_run);
 }
 
-bool gs_swap_channels_submitted(void)
+/* The caller holds gs_process_lock. Returns NULL past the end of the table. */
+static struct channel *find_put_pointer(uint32_t index)
+{
+    struct channel *channel = index < table.count ? &table.items[index] : NULL;
+    if (channel)
+        channel->put.at = gs_put_pointer_of(channel->device->target.client, channel->handle);
+    return channel;
+}
+
+static bool copy_put_pointer(uint32_t index, struct gs_put_pointer *put)
 {
     GS_HOLD(gs_process_lock);
+    const struct channel *channel = find_put_pointer(index);
+    if (channel)
+        *put = channel->put;
+    return channel != NULL;
+}
+
+static bool note_submission(uint32_t index)
+{
+    GS_HOLD(gs_process_lock);
+    struct channel *channel = find_put_pointer(index);
+    if (!channel || !channel->put.at || !gs_put_pointer_moved(&channel->put))
+        return false;
+    channel->may_have_work = true;
+    return true;
+}
+
+/* Each look crosses the bus. With the lock held for all of them, allocations would often wait. */
+bool gs_swap_channels_submitted(void)
+{
     bool submitted = false;
-    for (uint32_t i = 0; i < table.count; i++) {
-        struct channel *channel = &table.items[i];
-        channel->put.at = gs_put_pointer_of(channel->device->target.client, channel->handle);
-        if (channel->put.at && gs_put_pointer_moved(&channel->put))
-            submitted = channel->may_have_work = true;
-    }
+    struct gs_put_pointer put;
+    for (uint32_t i = 0; copy_put_pointer(i, &put); i++)
+        submitted |= put.at && gs_put_pointer_differs(&put) && note_submission(i);
     return submitted;
 }
 

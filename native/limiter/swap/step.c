@@ -273,7 +273,8 @@ uint64_t gs_swap_step(struct gs_swap_steps *steps)
         steps->backoff_ns =
             problem ? gs_min(steps->backoff_ns * 2 + FIRST_BACKOFF_NS, LONGEST_BACKOFF_NS) : 0;
     }
-    gs_demand_update(must_pause);
+    if (must_pause || now.must_pause || waiting) /* otherwise the first look still holds */
+        gs_demand_update(must_pause);
     gs_report_state(GS_SWAP_MOVING_OUT | GS_SWAP_MOVING_IN, false);
     return waiting && !steps->backoff_ns && now.own_is_out ? WAITING_POLL_NS : POLL_NS;
 }

@@ -60,10 +60,15 @@ const uint32_t *gs_put_pointer_of(uint32_t client, uint32_t handle)
  * Reading it would then kill the process. So the kernel compares it first, in a futex call that
  * wakes and moves nobody. That fails with EAGAIN if the value differs, and EFAULT if it is gone.
  */
+bool gs_put_pointer_differs(const struct gs_put_pointer *pointer)
+{
+    return gs_syscall6(SYS_futex, (long)pointer->at, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0,
+                       (long)&pointer->value, pointer->value) == -EAGAIN;
+}
+
 bool gs_put_pointer_moved(struct gs_put_pointer *pointer)
 {
-    if (gs_syscall6(SYS_futex, (long)pointer->at, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0,
-                    (long)&pointer->value, pointer->value) != -EAGAIN)
+    if (!gs_put_pointer_differs(pointer))
         return false;
     pointer->value = GS_LOAD(*pointer->at);
     return true;
