@@ -45,6 +45,7 @@ def list_parts(options, peers):
         "weights-alone": shares.weights_alone,
         "priority": Priority(options.seconds, peers).run,
         "priority-tails": Priority(options.seconds, peers).run_tails,
+        "priority-eager": Priority(options.seconds, peers).run_eager,
         "swap": lambda: Swap(options.gib, options.seconds, options.rounds).run(options.cases),
         "day": Day(options.day_seconds).with_swap_and_priority,
         "day-fixed": Day(options.day_seconds).with_fixed_slices,

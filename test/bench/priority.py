@@ -18,6 +18,7 @@ LEAD_S = 1  # training starts this long before the service
 IDLE_LEAD_S = 2  # after this long a process counts as idle
 TRAINERS = 4
 SHORTEST_REPLY = 50
+TURN_S = 5
 
 # The kernels of 29 us in a token, and the waits among them. None is the eager PyTorch decoder.
 REPLIES = {
@@ -27,7 +28,6 @@ REPLIES = {
     "eager decoder": None,
     "8 ms tokens, 6 waits": (275, 6),
 }
-TAILS = (("1 ms tokens", 1), ("1 ms tokens", TRAINERS), ("eager decoder", 1))
 REQUESTS = (("graph", "fixed"), ("graph", "random"), ("eager", "fixed"), ("eager", "random"))
 BUSY_SHAPES = ("train", "graph", "long")
 
@@ -44,6 +44,13 @@ def ms_per_token(answer):
 
 def first_token_ms(answer):
     return statistics.median(first for _, first, _ in answer["replies"])
+
+
+def joined(runs):
+    """Several results of Jobs.replies as one."""
+    answers, speeds = zip(*runs)
+    answer = {key: [item for each in answers for item in each[key]] for key in answers[0]}
+    return answer, statistics.mean(speeds)
 
 
 class Jobs:
@@ -121,14 +128,29 @@ class Priority:
                 self.measure_all(Jobs(host, TRAINERS, self.mps), "MPS", self.short)
 
     def run_tails(self):
-        """Few cases, so that each can have enough replies for a p99."""
+        """Two cases only, so that each can have enough replies for a p99."""
+        shape = "1 ms tokens"
         with Host() as host:
             jobs = Jobs(host, TRAINERS)
-            for shape, _ in TAILS:
-                self.replies_alone(jobs, shape)
+            self.replies_alone(jobs, shape)
             jobs.set_priorities("high", "normal")
-            for shape, trainers in TAILS:
+            for trainers in (1, TRAINERS):
                 self.measure_replies(jobs, "priority", self.seconds, shape, trainers)
+
+    def run_eager(self):
+        """Alone and beside training by turns, so that the drift of the CPU affects both alike."""
+        shape, turns = "eager decoder", max(1, self.seconds // TURN_S)
+        with Host() as host:
+            jobs = Jobs(host, 1)
+            rest_ms = 2 * statistics.median(ms_per_token(jobs.replies(shape, 0, 0.5, 0)[0]))
+            alone, beside = [], []
+            for _ in range(turns):
+                jobs.set_priorities("normal", "normal")
+                alone.append(jobs.replies(shape, 0, TURN_S, rest_ms))
+                jobs.set_priorities("high", "normal")
+                beside.append(jobs.replies(shape, 1, TURN_S, rest_ms))
+            self.record_alone(shape, joined(alone)[0])
+            self.report_replies(jobs, "priority", turns * TURN_S, shape, 1, *joined(beside))
 
     def measure_all(self, jobs, name, seconds, set_priorities=lambda *_: None):
         for shape in REPLIES:
@@ -149,24 +171,27 @@ class Priority:
         if shape not in self.alone:
             token_ms = statistics.median(ms_per_token(jobs.replies(shape, 0, 0.3, 0)[0]))
             seconds = self.short if REPLIES[shape] else self.seconds * 0.75
-            answer, _ = jobs.replies(shape, 0, seconds, token_ms)
-            if not REPLIES[shape]:
-                self.wait_alone_ms = statistics.median(answer["waits_ms"])
-            times = ms_per_token(answer)
-            self.alone[shape] = statistics.median(times), first_token_ms(answer)
-            noise = p99(times) / self.alone[shape][0]
-            report(
-                f"{shape}, alone",
-                token_ms=f"{self.alone[shape][0]:.3f}",
-                replies=len(times),
-                p99=f"{noise:.3f}",
-                **self.by_cause(answer, self.alone[shape][0]),
-            )
+            self.record_alone(shape, jobs.replies(shape, 0, seconds, token_ms)[0])
         return self.alone[shape]
 
+    def record_alone(self, shape, answer):
+        if not REPLIES[shape]:
+            self.wait_alone_ms = statistics.median(answer["waits_ms"])
+        times = ms_per_token(answer)
+        token_ms = statistics.median(times)
+        self.alone[shape] = token_ms, first_token_ms(answer)
+        noise = p99(times) / token_ms
+        report(
+            f"{shape}, alone", token_ms=f"{token_ms:.3f}", replies=len(times), p99=f"{noise:.3f}"
+        )
+
     def measure_replies(self, jobs, name, seconds, shape, trainers):
-        token_ms, first_ms = self.replies_alone(jobs, shape)
+        token_ms, _ = self.replies_alone(jobs, shape)
         answer, speed = jobs.replies(shape, trainers, seconds, 2 * token_ms)
+        self.report_replies(jobs, name, seconds, shape, trainers, answer, speed)
+
+    def report_replies(self, jobs, name, seconds, shape, trainers, answer, speed):
+        token_ms, first_ms = self.alone[shape]
         ratios = [each / token_ms for each in ms_per_token(answer)]
         left = 1 - sum(tokens for tokens, _, _ in answer["replies"]) * token_ms / 1e3 / seconds
         training = jobs.training_percent(trainers, speed)
@@ -178,22 +203,15 @@ class Priority:
             first_token=first_token_ms(answer) / first_ms,
             training=training,
             of_time_left=training / left,
-            **self.by_cause(answer, token_ms),
+            **self.by_waits(answer, token_ms),
         )
 
-    def by_cause(self, answer, token_ms):
-        """The eager decoder's speed varies with its CPU's, so it is judged in two more ways.
-
-        By its waits for the GPU alone; and by its time on the CPU, where it also spends those waits.
-        """
-        if not answer.get("waits_ms"):
-            return {}
-        by_waits = [1 + (each - self.wait_alone_ms) / token_ms for each in answer["waits_ms"]]
-        return {
-            "median_by_waits": f"{statistics.median(by_waits):.3f}",
-            "p99_by_waits": f"{p99(by_waits):.3f}",
-            "p99_on_cpu": f"{p99(answer['on_cpu_ms']) / token_ms:.3f}",
-        }
+    def by_waits(self, answer, token_ms):
+        """The eager decoder's speed drifts with its CPU's. Its waits for the GPU do not."""
+        waits_ms = answer.get("waits_ms", [])
+        ratios = [1 + (each - self.wait_alone_ms) / token_ms for each in waits_ms]
+        figures = {"median_by_waits": statistics.median, "p99_by_waits": p99} if ratios else {}
+        return {name: f"{figure(ratios):.3f}" for name, figure in figures.items()}
 
     def measure_requests(self, jobs, name, seconds, shape):
         if shape not in self.alone:

@@ -187,6 +187,7 @@ class Swap:
             for job in jobs:
                 fill_limit(job)
             jobs[0].ask("time", "train", 1)  # now both have been out, and have host pages
+            time.sleep(IDLE_S)  # ends the long turn that a first handover earns
             before, seconds = moved_in(host, containers, "bytes"), 6 * self.seconds
             start = time.time()
             for job in jobs:
@@ -201,7 +202,7 @@ class Swap:
             )
 
     def calls(self):
-        self.overhead.time_work(["/programs/calls"], CALLS, 5)
+        self.overhead.time_work(["/programs/calls"], CALLS, 12)
 
     def steps(self):
         self.overhead.time_work(MODELS, {"train": STEPS["train"]}, 3)

@@ -75,22 +75,21 @@ def run(training, start, seconds):
 
 def replies(decoding, start, seconds, rest_ms):
     """It keeps its CPU busy between replies, since a hypervisor can be slow to wake an idle one."""
-    made, waits_ms, on_cpu_ms, end = [], [], [], start + seconds
+    made, waits_ms, end = [], [], start + seconds
     sleep_until(start)
     while (began := time.time()) < end:
         wanted, times = int(50 * 10 ** (len(made) * 0.618034 % 1)), []
-        decoding.waited_ms, cpu_s = 0, time.thread_time()
+        decoding.waited_ms = 0
         while not times or (len(times) < wanted and time.time() < end):
             decoding()
             times.append((time.time() - began) * 1e3)
         made.append((len(times), times[0], times[-1]))
         if len(times) >= 50:
             waits_ms.append(decoding.waited_ms / len(times))
-            on_cpu_ms.append((time.thread_time() - cpu_s) * 1e3 / len(times))
         rested = min(end, time.time() + len(times) * rest_ms / 1e3)
         while time.time() < rested:
             pass
-    return {"replies": made, "waits_ms": waits_ms, "on_cpu_ms": on_cpu_ms}
+    return {"replies": made, "waits_ms": waits_ms}
 
 
 def time_steps(step, count):
