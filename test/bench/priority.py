@@ -28,6 +28,7 @@ REPLIES = {
     "eager decoder": None,
     "8 ms tokens, 6 waits": (275, 6),
 }
+TAILS = (("1 ms tokens", 1), ("1 ms tokens", TRAINERS), ("eager decoder", 1))
 REQUESTS = (("graph", "fixed"), ("graph", "random"), ("eager", "fixed"), ("eager", "random"))
 BUSY_SHAPES = ("train", "graph", "long")
 
@@ -128,13 +129,13 @@ class Priority:
                 self.measure_all(Jobs(host, TRAINERS, self.mps), "MPS", self.short)
 
     def run_tails(self):
-        """Two cases only, so that each can have enough replies for a p99."""
-        shape = "1 ms tokens"
+        """Few cases, so that each can have enough replies for a p99."""
         with Host() as host:
             jobs = Jobs(host, TRAINERS)
-            self.replies_alone(jobs, shape)
+            for shape, _ in TAILS:
+                self.replies_alone(jobs, shape)
             jobs.set_priorities("high", "normal")
-            for trainers in (1, TRAINERS):
+            for shape, trainers in TAILS:
                 self.measure_replies(jobs, "priority", self.seconds, shape, trainers)
 
     def run_eager(self):

@@ -187,7 +187,7 @@ class Swap:
             for job in jobs:
                 fill_limit(job)
             jobs[0].ask("time", "train", 1)  # now both have been out, and have host pages
-            time.sleep(IDLE_S)  # ends the long turn that a first handover earns
+            time.sleep(2 * IDLE_S)  # until the agent has ended the long turn of a first handover
             before, seconds = moved_in(host, containers, "bytes"), 6 * self.seconds
             start = time.time()
             for job in jobs:
