@@ -60,7 +60,7 @@ static bool open_window(struct gs_swap_device *device, struct window *window, ui
     if (gs_uvm_create_external_range(gs_swap_uvm_fd, base, bytes) != NV_OK)
         return false;
     *window = (struct window){base, bytes};
-    struct gs_uvm_mapping mapping = {base, bytes, 0, GS_PLAIN_MAPPING};
+    struct gs_uvm_mapping mapping = {base, bytes, 0, gs_plain_mapping};
     return gs_uvm_map(gs_swap_uvm_fd, gs_swap_device_uuid(device), &mapping,
                       gs_swap_device_object(device, handle)) == NV_OK;
 }

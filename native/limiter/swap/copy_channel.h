@@ -14,10 +14,9 @@
 bool gs_copy_channel_create(struct gs_swap_device *device);
 
 /* The attributes of the mappings that a copy makes. */
-#define GS_PLAIN_MAPPING                                                                           \
-    {                                                                                              \
-        GS_MAPPING_READ_WRITE_ATOMIC, 0, 0, 0, 0                                                   \
-    }
+static const struct gs_mapping_attributes gs_plain_mapping = {
+    .gpuMappingType = GS_MAPPING_READ_WRITE_ATOMIC,
+};
 
 /* A memory object. If `address` is 0, a copy maps it at addresses of our own while it lasts. */
 struct gs_copy_end {

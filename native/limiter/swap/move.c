@@ -84,10 +84,9 @@ static void insist(step *run, struct gs_swap_memory *memory)
 /* An address at which the program has mapped the whole object as a copy would, or 0. */
 static uint64_t address_of(const struct gs_swap_memory *memory)
 {
-    const struct gs_mapping_attributes plain = GS_PLAIN_MAPPING;
     for (struct gs_uvm_mapping mapping = {0}; next_mapping(memory, &mapping);)
         if (mapping.offset == 0 && mapping.length >= memory->bytes &&
-            memcmp(&mapping.attributes, &plain, sizeof plain) == 0)
+            memcmp(&mapping.attributes, &gs_plain_mapping, sizeof gs_plain_mapping) == 0)
             return mapping.base;
     return 0;
 }
