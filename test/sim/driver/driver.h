@@ -108,10 +108,9 @@ struct object {
     struct gpu *gpu;
     struct memory *memory;
     struct group *group; /* of a group, and of everything below it */
-    bool disabled;
-    unsigned pauses; /* that no resume has matched yet */
-    bool shared;     /* other processes may duplicate this handle */
-    bool registered; /* for GPUDirect */
+    unsigned pauses;     /* that no resume has matched yet; a channel with any is disabled */
+    bool shared;         /* other processes may duplicate this handle */
+    bool registered;     /* for GPUDirect */
     /* Of a channel. */
     off_t space_file; /* the number of the UVM file that it is registered with */
     uint32_t token;

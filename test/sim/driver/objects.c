@@ -120,7 +120,7 @@ void free_object(struct object *object)
         unname_memory(object);
     if (object->registered)
         use_of(object)->registered_blocks--;
-    if (object->disabled)
+    if (object->pauses > 0)
         use_of(object)->paused_channels--;
     if (object->ring)
         remove_ring(object);

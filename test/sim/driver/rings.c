@@ -186,7 +186,7 @@ static bool is_stalled(const struct ring *ring)
 static bool run_ring(struct ring *ring)
 {
     const struct object *channel = ring->channel;
-    if (channel->broken || channel->disabled || !channel->group->scheduled)
+    if (channel->broken || channel->pauses > 0 || !channel->group->scheduled)
         return false;
     for (uint64_t bytes = 0; !channel->broken;) {
         if (bytes >= BYTES_BETWEEN_CALLS || is_stalled(ring))

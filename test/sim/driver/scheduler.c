@@ -17,14 +17,14 @@ bool is_paused(const struct group *group)
 {
     const struct object *child;
     LIST_FOREACH(child, &group->object->children, sibling)
-    if (child->disabled)
+    if (child->pauses > 0)
         return true;
     return false;
 }
 
 static bool can_run(const struct group *group)
 {
-    return group->queued_ns && !group->busy_channel->disabled;
+    return group->queued_ns && group->busy_channel->pauses == 0;
 }
 
 static void evict(struct gpu *gpu)
@@ -162,20 +162,21 @@ uint32_t read_samples(const struct control *control)
     return NV_OK;
 }
 
-static void set_disabled(struct object *channel, bool pauses)
+static void set_disabled(struct object *channel, bool disables)
 {
-    if (pauses)
-        channel->pauses++;
-    else if (channel->pauses > 0)
-        channel->pauses = settings.count_pauses ? channel->pauses - 1 : 0;
-    bool disabled = channel->pauses > 0;
+    unsigned pauses = channel->pauses;
+    if (disables)
+        pauses++;
+    else if (pauses > 0)
+        pauses = settings.count_pauses ? pauses - 1 : 0;
+    bool disabled = pauses > 0;
     struct group *group = channel->group;
     if (disabled && group->on_graphics_engine && !is_paused(group))
         use_of(channel)->pauses++;
     if (disabled && channel->gpu->resident == group)
         evict(channel->gpu);
-    use_of(channel)->paused_channels += disabled - channel->disabled;
-    channel->disabled = disabled;
+    use_of(channel)->paused_channels += disabled - (channel->pauses > 0);
+    channel->pauses = pauses;
 }
 
 uint32_t disable_channels(const struct control *control)
@@ -227,7 +228,7 @@ uint32_t channel_state(const struct control *control)
     uint32_t *state = control->params;
     *state = 0;
     bool runs = group->on_graphics_engine ? control->object->gpu->resident == group
-                                          : !control->object->disabled;
+                                          : control->object->pauses == 0;
     if (group->busy_channel == control->object && group->queued_ns && !runs)
         *state = group->cut ? CHANNEL_NEEDS_RELOAD : CHANNEL_PENDING;
     return NV_OK;
