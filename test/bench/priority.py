@@ -95,6 +95,10 @@ class Jobs:
         words = (seconds, rest_ms, *(REPLIES[shape] or ()))
         return self.beside(trainers, seconds, lambda start: program.ask("replies", start, *words))
 
+    def token_ms(self, shape, seconds):
+        """The median time of a token, with no training and no rest between the replies."""
+        return statistics.median(ms_per_token(self.replies(shape, 0, seconds, 0)[0]))
+
     def requests(self, shape, trainers, seconds):
         def ask(start):
             return self.server.ask("requests", start, seconds, *shape)["latencies_ms"]
@@ -143,7 +147,7 @@ class Priority:
         shape, turns = "eager decoder", max(1, self.seconds // TURN_S)
         with Host() as host:
             jobs = Jobs(host, 1)
-            rest_ms = 2 * statistics.median(ms_per_token(jobs.replies(shape, 0, 0.5, 0)[0]))
+            rest_ms = 2 * jobs.token_ms(shape, 0.5)
             alone, beside = [], []
             for _ in range(turns):
                 jobs.set_priorities("normal", "normal")
@@ -170,7 +174,7 @@ class Priority:
     def replies_alone(self, jobs, shape):
         """The median time of a token and of a first token, with no priority."""
         if shape not in self.alone:
-            token_ms = statistics.median(ms_per_token(jobs.replies(shape, 0, 0.3, 0)[0]))
+            token_ms = jobs.token_ms(shape, 0.3)
             seconds = self.short if REPLIES[shape] else self.seconds * 0.75
             self.record_alone(shape, jobs.replies(shape, 0, seconds, token_ms)[0])
         return self.alone[shape]
@@ -246,7 +250,7 @@ class Priority:
             jobs.set_priorities(priority, "normal")
             cpu_percent, speed = jobs.beside(1, self.short, idle, IDLE_LEAD_S)
             time.sleep(IDLE_LEAD_S)  # until training no longer counts as busy
-            token_ms = statistics.median(ms_per_token(jobs.replies(shape, 0, 0.5, 0)[0]))
+            token_ms = jobs.token_ms(shape, 0.5)
             figures[priority].append((token_ms, cpu_percent, speed))
         normal, high = ([*map(statistics.mean, zip(*runs))] for runs in figures.values())
         report("a high service with nobody below it", ratio=f"{high[0] / normal[0]:.3f}")
