@@ -19,7 +19,7 @@ from unittest import SkipTest
 
 import pynvml
 from figures import report
-from harness import CARD, GPUSLICE, MODELS, Program, ask_all, rate, run_load
+from harness import CARD, GPUSLICE, MODELS, PROGRAMS, Program, ask_all, rate, run_load
 from kernel_log import stop_at_xid
 from machine import Machine
 from priority import p99
@@ -27,7 +27,7 @@ from swap_host import need_host_ram, print_diagnostics, reserved_memory_for, swa
 from swap_loads import CARD_GIB, CONTEXT_GIB, SERVER_GIB, check, fill
 
 IMAGE = "day"
-SERVERS = ("a", "b", "c")
+SERVERS = ("server-a", "server-b", "server-c")
 CAP = 20
 MEAN_GAP_S = 3  # between requests to the model servers
 
@@ -119,6 +119,15 @@ def mean_utilization(has_ended):
     return statistics.fmean(readings)
 
 
+def uncapped_rate():
+    """Of the capped job's load, outside any slice."""
+    load = Program([PROGRAMS / "load"])
+    load.ask("info")
+    speed = rate(run_load([load], "1ms", 1)[0])
+    load.finish()
+    return speed
+
+
 class Day:
     def __init__(self, seconds):
         self.seconds = seconds
@@ -147,7 +156,8 @@ class Day:
             print(f"# the day with {label} is skipped: {reason}")
 
     def measure(self, label, service, capped, training, servers):
-        """Training's speed is in percent of its speed alone."""
+        """The speeds of training and of the capped job are in percent of their speeds alone."""
+        capped_alone = uncapped_rate()
         training_alone = rate(run_load([training], "train", 3)[0], 0.5)
         alone_ms = service.ask("requests", time.time(), 2, "graph", "random")["latencies_ms"]
 
@@ -171,6 +181,7 @@ class Day:
             median_ms=statistics.median(latencies),
             p99_ms=p99(latencies),
             longest_ms=max(latencies),
+            median_alone_ms=statistics.median(alone_ms),
             p99_alone_ms=p99(alone_ms),
         )
         for kind, woken in (("wakes", True), ("resident servers", False)):
@@ -186,6 +197,6 @@ class Day:
             f"day, the card, {label}",
             utilization=utilization.result(),
             training=100 * rate(training_progress) / training_alone,
-            capped_work_per_s=rate(capped_progress),
+            capped=100 * rate(capped_progress) / capped_alone,
             seconds=self.seconds,
         )
