@@ -54,6 +54,21 @@ def test_a_lower_class_makes_progress_every_two_seconds_and_is_not_left_paused(h
     assert host.slices()[batch.name]["fault"] is None
 
 
+def test_a_job_that_starts_between_two_busy_classes_does_not_stall_the_higher(host):
+    """Beside `low` work alone, the job's time slice would be 50 ms."""
+    _, service = started(host, "service", priority="high")
+    _, job = started(host, "load", weight=100)
+    _, batch = started(host, "load", priority="low")
+    start = time.time()
+    batch.send("run", "graph", start, 5.5)
+    service.send("requests", start, 5.5, "graph", "random")
+    job.ask("run", "long", start + 4.5, 0.3)
+    latencies = service.read()["latencies_ms"]
+    longest = max(latencies[len(latencies) // 2 :])
+    print(f"the longest request took {longest:.1f} ms")
+    assert longest < 25
+
+
 @pytest.mark.parametrize("how", ["killed", "stopped", "frozen"])
 def test_a_service_that_goes_quiet_releases_the_others(host, how):
     container, service = started(host, "service", priority="high")

@@ -211,6 +211,41 @@ TEST(isolated_requests_wait_for_one_context_switch_and_starve_nobody)
     }
 }
 
+/* A model server works for too short a time to be noticed, and so to be paused. */
+TEST(a_lower_process_that_starts_to_work_has_a_short_time_slice_from_the_first_moment)
+{
+    FOR_SEEDS (16) {
+        model_reset();
+        struct model_process *service = add(GS_PRIORITY_HIGH, 1, 4);
+        struct model_process *server =
+            add(GS_PRIORITY_NORMAL, whole_ticks(random_in(50, 400)), random_in(2000, 6000));
+        server->next_work_at = (uint64_t)random_in(2e9, 5e9);
+        add_hogs(GS_PRIORITY_LOW, random_in(0, 1) < 0.5);
+        model_run(2);
+        service->latencies.count = 0;
+        model_run(14);
+        CHECK(model_share(server->slice, 2, 16) > 0);
+        /* Each other process has one turn, but the server two if the hog is paused in its own. */
+        CHECK_WITHIN(model_latency(service, 0.999), 1, 2.4);
+        CHECK_WITHIN(model_latency(service, 0.9999), 1, 3.1);
+    }
+}
+
+TEST(a_frozen_service_shortens_the_time_slice_of_a_job_that_starts_for_3_s_only)
+{
+    model_reset();
+    struct model_process *service = add_stream(GS_PRIORITY_HIGH);
+    struct model_process *batch = add(GS_PRIORITY_NORMAL, HOG_MS, 0);
+    batch->next_work_at = 4 * GS_SECOND;
+    model_run(2);
+    service->stopped_until = UINT64_MAX;
+    model_run(2);
+    CHECK_EQUAL(batch->timeslice_us, 512);
+    model_run(4);
+    CHECK_WITHIN(batch->timeslice_us, GS_DEFAULT_TIMESLICE_US, 2 * GS_DEFAULT_TIMESLICE_US);
+    CHECK_WITHIN(model_share(batch->slice, 4, 8), 99, 100.1);
+}
+
 TEST(the_hold_time_grows_to_cover_long_tokens_but_not_long_rests)
 {
     FOR_SEEDS (10) {

@@ -17,13 +17,29 @@
 
 static const uint32_t *page;
 
-static struct gs_classes read_classes(const struct gs_priority_state *state,
+/*
+ * A process with no work does not listen for wakes, and its next work is noticed only after a
+ * while. So it goes by the higher classes' locks, to have a short time slice from the first moment.
+ * Once it works, that lapses as a wake would, since a frozen service keeps its lock.
+ */
+static bool higher_is_unheard(struct gs_priority_state *state, const struct gs_presence *presence,
+                              enum gs_priority class, int gpu)
+{
+    uint64_t now = gs_now();
+    for (enum gs_priority higher = GS_PRIORITY_HIGH; higher > class && !state->has_work; higher--)
+        if (gs_presence_class_is_busy(presence, gpu, higher))
+            state->seen_at = now;
+    return state->seen_at > state->yield.heard_at && now - state->seen_at < GS_HIGHER_ACTIVE_NS;
+}
+
+static struct gs_classes read_classes(struct gs_priority_state *state,
                                       const struct gs_presence *presence, enum gs_priority class,
                                       int gpu)
 {
     struct gs_classes classes = {
         .higher_active =
             class < GS_PRIORITY_HIGH && gs_yield_higher_is_active(&state->yield, gs_now()),
+        .higher_unheard = higher_is_unheard(state, presence, class, gpu),
         .covers_bursts = state->yield.covers_bursts,
         .peers_busy = gs_presence_class_is_busy(presence, gpu, class),
     };

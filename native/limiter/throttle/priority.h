@@ -18,6 +18,7 @@ struct gs_priority_state {
     bool listens;       /* it has work, and would yield */
     uint64_t ran_at;    /* when the counters last showed that it had been given the GPU */
     uint64_t worked_at; /* that time, or when it was last paused while busy */
+    uint64_t seen_at;   /* when, with no work itself, it last saw a higher class to be busy */
     struct gs_classes classes;
 };
 

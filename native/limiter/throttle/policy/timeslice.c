@@ -88,6 +88,8 @@ uint32_t gs_timeslice_us(struct gs_timeslice_boost *boost, const struct gs_quant
 enum gs_timeslice_mode gs_timeslice_mode(const struct gs_classes *classes,
                                          const struct gs_quantum *quantum)
 {
+    if (classes->higher_unheard)
+        return GS_TIMESLICE_SHORTER;
     bool shares_class = classes->peers_busy || quantum->contexts > 1;
     if (classes->higher_active && !shares_class && !classes->lower_busy)
         return GS_TIMESLICE_SHORTEST;

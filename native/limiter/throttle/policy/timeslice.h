@@ -46,8 +46,9 @@ uint32_t gs_timeslice_us(struct gs_timeslice_boost *boost, const struct gs_quant
 /* What a process knows of the priority classes on its GPU. Peers are in other slices. */
 struct gs_classes {
     bool higher_active;
-    bool covers_bursts; /* see struct gs_yield */
-    bool peers_busy;    /* of the same class */
+    bool higher_unheard; /* one is busy by its lock, and this process has heard no wake since */
+    bool covers_bursts;  /* see struct gs_yield */
+    bool peers_busy;     /* of the same class */
     bool lower_busy;
 };
 

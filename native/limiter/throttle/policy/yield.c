@@ -111,5 +111,5 @@ void gs_yield_on_resume(struct gs_yield *yield, const struct gs_throttle_input *
 
 bool gs_yield_higher_is_active(const struct gs_yield *yield, uint64_t now)
 {
-    return now - yield->heard_at < GS_MAX_WAKE_GAP_NS * 3 / 2;
+    return now - yield->heard_at < GS_HIGHER_ACTIVE_NS;
 }

@@ -15,6 +15,9 @@
  */
 #define GS_MIN_SILENCE_NS (4ULL * GS_WAKE_INTERVAL_NS)
 
+/* A higher class counts as active for this long after its last wake. */
+#define GS_HIGHER_ACTIVE_NS (GS_MAX_WAKE_GAP_NS * 3 / 2)
+
 /* The state of one process on one GPU. It starts as all zero. */
 struct gs_yield {
     bool paused;
