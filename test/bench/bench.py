@@ -3,6 +3,7 @@
 import argparse
 import time
 from itertools import chain
+from pathlib import Path
 
 import memory
 import pynvml
@@ -24,7 +25,7 @@ def list_parts(options, peers):
     return {
         "calls": overhead.calls,
         "models": overhead.models,
-        "container-start": starts.container_start,
+        "container-start": lambda: starts.container_start(options.build),
         "prestart": starts.prestart,
         "start-up": overhead.start_up,
         "plain-start": overhead.plain_start,
@@ -56,6 +57,9 @@ def make_parser():
     parser = argparse.ArgumentParser(prog="npm run bench --", description=__doc__)
     parser.add_argument("--preload", action="append", default=[], metavar="LIBRARY", help="a peer")
     parser.add_argument("--mps", action="store_true", help="start an MPS daemon, as a peer")
+    parser.add_argument(
+        "--build", action="append", default=[], type=Path, help="to compare in container-start"
+    )
     parser.add_argument("--rounds", type=int, help="of each overhead, in place of its own number")
     parser.add_argument("--seconds", type=int, default=10, help="over which a share is measured")
     parser.add_argument(

@@ -1,6 +1,8 @@
 """What the hook adds to the start of a container."""
 
 import shlex
+from contextlib import ExitStack
+from functools import partial
 
 from contenders import without_hooks
 from figures import compare
@@ -11,17 +13,29 @@ FUSE = b"NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2:"
 ROUNDS = 21
 
 
-def container_start():
-    def start(options):
-        container = host.start(**options)
-        container.remove()
-        return container.start_seconds * 1e6
+def time_start(start):
+    container = start()
+    container.remove()
+    return container.start_seconds * 1e6
 
-    with Host() as host:
-        ways = {"no hook": {"edit": without_hooks}, "no request": {}, "gpuslice": {"memory": "8g"}}
-        compare("runc run", ways, start, ROUNDS)
-        ways = {"named": {"memory": "8g"}, "auto": {"memory": "8g", "gpus": "auto"}}
-        compare("runc run, placement", ways, start, ROUNDS)
+
+def container_start(other_builds):
+    with ExitStack() as hosts:
+        host = hosts.enter_context(Host())
+        with_slice = partial(host.start, memory="8g")
+        ways = {
+            "no hook": partial(host.start, edit=without_hooks),
+            "no request": host.start,
+            "gpuslice": with_slice,
+        }
+        for executable in other_builds:
+            other = hosts.enter_context(Host(executable.resolve()))
+            del other.settings["historyDir"]  # an early build does not know it
+            other.configure()
+            ways[executable.name] = partial(other.start, memory="8g")
+        compare("runc run", ways, time_start, ROUNDS)
+        ways = {"named": with_slice, "auto": partial(with_slice, gpus="auto")}
+        compare("runc run, placement", ways, time_start, ROUNDS)
 
 
 def plain_node(directory):

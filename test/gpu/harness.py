@@ -158,7 +158,7 @@ def ask_all(programs, *words):
 class Host:
     """A state directory of its own, and the containers started with it."""
 
-    def __init__(self):
+    def __init__(self, executable=GPUSLICE):
         self.directory = Path(tempfile.mkdtemp(prefix="gpuslice-"))
         self.directory.chmod(0o755)
         self.config = self.directory / "config.json"
@@ -166,7 +166,7 @@ class Host:
         paths["historyDir"] = self.directory / "history"
         self.settings = {key: str(path) for key, path in paths.items()}
         self.configure()
-        self.command = [str(GPUSLICE), "--config", str(self.config)]
+        self.command = [str(executable), "--config", str(self.config)]
         self.runc = ["runc", "--root", str(self.directory / "runc")]
         self.containers = []
 
@@ -222,7 +222,8 @@ class Container:
 
     def describe(self, request, env):
         def hook(stage):
-            return [{"path": str(GPUSLICE), "args": [*self.host.command, "hook", stage], "env": []}]
+            args = [*self.host.command, "hook", stage]
+            return [{"path": args[0], "args": args, "env": []}]
 
         systems = {"/proc": "proc", "/sys": "sysfs", "/dev": "tmpfs", "/dev/shm": "tmpfs"}
         return {
