@@ -32,7 +32,7 @@ def container_start(other_builds):
             other = hosts.enter_context(Host(executable.resolve()))
             del other.settings["historyDir"]  # an early build does not know it
             other.configure()
-            ways[executable.name] = partial(other.start, memory="8g")
+            ways[str(executable)] = partial(other.start, memory="8g")
         compare("runc run", ways, time_start, ROUNDS)
         ways = {"named": with_slice, "auto": partial(with_slice, gpus="auto")}
         compare("runc run, placement", ways, time_start, ROUNDS)

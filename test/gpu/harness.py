@@ -211,9 +211,11 @@ class Container:
         (self.bundle / "config.json").write_text(json.dumps(config))
         with tempfile.TemporaryFile("w+") as output:
             command = [*host.runc, "run", "--detach", "--bundle", self.bundle, self.name]
+            # With a timeout of its own, subprocess would poll, and notice the end up to 50 ms late.
+            command = ["timeout", "--foreground", str(TIMEOUT_S), *command]
             began = time.perf_counter()
             failed = subprocess.call(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=TIMEOUT_S
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
             self.start_seconds = time.perf_counter() - began
             if failed:
