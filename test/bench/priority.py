@@ -28,7 +28,6 @@ REPLIES = {
     "eager decoder": None,
     "8 ms tokens, 6 waits": (275, 6),
 }
-TAILS = (("1 ms tokens", 1), ("1 ms tokens", TRAINERS), ("eager decoder", 1))
 REQUESTS = (("graph", "fixed"), ("graph", "random"), ("eager", "fixed"), ("eager", "random"))
 BUSY_SHAPES = ("train", "graph", "long")
 
@@ -134,12 +133,12 @@ class Priority:
 
     def run_tails(self):
         """Few cases, so that each can have enough replies for a p99."""
+        shape = "1 ms tokens"
         with Host() as host:
             jobs = Jobs(host, TRAINERS)
-            for shape, _ in TAILS:
-                self.replies_alone(jobs, shape)
+            self.replies_alone(jobs, shape)
             jobs.set_priorities("high", "normal")
-            for shape, trainers in TAILS:
+            for trainers in (1, TRAINERS):
                 self.measure_replies(jobs, "priority", self.seconds, shape, trainers)
 
     def run_eager(self):
