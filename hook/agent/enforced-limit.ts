@@ -16,8 +16,8 @@ export class EnforcedLimit {
   #hasSettled = false;
 
   /** Returns the limit to enforce now, or null for none. `heldBytes` is the driver's count. */
-  update(stateDir: string, slice: Slice, slot: number, heldBytes: number): number | null {
-    const { memoryBytes = null, highestMemoryBytes = null } = slice.gpus[slot] ?? {};
+  update(stateDir: string, slice: Slice, position: number, heldBytes: number): number | null {
+    const { memoryBytes = null, highestMemoryBytes = null } = slice.gpus[position] ?? {};
     if (memoryBytes === null || memoryBytes === highestMemoryBytes) return highestMemoryBytes;
 
     // A limit that was raised and lowered again between two checks shows only in the file's mtime.
@@ -29,7 +29,7 @@ export class EnforcedLimit {
       this.#hasSettled = false;
     }
     if (!this.#hasSettled) {
-      const chargedBytes = readUsage(stateDir, slice)?.gpus[slot]?.usedBytes ?? 0;
+      const chargedBytes = readUsage(stateDir, slice)?.gpus[position]?.usedBytes ?? 0;
       const isUnder = Math.max(heldBytes, chargedBytes) <= memoryBytes;
       const nowMs = performance.now();
       this.#underSinceMs = isUnder ? (this.#underSinceMs ?? nowMs) : undefined;

@@ -117,9 +117,9 @@ export class Guard {
   #limitOf({ gpu, key, own, state }: Sample): number {
     const slice = this.#processes.slice(key);
     if (!slice) return Infinity;
-    const slot = gpuSlot(gpu, slice);
-    if (slot < 0) return 0; // the limiter refuses all memory on a GPU that is not the slice's
-    return state.limit.update(this.#config.stateDir, slice, slot, sumOf(own)) ?? Infinity;
+    const position = positionOf(gpu, slice);
+    if (position < 0) return 0; // the limiter refuses all memory on a GPU that is not the slice's
+    return state.limit.update(this.#config.stateDir, slice, position, sumOf(own)) ?? Infinity;
   }
 
   #confirmAndAct(sample: Sample): void {
@@ -131,7 +131,7 @@ export class Guard {
       .flatMap((pid) => this.#processes.confirm(pid, slice) ?? [])
       .filter(({ pid }) => hasDriverOpen(pid));
     const own = new Map(members.map(({ pid }) => [pid, all.get(pid) ?? 0]));
-    const usage = readUsage(this.#config.stateDir, slice)?.gpus[gpuSlot(gpu, slice)];
+    const usage = readUsage(this.#config.stateDir, slice)?.gpus[positionOf(gpu, slice)];
     const heldBytes = provenUsageBytes({
       own,
       all,
@@ -152,7 +152,7 @@ export class Guard {
   ): void {
     const { slice, gpu, limitBytes, heldBytes } = breach;
     const action = this.#config.guard === "kill" ? "kill" : "warn";
-    const charges = readStatus(this.#config.stateDir, [slice])[0]?.gpus[gpuSlot(gpu, slice)];
+    const charges = readStatus(this.#config.stateDir, [slice])[0]?.gpus[positionOf(gpu, slice)];
     const candidates = members.map((member) => ({
       ...member,
       bytes: own.get(member.pid) ?? 0,
@@ -183,6 +183,6 @@ function newGuardState(): GuardState {
 }
 
 /** The GPU's position in the slice's own list, or -1. */
-function gpuSlot(gpu: HostGpu, slice: Slice): number {
+function positionOf(gpu: HostGpu, slice: Slice): number {
   return slice.gpus.findIndex(({ uuid }) => uuid === gpu.uuid);
 }

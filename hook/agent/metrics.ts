@@ -165,13 +165,13 @@ export class Metrics {
 }
 
 function seriesOf({ slice, usage, swap }: SliceReading): SliceOnGpu[] {
-  return slice.gpus.map((grant, slot) => ({
+  return slice.gpus.map((grant, position) => ({
     labels: { ...sliceLabelsOf(slice), ...labelsOf(grant) },
     grant,
-    use: usage?.gpus[slot],
+    use: usage?.gpus[position],
     fault: usage?.fault,
     allowanceBytes: slice.swap && allowanceOn(slice, grant),
-    swap: swap?.gpus[slot],
+    swap: swap?.gpus[position],
   }));
 }
 

@@ -1,7 +1,8 @@
-// Size constants, and the formatting of sizes, percentages and durations.
+// Size and time constants, and the formatting of sizes, percentages and durations.
 export const KIB = 1024;
 export const MIB = 1024 * KIB;
 export const GIB = 1024 * MIB;
+export const HOUR_MS = 3_600_000;
 
 /** In GiB if that is exact with two decimals, and otherwise rounded down to MiB, KiB or bytes. */
 export function formatBytes(bytes: number): string {

@@ -2,6 +2,7 @@
 import { SliceError } from "../base/errors.js";
 import { closest, quote } from "../base/text.js";
 import { unwrap } from "../policy/request/values.js";
+import { NUMBERING_ENGINES } from "../slices/find.js";
 import type { Slice } from "../store/records.js";
 
 type Test = (slice: Slice) => boolean;
@@ -23,14 +24,13 @@ const FILTERS = new Map<string, (value: string) => Test>([
       return ({ name }) => pattern.test(name) || pattern.test(`/${name}`); // as Docker stores a name
     },
   ],
-  // Jobs and commands are numbered, and job 12 is not job 123.
   [
     "id",
     (value) =>
       ({ id, key, engine }) =>
         id === value ||
         key === value ||
-        (!["slurm", "run"].includes(engine) && id.startsWith(value)),
+        (!NUMBERING_ENGINES.includes(engine) && id.startsWith(value)),
   ],
   [
     "user",

@@ -15,7 +15,7 @@ export type DaemonKind = Readonly<{
 }>;
 
 /** Those that run, then the one that systemd would start. */
-export function daemonsOf(host: Host, kind: DaemonKind): Daemon[] {
+function daemonsOf(host: Host, kind: DaemonKind): Daemon[] {
   return [...host.daemons(kind.program), ...daemonOfUnit(host, kind.unit, kind.program)];
 }
 

@@ -9,7 +9,7 @@ import {
 import { parseSliceSetting, type PrioritySetting } from "./request/slice-settings.js";
 import type { Grant } from "./types.js";
 
-export const KEPT_SOURCE = "update --keep";
+const KEPT_SOURCE = "update --keep";
 export const NO_LIMIT = "max";
 
 export type Keepable = Setting | "priority";

@@ -10,7 +10,7 @@ const OLDEST_DRIVER = { major: 550, minor: 54 };
 const NEWEST_DRIVER_MAJOR = 595;
 
 /** Devices through which GPU memory is pinned with no call that the limiter can see. */
-export const PINNING_DEVICES = ["/dev/infiniband", "/dev/gdrdrv", "/dev/nvidia-fs"] as const;
+const PINNING_DEVICES = ["/dev/infiniband", "/dev/gdrdrv", "/dev/nvidia-fs"] as const;
 export type PinningDevice = (typeof PINNING_DEVICES)[number];
 
 /** What the host knows of a workload that is meant to swap. A fact that is missing is no obstacle. */
@@ -24,13 +24,13 @@ export type SwapFacts = Readonly<{
 
 /**
  * A slice for which swap is only "preferred" gets a reservation if it cannot swap. That holds for
- * the host's default, and for the variable, which images could set before it had a meaning.
+ * the host's default, and for the variable, which an image may set for its own purposes.
  */
 export function swapWishOf(
   { kind, request }: Readonly<{ kind: string; request: Request }>,
   policy: Policy,
 ): "required" | "preferred" | undefined {
-  if (kind === "job") return undefined; // Slurm has promised the job its memory
+  if (kind === "job") return undefined; // Slurm has reserved the job's memory
   if (demandsSwap(request)) return "required";
   return (request.swap ?? policy.default.swap) ? "preferred" : undefined;
 }

@@ -4,7 +4,7 @@ import { escapeControls, quote } from "../base/text.js";
 import type { Slice } from "../store/records.js";
 
 /** These have sequential ids, which must not be matched by prefix: job 12 is not job 123. */
-const NUMBERING_ENGINES = ["slurm", "run"];
+export const NUMBERING_ENGINES = ["slurm", "run"];
 
 /**
  * Finds a slice by its name, its id, its key or the start of a container's id. Users without root

@@ -10,6 +10,8 @@
  *   slices/KEY/view/usage   The usage file through a read-only mount, for anyone to list.
  *   slices/KEY/user/        Only if the agent made the slice for a user, who alone can enter it.
  *   slices/KEY/user/mount/  private/KEY again, for that user (user-files.ts).
+ *   spool/                  History entries that are not on disk yet (history/spool.ts).
+ *   staging/                A mount point that exists only briefly (propagation.ts).
  *   swapping                Empty. It exists while a slice may be swapping (swap-marker.ts).
  *   whole-gpus/NAME.json    Marks the GPUs of a job that has no slice (whole-gpus.ts).
  *   private/                Only root can enter it.

@@ -123,7 +123,7 @@ function refuseRoot({ uid }: Peer): void {
   throw new SliceError("NOT_PERMITTED", problem, "run this on the host, where root needs no agent");
 }
 
-/** Stops at the first byte past the limit. A caller who goes on sending after the line is cut off. */
+/** Stops at the first byte past the limit. If more data follows the line, it disconnects the caller. */
 function readLine(connection: Socket): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const problem = `no whole request came within ${REQUEST_DEADLINE_MS / 1000} s`;

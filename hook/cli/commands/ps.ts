@@ -110,7 +110,6 @@ const command: Command<{ json: boolean; quiet: boolean; filter: string[] }> = {
     const listing = readListing(stateDir, { searchForLost: true });
     if (quiet) for (const { id } of listing.live.filter(matches)) console.log(escapeControls(id));
     else {
-      // A place in the queue depends on the other slices, so they are left out only afterwards.
       const keys = new Set(listing.live.filter(matches).map(({ key }) => key));
       const slices = readLiveStatus(stateDir, listing.live).filter(({ key }) => keys.has(key));
       console.log(json ? toJson(slices) : describe(slices));

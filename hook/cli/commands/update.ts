@@ -107,11 +107,11 @@ const command: Command<Options> = {
 
     if (argv.json) console.log(toJson(readStatus(config.stateDir, [after])[0]));
     const usage = readUsage(config.stateDir, after);
-    after.gpus.forEach((grant, slot) => {
+    after.gpus.forEach((grant, position) => {
       const where = `${escapeControls(after.name)} on GPU ${grant.index}`;
-      const change = describeChange(before.gpus[slot] ?? grant, grant);
+      const change = describeChange(before.gpus[position] ?? grant, grant);
       if (!argv.json && isResize) console.log(`${where}: ${change}${argv.keep ? " (kept)" : ""}`);
-      const usedBytes = usage?.gpus[slot]?.usedBytes ?? 0;
+      const usedBytes = usage?.gpus[position]?.usedBytes ?? 0;
       if (grant.memoryBytes === null || usedBytes <= grant.memoryBytes) return;
       const size = sameUnitFor([usedBytes, grant.memoryBytes]);
       console.error(
@@ -120,9 +120,9 @@ const command: Command<Options> = {
       );
     });
     const isTotalStale = after.gpus.some(
-      ({ memoryBytes }, slot) =>
-        memoryBytes !== before.gpus[slot]?.memoryBytes &&
-        usage?.processes.some(({ gpus }) => gpus[slot]?.isCompute),
+      ({ memoryBytes }, position) =>
+        memoryBytes !== before.gpus[position]?.memoryBytes &&
+        usage?.processes.some(({ gpus }) => gpus[position]?.isCompute),
     );
     for (const warning of warnOfSmallLimit(after.gpus.map(({ memoryBytes }) => memoryBytes))) {
       console.error(`gpuslice: ${warning}`);

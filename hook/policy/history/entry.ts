@@ -64,7 +64,7 @@ export function isOpen({ end }: Entry): boolean {
   return end === "running" || end === "waiting";
 }
 
-/** No limit counts as the whole GPU, as it does for quotas. */
+/** No limit counts as all of the GPU's usable memory. Unlike quotas, this includes `reservedMemory`. */
 export function countedBytes({ memoryBytes, usableBytes }: Grant): number {
   return memoryBytes ?? usableBytes;
 }

@@ -1,10 +1,8 @@
 // Adds up the entries of the history, clipped to a period. It keeps no entry, only sums.
-import { GIB } from "../../base/units.js";
+import { GIB, HOUR_MS } from "../../base/units.js";
 import type { Entry, GpuEntry } from "./entry.js";
 import type { Period } from "./period.js";
 import { type SwapFigures, SwapSums } from "./swap-sums.js";
-
-const HOUR_MS = 3_600_000;
 
 export type Figures = Readonly<{
   slices: number;

@@ -1,8 +1,6 @@
 // Adds up what the history says about swap, for one row of a report.
-import { GIB } from "../../base/units.js";
+import { GIB, HOUR_MS } from "../../base/units.js";
 import type { Entry, GpuEntry, SwapReported } from "./entry.js";
-
-const HOUR_MS = 3_600_000;
 
 export type SwapFigures = Readonly<{
   /** The parts of the row's `slices` and `reservedGibHours` that are swapping slices'. */

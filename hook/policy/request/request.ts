@@ -44,7 +44,7 @@ export type Statement = Readonly<{
 /** One annotation, variable or option of those in slice-settings.ts, not yet parsed. */
 export type SliceStatement = Readonly<{ source: string; setting: SliceSetting; text: string }>;
 
-/** Whether it is refused if it cannot swap. The variable was once ignored, so it never refuses. */
+/** Whether it is refused if it cannot swap. An image may set the variable, so that only prefers swap. */
 export function demandsSwap({ swap, swapSource }: Request): boolean {
   return swap === true && swapSource !== SWAP_VARIABLE;
 }

@@ -95,7 +95,7 @@ function fromOwnVariable([key, text]: [string, string]): Statement[] {
   if (setting) return [{ source: nameOf(key), setting, gpu, text }];
 
   // Images may use the prefix for their own purposes, such as GPUSLICE_VERSION. Only typos of the
-  // limits are refused: GPUSLICE_GPU and the like have always been ignored, and must stay so.
+  // limits are refused: refusing GPUSLICE_GPU and the like would break images that set them.
   const meant = closest(word, SETTINGS);
   if (!meant) return [];
   const remedy = `did you mean GPUSLICE_${meant.toUpperCase()}?`;

@@ -7,7 +7,7 @@ export type Part = Readonly<{
   allowanceBytes: number;
   /** The driver's count for the slice's processes. */
   heldBytes: number;
-  /** These four are the slice's own word. */
+  /** These four are self-reported, and so untrusted. */
   residentBytes: number;
   unmovableBytes: number;
   swappedBytes: number;
@@ -21,7 +21,7 @@ export type SliceFacts = Readonly<{
   rank: number;
   isSuspended: boolean;
   parts: readonly Part[];
-  /** The rest is the slice's own word. */
+  /** The rest are self-reported, and so untrusted. */
   isWaiting: boolean;
   isMovingOut: boolean;
   hasProblem: boolean;

@@ -72,7 +72,7 @@ function trackPart(
   mayBeInFlight: boolean,
 ): TrackedPart {
   const { allowanceBytes, heldBytes, residentBytes, unmovableBytes } = part;
-  // How far the slice's word counts beyond the driver's.
+  // How far the self-reported figure is trusted beyond the driver's count.
   const believedBytes = mayBeInFlight ? (earlier?.occupiedBytes ?? Infinity) : 0;
   const occupiedBytes = Math.max(
     allowanceBytes,

@@ -46,7 +46,7 @@ const grown: Wish = (part) => {
 };
 
 /** What a slice keeps whatever others need. */
-export function floorOf({ isStuck }: Tracked): Wish {
+function floorOf({ isStuck }: Tracked): Wish {
   if (!isStuck) return pinned;
   // Allowance that it does not use can still be taken back.
   return (part) =>

@@ -10,8 +10,8 @@ import {
 
 /** A busy limiter updates gs_usage.active_ns about every 200 ms. */
 export const IDLE_MS = 350;
-export const HANDOVERS_PER_TURN = 10;
-export const SHORTEST_TURN_MS = 1000;
+const HANDOVERS_PER_TURN = 10;
+const SHORTEST_TURN_MS = 1000;
 /** The speed of a move in one direction. A slice reports its own, so that has an upper bound. */
 const MS_PER_GIB = { assumed: 50, slowest: 250 };
 const LATE_MS = 1000;

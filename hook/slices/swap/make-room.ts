@@ -44,7 +44,7 @@ export function makeRoom(
   if (!swaps(slice) && !hasSwappingNeighbour(slice, slices)) return slice;
   setSwapMarker(config.stateDir, true);
   const swappers = readSwappers(config.stateDir, slices);
-  // The driver cannot be asked under the lock. Until `waitForRoom` does, the slices' word will do.
+  // The driver cannot be asked under the lock. Until `waitForRoom` does, self-reported figures will do.
   const holdings = new Map(
     grantsOf(slice).map((gpu): [string, Holdings] => {
       const { uuid } = gpu;
@@ -114,7 +114,7 @@ function withoutDemand(facts: Facts): Facts {
 }
 
 /**
- * Gives the slice room that the others could not use even at their limits, which takes nobody's word.
+ * Gives the slice room that the others could not use even at their limits, so no report has to be trusted.
  * The agent gives it the rest. A slice with memory in host RAM gets none, as it would move in.
  */
 function withSpareRoom(swapper: Swapper, facts: Facts): Swapper {

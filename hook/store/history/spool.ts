@@ -22,7 +22,7 @@ import { type Entry, identityOf } from "../../policy/history/entry.js";
 import { ensureOwnDirectory } from "../lock.js";
 
 /** Each takes a page of the state directory's tmpfs. */
-export const MAX_SPOOLED = 10_000;
+const MAX_SPOOLED = 10_000;
 const ABANDONED_MS = 60_000;
 
 export type Spooled = Readonly<{
