@@ -35,7 +35,7 @@ enum gs_swap_problem {
     GS_SWAP_NO_COPY_CHANNEL, /* the limiter could not make a channel to copy with */
     GS_SWAP_TEST_FAILED,     /* a test pattern came back changed, so nothing will ever move */
     GS_SWAP_NO_HOST_MEMORY,  /* the host allowance is used up, or the kernel gave no pages */
-    GS_SWAP_DRIVER_FAILED,   /* a driver call failed; the move was undone, and is tried again */
+    GS_SWAP_DRIVER_FAILED,   /* a driver call failed; the move, or undoing it, is tried again */
 };
 
 /*

@@ -2,7 +2,7 @@
  * Keeps a swapping slice's processes within the allowances that they share. Each publishes a rise
  * in its own slot first, and then adds up all slots. Of two that compete, at least one therefore
  * sees the other's rise and withdraws. The host does the same from its side: it lowers an allowance
- * first, and then reads the slots. As with ledger.h, the caller holds its process's lock.
+ * first, and then reads the slots. Only gs_swap_ledger_sum needs the process's lock held.
  */
 #ifndef GPUSLICE_SWAP_LEDGER_H
 #define GPUSLICE_SWAP_LEDGER_H

@@ -42,6 +42,7 @@ static control_handler *handler_for(uint32_t command)
 /*
  * NV_ESC_RM_CONTROL is passed on first and inspected afterwards. Checking that the descriptor is
  * NVIDIA's costs an fstat, and this way most controls, memory queries included, never pay for it.
+ * In a swapping slice all of them do, since some must wait for a move before they are passed on.
  */
 static long control(const struct gs_call *call, NVOS54_PARAMETERS *request)
 {

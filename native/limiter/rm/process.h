@@ -6,8 +6,8 @@
 #include "shm/slots.h"
 
 /*
- * Guards the region handle, the objects and the managed ranges. It is never held across a call
- * that the program asked for, a call into another library, or a fork.
+ * Guards the region handle, the objects, the managed ranges and swap's tables. It is never held
+ * across a call that the program asked for, a call into another library, or a fork.
  * Take gs_groups_lock first if both are needed.
  */
 extern struct gs_mutex gs_process_lock;

@@ -126,7 +126,7 @@ static long place(const struct gs_call *outer)
     set_wanted(request->memory);
     gs_demand_begin_wait();
     uint64_t timed_out_ns = 0;
-    /* The agent cannot explain a wait within the allowance, so that has its own deadline. */
+    /* The agent may extend a wait for the allowance, but not one for a full card (full_ns). */
     for (uint64_t full_ns = 0; attempt != DONE; attempt = try_on_card(request, &result)) {
         if (attempt == CARD_IS_FULL) {
             gs_sleep(FULL_CARD_RETRY_NS);

@@ -159,7 +159,10 @@ static bool note_submission(uint32_t index)
     return true;
 }
 
-/* Each look crosses the bus. With the lock held for all of them, allocations would often wait. */
+/*
+ * Reading a put pointer is a slow read over PCIe, and allocations need gs_process_lock. So each is
+ * compared without the lock, and only one that differs is read again with it.
+ */
 bool gs_swap_channels_submitted(void)
 {
     bool submitted = false;

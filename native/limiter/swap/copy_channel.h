@@ -18,7 +18,10 @@ static const struct gs_mapping_attributes gs_plain_mapping = {
     .gpuMappingType = GS_MAPPING_READ_WRITE_ATOMIC,
 };
 
-/* A memory object. If `address` is 0, a copy maps it at addresses of our own while it lasts. */
+/*
+ * The source or destination of a copy: a memory object, and a GPU address at which all of it is
+ * mapped already. If `address` is 0, the copy makes a temporary mapping of its own.
+ */
 struct gs_copy_end {
     uint32_t handle;
     uint64_t address;

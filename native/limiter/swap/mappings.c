@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* Each call adds at most two entries, and this many threads never record one at the same time. */
+/* Each call adds at most two entries, so this allows for 512 calls in progress at once. */
 #define SPARE_ENTRIES 1024
 
 struct entry {

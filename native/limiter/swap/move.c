@@ -97,8 +97,9 @@ static bool stop_copying(struct gs_swap_memory *memory)
 }
 
 /*
- * The host pages must be mapped at the program's addresses, and the copy uses those. Mapping them
- * once more would take half as long as the copy, and hold the driver's lock meanwhile.
+ * The host pages must be mapped at the program's addresses, and the copy uses one of those if
+ * address_of finds one. Otherwise it maps them once more, which takes half as long as the copy and
+ * holds the driver's lock meanwhile.
  */
 static bool copy(struct gs_swap_memory *memory, bool to_host)
 {

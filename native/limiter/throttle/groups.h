@@ -28,7 +28,7 @@ struct gs_group {
     uint32_t handle;   /* of the group, or of the channel if bare_channel is set */
     bool bare_channel; /* a channel in no group, which has no time slice to set */
     bool can_pause;    /* the driver has accepted the control that pauses it */
-    /* Written only by pause.c. */
+    /* Only pause.c writes the next three. */
     uint32_t pauses;    /* that need a resume (see pause.h); if any, channels may be disabled */
     bool wholly_paused; /* all of them are */
     uint8_t paused_for; /* a set of enum gs_pause_reason */

@@ -26,7 +26,10 @@ bool gs_pause_set(int gpu, enum gs_pause_reason reason, bool paused);
 /* The reasons for which any group on the GPU is paused. */
 uint8_t gs_pause_reasons(int gpu);
 
-/* Resumes one group whatever its own reasons, even if it is running. It reports no failure. */
+/*
+ * Clears one group's reasons and resumes it, even if it is running. While GS_FOR_SWAP holds, the
+ * resume is put off until that ends. A failure is not reported to the host.
+ */
 bool gs_pause_release(struct gs_group *group);
 
 /*

@@ -36,7 +36,7 @@ const uint32_t *gs_put_pointer_of(uint32_t client, uint32_t handle);
 /* Whether one pointer has moved since the last call. */
 bool gs_put_pointer_moved(struct gs_put_pointer *pointer);
 
-/* The same, but it does not read the new value. So it is safe during an unmapping too. */
+/* Whether it differs from `value`, which is not updated. Safe even while USERD is unmapped. */
 bool gs_put_pointer_differs(const struct gs_put_pointer *pointer);
 
 /* Whether any has moved since the last call. */

@@ -3,7 +3,8 @@
  * classes, and in between it waits for wakes from the higher ones. The throttle thread cannot do
  * this: it spends milliseconds in driver calls, and can wait on only one GPU's futex.
  *
- * A process has such a thread for each GPU on which it has met another class.
+ * A process has such a thread for each GPU on which it has had to send or listen. It listens while
+ * it has work, unless its class is high or every process on the GPU is normal.
  */
 #ifndef GPUSLICE_WATCH_H
 #define GPUSLICE_WATCH_H

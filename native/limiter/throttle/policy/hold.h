@@ -41,7 +41,7 @@ struct gs_hold_input {
     uint64_t now;
     bool submitted; /* since the last poll */
     bool busy;      /* as metered, which also covers kernels that run for seconds */
-    bool paused;    /* by its cap, or for a yet higher class */
+    bool paused;    /* by its cap, for a yet higher class, or for swap */
 };
 
 struct gs_hold_output {
