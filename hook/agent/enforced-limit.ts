@@ -1,8 +1,6 @@
 // Tracks which memory limit the guard enforces on a slice. Lowering a limit frees no memory, so a
 // slice may rightly hold more than its new limit. The guard therefore enforces the highest limit
 // that the slice ever had, until its usage has stayed under the current one for SETTLE_MS.
-import { statSync } from "node:fs";
-import { slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
 import { readUsage } from "../store/usage-file.js";
 
@@ -17,12 +15,13 @@ export class EnforcedLimit {
 
   /** Returns the limit to enforce now, or null for none. `heldBytes` is the driver's count. */
   update(stateDir: string, slice: Slice, position: number, heldBytes: number): number | null {
-    const { memoryBytes = null, highestMemoryBytes = null } = slice.gpus[position] ?? {};
+    const grant = slice.gpus[position];
+    const { memoryBytes = null, highestMemoryBytes = null } = grant ?? {};
     if (memoryBytes === null || memoryBytes === highestMemoryBytes) return highestMemoryBytes;
 
-    // A limit that was raised and lowered again between two checks shows only in the file's mtime.
-    const record = statSync(slicePaths(stateDir, slice.key).record, { throwIfNoEntry: false });
-    const revision = `${memoryBytes} ${record?.ino} ${record?.mtimeMs}`;
+    // A limit that was raised and lowered again between two checks shows only in the resize's time.
+    const [resizedMs] = grant?.earlierLimits?.at(-1) ?? [];
+    const revision = `${memoryBytes} ${resizedMs}`;
     if (revision !== this.#revision) {
       this.#revision = revision;
       this.#underSinceMs = undefined;

@@ -165,6 +165,17 @@ describeWith(CONTAINERS, "the guard stops", () => {
     expect(await expectKilled(host, offender)).toMatchObject({ limitBytes: GiB });
   });
 
+  test("an evader at a lowered limit, though the history has touched the slice's record", async () => {
+    const { host, container } = await guarded();
+    const offender = await container.client();
+    await offender.must("context");
+    await host.must([GPUSLICE, "update", container.id, "--memory", "1g"]);
+    await letGuardLook(host, await Container.start(host, { ...twoGiB, gpus: [1] }), 4);
+    await host.must(["sh", "-c", "touch /run/gpuslice/slices/*/record.json"]);
+    await offender.must("alloc 1g raw");
+    expect(await expectKilled(host, offender)).toMatchObject({ limitBytes: GiB });
+  });
+
   test("nobody if the policy is to warn, and warns once", async () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{"guard": "warn"}');
