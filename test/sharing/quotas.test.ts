@@ -35,6 +35,15 @@ describeWith(CONTAINERS, "users and quotas", () => {
     );
   });
 
+  test("check finds the user in the host's userVariable, as the hook does", async () => {
+    const host = await testHost({ gpus: 1 });
+    configure(host, { userVariable: "HUB_USER", quotas: { ada: { memory: "1g" } } });
+    const check = (user) =>
+      host.gpuslice("check", "--annotation", "gpuslice.memory=8g", "-e", `HUB_USER=${user}`);
+    expect((await check("ada")).stdout).toMatch(/GPU 0: refused: .*"ada"/);
+    expect((await check("bob")).stdout).toContain("GPU 0: memory 8 GiB");
+  });
+
   test("only root can charge a command to someone else", async () => {
     const host = await testHost();
     const run = ["run", "--memory", "1g", "--user", "alice", "--"];

@@ -2,7 +2,7 @@
 import { SliceError } from "../../base/errors.js";
 import { quote, toJson } from "../../base/text.js";
 import { withoutSources } from "../../policy/request/request.js";
-import { type Pairs, parsePairs, readRequest } from "../../policy/request/sources.js";
+import { type Pairs, parsePairs, readRequestOnHost } from "../../policy/request/sources.js";
 import { loadConfig } from "../../store/config-file.js";
 import { type Command, JSON_OPTION, STRING_OPTION } from "../command.js";
 import { describeDecision } from "../describe-decision.js";
@@ -28,11 +28,11 @@ const command: Command<{ annotation: string[]; env: string[]; json: boolean }> =
       .example("$0 check --annotation gpuslice.memory=8g", ""),
   handler: (argv) => {
     const config = loadConfig(argv.config);
-    const { readEnvironment } = config;
     const environment = pairsOf("--env", argv.env);
     const annotations = pairsOf("--annotation", argv.annotation);
-    const request = readRequest(annotations, readEnvironment ? environment : {});
-    if (!readEnvironment && argv.env.length > 0) {
+    const request = readRequestOnHost(annotations, environment, config);
+    const hasIgnored = Object.keys(environment).some((name) => name !== config.userVariable);
+    if (!config.readEnvironment && hasIgnored) {
       console.error("gpuslice: this host ignores the environment (readEnvironment is false)");
     }
     console.log(argv.json ? toJson(withoutSources(request)) : describeRequest(request));

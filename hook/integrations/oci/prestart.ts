@@ -7,7 +7,7 @@ import { type Config, DEFAULT_CONFIG } from "../../policy/config.js";
 import { needsSlice } from "../../policy/decide.js";
 import { withKept } from "../../policy/kept.js";
 import { isEmpty, type Request } from "../../policy/request/request.js";
-import { readRequest } from "../../policy/request/sources.js";
+import { readRequestOnHost } from "../../policy/request/sources.js";
 import { isAgentListening } from "../../slices/ask-agent.js";
 import { createSlice } from "../../slices/create.js";
 import type { SliceSpec } from "../../slices/spec.js";
@@ -89,17 +89,10 @@ function isGvisor(pid: number): boolean {
 }
 
 export function requestOf(oci: OciConfig, config: Config, hasGpu: () => boolean): Request {
-  const environment = environmentOf(oci);
-  const { readEnvironment, userVariable: source = "" } = config;
-  const text = Object.hasOwn(environment, source) ? environment[source] : undefined;
-  const userVariable = source && text ? { source, text } : undefined;
   // containerd copies a pod's annotations to its sandbox, which only holds the namespaces.
   const isSandbox = oci.annotations?.["io.kubernetes.cri.container-type"] === "sandbox";
   const annotations = isSandbox && !hasGpu() ? {} : (oci.annotations ?? {});
-  return readRequest(annotations, readEnvironment ? environment : {}, {
-    hasGpu,
-    userVariable,
-  });
+  return readRequestOnHost(annotations, environmentOf(oci), config, hasGpu);
 }
 
 function specOf(

@@ -55,6 +55,19 @@ export function readRequest(
   ]);
 }
 
+/** The same under a host's configuration, which says what counts of the environment. */
+export function readRequestOnHost(
+  annotations: Pairs,
+  environment: Pairs,
+  host: Readonly<{ readEnvironment: boolean; userVariable?: string | undefined }>,
+  hasGpu: () => boolean = () => true,
+): Request {
+  const { readEnvironment, userVariable: source = "" } = host;
+  const text = Object.hasOwn(environment, source) ? environment[source] : undefined;
+  const userVariable = source && text ? { source, text } : undefined;
+  return readRequest(annotations, readEnvironment ? environment : {}, { hasGpu, userVariable });
+}
+
 function lookUp(pairs: Pairs, source: string, setting: SliceSetting): SliceStatement[] {
   const text = pairs[source];
   return text === undefined ? [] : [{ source, setting, text }];
