@@ -8,6 +8,7 @@ import { ownUserName } from "../linux/users.js";
 import { decide } from "../policy/decide.js";
 import type { Request } from "../policy/request/request.js";
 import { describeGpu, type HostGpu } from "../policy/types.js";
+import { readMemberships, withGroups } from "../slices/groups.js";
 import { listSlices } from "../store/listing.js";
 import { priorityFaultIn } from "../store/faults.js";
 import { hostPaths } from "../store/paths.js";
@@ -157,13 +158,13 @@ function refusalOf(
   { config, monitor }: ProofContext,
 ): string | undefined {
   try {
-    const slices = listSlices(config.stateDir);
+    const user = ownUserName();
+    const memberships = readMemberships(config, user);
+    const slices = listSlices(config.stateDir).map((slice) => withGroups(slice, memberships));
     const host = { policy: config, inventory: monitor.inventory, slices, hostRamBytes };
     const asNamed = { ...request, select: { devices: ["all"] }, wait: { seconds: 0 } };
-    decide(
-      { kind: "command", request: asNamed, user: ownUserName(), gpus: { names: [gpu.uuid] } },
-      host,
-    );
+    const caller = { user, groups: memberships.get(user) };
+    decide({ kind: "command", request: asNamed, ...caller, gpus: { names: [gpu.uuid] } }, host);
     return undefined;
   } catch (error) {
     if (error instanceof SliceError) return error.problem;

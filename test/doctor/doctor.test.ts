@@ -111,6 +111,15 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     });
   });
 
+  test("says so when a group's quota leaves no room for a trial", async () => {
+    const host = await testHost({ gpus: 1 });
+    host.write("/etc/gpuslice/config.json", '{"quotas": {"@root": {"memory": "1g"}}}');
+    expect((await doctor(host)).of("proof")).toMatchObject({
+      status: "skip",
+      detail: expect.stringContaining('group "root"'),
+    });
+  });
+
   test("says so when the card is reserved, or full", async () => {
     const host = await testHost({ gpus: 2 });
     await Container.start(host, { request: { memory: "100%" } });
