@@ -13,6 +13,9 @@ sudo gpuslice suspend model`;
 
 const FILES: readonly Entry[] = [
   { term: "/etc/gpuslice/config.json", text: "The configuration; optional." },
+  { term: "/run/gpuslice", text: "The slices that are running or waiting." },
+  { term: "/var/lib/gpuslice/history", text: "The history, from which reports are made." },
+  { term: "/var/log/gpuslice.log", text: "The log of starts, changes, ends and refusals." },
   { term: "/usr/local/libexec/gpuslice", text: "The programs that engines call." },
   { term: "/usr/share/doc/gpuslice", text: "The manual, with the pages named above under docs." },
 ];
@@ -41,6 +44,7 @@ export function manPage(help: Help, requestsPage: string): string {
     ...configKeys().flatMap(({ key, text }) => tagged({ term: key, text })),
     ".SH EXIT STATUS",
     "0 on success, 2 for a bad request, option or config, and 1 for any other failure.",
+    "\\fBrun\\fR ends as its command does, or with 126 if it cannot start it and 127 if it cannot find it.",
     ".SH FILES",
     ...FILES.flatMap(tagged),
     ".SH EXAMPLE",

@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { beforeAll, expect, test } from "vitest";
+import { DEFAULT_CONFIG } from "../../hook/policy/config.js";
 import { SETTINGS } from "../../hook/policy/request/request.js";
 import { SLICE_SETTINGS } from "../../hook/policy/request/slice-settings.js";
 import schema from "../../oci-config/config.schema.json";
@@ -51,6 +52,12 @@ describeWith([program("man")], "the man page", () => {
     ["agent", ["stop programs that bypass the limiter"]],
   ])("describes %s", (command, phrases) => {
     for (const phrase of phrases) expect(section(command)).toContain(phrase);
+  });
+
+  test("names the default directories, and the exit statuses of run", () => {
+    for (const key of ["stateDir", "historyDir", "logFile"] as const)
+      expect(below("FILES")).toContain(DEFAULT_CONFIG[key]);
+    expect(below("EXIT STATUS")).toMatch(/run ends as its command does, or with 126 .* 127/);
   });
 
   test("has every annotation", () => {
