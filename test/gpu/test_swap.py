@@ -165,3 +165,12 @@ def test_three_servers_share_a_card_that_holds_two():
     assert figures["moves_in"] >= 3
     # The driver has 8 MiB of its own for each context, and each limiter a little for its copies.
     assert figures["peak_on_card_mib"] <= CARD_GIB * 1024 + 64
+
+
+def test_a_round_trip_after_the_program_has_reset_its_device():
+    with SwapHost(2) as host:
+        server = Server(host, 1)
+        round_trip(host, server.name, server.program, GIB)
+        server.program.ask("reset")
+        round_trip(host, server.name, fill(server.program, 1024), GIB)
+        assert server.program.finish() == 0

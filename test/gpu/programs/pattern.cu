@@ -1,6 +1,7 @@
 // Holds video memory in which every word is known, as a model server holds its weights.
 //   fill MIB   frees what it holds, then takes that much; answers with CUDA's status
 //   check      counts the wrong words, and gives each word a new value, so a stale copy shows
+//   reset      destroys the context with all its memory; the next command makes a new one
 //   info
 // For comparison with swap:
 //   copy out|in|both       as much as it holds, to or from pinned memory; this spoils the words
@@ -120,6 +121,10 @@ int main()
             printf("{\"status\":%d}\n", fill(next<size_t>(words) * MIB));
         } else if (command == "check") {
             printf("{\"wrong\":%llu}\n", check());
+        } else if (command == "reset") {
+            blocks.clear();
+            must(cudaDeviceReset());
+            puts("{}");
         } else if (command == "copy") {
             auto way = next<std::string>(words);
             copy(way != "in", way != "out");
