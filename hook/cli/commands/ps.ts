@@ -108,10 +108,10 @@ const command: Command<{ json: boolean; quiet: boolean; filter: string[] }> = {
     const matches = parseFilters(filter);
     const { stateDir } = loadConfig(config);
     const listing = readListing(stateDir, { searchForLost: true });
-    if (quiet) for (const { id } of listing.live.filter(matches)) console.log(escapeControls(id));
+    const matching = listing.live.filter(matches);
+    if (quiet) for (const { id } of matching) console.log(escapeControls(id));
     else {
-      const keys = new Set(listing.live.filter(matches).map(({ key }) => key));
-      const slices = readLiveStatus(stateDir, listing.live).filter(({ key }) => keys.has(key));
+      const slices = readLiveStatus(stateDir, matching);
       console.log(json ? toJson(slices) : describe(slices));
     }
     warnOfRecords(stateDir, listing);
