@@ -6,9 +6,8 @@ import { checkMaximums, type Config } from "../policy/config.js";
 import { decide, needsSlice } from "../policy/decide.js";
 import { isEmpty, type Request } from "../policy/request/request.js";
 import type { Grant } from "../policy/types.js";
-import { readMemberships, withGroups } from "../slices/groups.js";
+import { listWithGroups, readMemberships } from "../slices/groups.js";
 import { readCandidates } from "../slices/overview.js";
-import { listSlices } from "../store/listing.js";
 import { isRootless } from "../store/lock.js";
 import { isAgentRunning } from "../store/queue-files.js";
 import { describeRequest } from "./describe-request.js";
@@ -27,7 +26,7 @@ export function describeDecision(request: Request, config: Config): DecisionText
 
 function onEachGpu(request: Request, policy: Config): DecisionText {
   const memberships = readMemberships(policy, request.user);
-  const slices = listSlices(policy.stateDir).map((slice) => withGroups(slice, memberships));
+  const slices = listWithGroups(policy.stateDir, memberships);
   const host = {
     policy,
     slices,

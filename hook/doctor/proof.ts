@@ -8,8 +8,7 @@ import { ownUserName } from "../linux/users.js";
 import { decide } from "../policy/decide.js";
 import type { Request } from "../policy/request/request.js";
 import { describeGpu, type HostGpu } from "../policy/types.js";
-import { readMemberships, withGroups } from "../slices/groups.js";
-import { listSlices } from "../store/listing.js";
+import { listWithGroups, readMemberships } from "../slices/groups.js";
 import { priorityFaultIn } from "../store/faults.js";
 import { hostPaths } from "../store/paths.js";
 import { type Finding, skip } from "./finding.js";
@@ -160,7 +159,7 @@ function refusalOf(
   try {
     const user = ownUserName();
     const memberships = readMemberships(config, user);
-    const slices = listSlices(config.stateDir).map((slice) => withGroups(slice, memberships));
+    const slices = listWithGroups(config.stateDir, memberships);
     const host = { policy: config, inventory: monitor.inventory, slices, hostRamBytes };
     const asNamed = { ...request, select: { devices: ["all"] }, wait: { seconds: 0 } };
     const caller = { user, groups: memberships.get(user) };

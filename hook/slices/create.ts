@@ -22,7 +22,7 @@ import { dropOtherSlicesMounts } from "../store/propagation.js";
 import { hasQueueMarker } from "../store/queue-files.js";
 import { newRecord, type Slice } from "../store/records.js";
 import { shouldAskAgent } from "./ask-agent.js";
-import { type Memberships, readMemberships, withGroups } from "./groups.js";
+import { type Memberships, listWithGroups, readMemberships } from "./groups.js";
 import { recordRefusal } from "./history/record.js";
 import { readCandidates } from "./overview.js";
 import { type GpuFacts, minorsOutside } from "./queue.js";
@@ -168,7 +168,7 @@ function sliceWithoutRoot(
       remedy,
     );
   }
-  const slices = listSlices(config.stateDir).map((slice) => withGroups(slice, facts.memberships));
+  const slices = listWithGroups(config.stateDir, facts.memberships);
   const policy = { ...config, default: { ...config.default, wait: undefined } };
   const decision = decide(spec, { ...facts, policy, slices, hostRamBytes });
   const slice = decision && newRecord(config, spec, decision, slices);

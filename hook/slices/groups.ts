@@ -20,8 +20,13 @@ export function readMemberships(config: Config, user?: string): Memberships {
   );
 }
 
+/** The slices with their present groups, for a caller that does not take the state lock. */
+export function listWithGroups(stateDir: string, memberships: Memberships): Slice[] {
+  return listSlices(stateDir).map((slice) => withGroups(slice, memberships));
+}
+
 /** The same object if its groups are up to date. */
-export function withGroups(slice: Slice, memberships: Memberships): Slice {
+function withGroups(slice: Slice, memberships: Memberships): Slice {
   const groups = memberships.get(slice.user);
   return !groups || String(groups) === String(slice.groups ?? []) ? slice : { ...slice, groups };
 }

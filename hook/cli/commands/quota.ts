@@ -6,9 +6,8 @@ import { ownUserName } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { groupsWithQuotas, quotasOf } from "../../policy/quotas.js";
 import { parseUser, type Priority } from "../../policy/request/slice-settings.js";
-import { readMemberships, withGroups } from "../../slices/groups.js";
+import { listWithGroups, readMemberships } from "../../slices/groups.js";
 import { loadConfig } from "../../store/config-file.js";
-import { listSlices } from "../../store/listing.js";
 import { type Command, JSON_OPTION } from "../command.js";
 import { formatTable } from "../table.js";
 
@@ -30,7 +29,7 @@ type QuotaStatus = Readonly<{
 /** With no user, every quota that is configured or in use. */
 function readQuotas(config: Config, only: string | undefined): QuotaStatus[] {
   const memberships = readMemberships(config, only);
-  const slices = listSlices(config.stateDir).map((slice) => withGroups(slice, memberships));
+  const slices = listWithGroups(config.stateDir, memberships);
   const listed = Object.keys(config.quotas ?? {}).filter((key) => !/^[@*]/.test(key));
   const users =
     only === undefined
