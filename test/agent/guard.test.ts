@@ -155,23 +155,16 @@ describeWith(CONTAINERS, "the guard stops", () => {
     expect(await expectKilled(host, offender)).toMatchObject({ limitBytes: 8 * GiB });
   });
 
-  test("an evader at a lowered limit, once the slice has rested under it", async () => {
+  test.each([
+    ["once the slice has rested under it", false],
+    ["though the history has touched the slice's record", true],
+  ])("an evader at a lowered limit, %s", async (_, isTouched) => {
     const { host, container } = await guarded();
     const offender = await container.client();
     await offender.must("context");
     await host.must([GPUSLICE, "update", container.id, "--memory", "1g"]);
     await letGuardLook(host, await Container.start(host, { ...twoGiB, gpus: [1] }), 4);
-    await offender.must("alloc 1g raw");
-    expect(await expectKilled(host, offender)).toMatchObject({ limitBytes: GiB });
-  });
-
-  test("an evader at a lowered limit, though the history has touched the slice's record", async () => {
-    const { host, container } = await guarded();
-    const offender = await container.client();
-    await offender.must("context");
-    await host.must([GPUSLICE, "update", container.id, "--memory", "1g"]);
-    await letGuardLook(host, await Container.start(host, { ...twoGiB, gpus: [1] }), 4);
-    await host.must(["sh", "-c", "touch /run/gpuslice/slices/*/record.json"]);
+    if (isTouched) await host.must(["sh", "-c", "touch /run/gpuslice/slices/*/record.json"]);
     await offender.must("alloc 1g raw");
     expect(await expectKilled(host, offender)).toMatchObject({ limitBytes: GiB });
   });
