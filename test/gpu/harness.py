@@ -212,7 +212,7 @@ class Container:
         with tempfile.TemporaryFile("w+") as output:
             command = [*host.runc, "run", "--detach", "--bundle", self.bundle, self.name]
             # With a timeout of its own, subprocess would poll, and notice the end up to 50 ms late.
-            command = ["timeout", "--foreground", str(TIMEOUT_S), *command]
+            command = ["timeout", "--foreground", "--signal=KILL", str(TIMEOUT_S), *command]
             began = time.perf_counter()
             failed = subprocess.call(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
