@@ -1,5 +1,6 @@
 // `srun --container`. Slurm runs the OCI runtime as the job's user, inside the task's slice, so no
 // hook could mount anything. The runtime itself is asked to pass the slice on.
+import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { readPreloadFile } from "../../inject/preload-files.js";
 import {
@@ -15,6 +16,8 @@ import { environmentOf, programOf, readOciConfig } from "../oci/documents.js";
 
 /** `directory` is Slurm's copy of the bundle for this task, not the user's own. */
 export function addSliceToBundle(directory: string): void {
+  // An oci.conf from an earlier release also calls this where SLICE_DIR is an empty mount point.
+  if (!existsSync(`${SLICE_DIR}/limits`)) return;
   const bundle = resolve(directory);
   const config = readOciConfig(bundle);
   process.chdir("/proc/self/fd"); // a Rootfs names its files by descriptor

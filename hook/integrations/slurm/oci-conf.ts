@@ -2,7 +2,10 @@
 import { SliceError } from "../../base/errors.js";
 import { readConf, type ReadText, valueOf } from "./conf.js";
 
-/** What `install` puts in front of the command: see oci-config/engines/slurm-oci.conf. */
+/**
+ * What `install` puts in front of the command: see oci-config/engines/slurm-oci.conf. Nodes that run
+ * an earlier release may share the file, and they recognise only this form.
+ */
 export const PREAMBLE = /\[ ! -d \S+ \] \|\| \S+ slurm container .*?\|\| exit; /;
 
 const START_COMMAND = /^([ \t]*RunTime(?:Run|Create)[ \t]*=[ \t]*)(?:"([^"]*)"|(\S+))/gim;
