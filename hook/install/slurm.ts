@@ -3,6 +3,7 @@
 import { dirname, join, resolve } from "node:path";
 import { SliceError } from "../base/errors.js";
 import { quote } from "../base/text.js";
+import { filesOf } from "../integrations/slurm/conf.js";
 import {
   FOREIGN_NOTE,
   PREAMBLE,
@@ -70,7 +71,7 @@ export const slurm: Installer = {
     return [
       ...executable.changes,
       { path: pluginPath(host), content: plugin },
-      ...edit(host, ociConf, (text) => withPreamble(text, preamble)),
+      ...editOciConf(host, ociConf, preamble),
       ...edit(host, listed, (text) => stack.withLine(text, line)),
       "Nothing needs reloading: Slurm reads its plugins whenever a step starts.",
       `Every node and login host that reads ${plugstack} needs this command, and needs it ` +
@@ -84,7 +85,7 @@ export const slurm: Installer = {
     const listings = plugstack === undefined ? [] : stack.findListings(host, plugstack);
     return [
       ...listings.flatMap(({ path }) => edit(host, path, (text) => stack.withLine(text, ""))),
-      ...edit(host, ociConf, (text) => withPreamble(text, "")),
+      ...editOciConf(host, ociConf, ""),
       { path: pluginPath(host), content: undefined },
       ...(listings.length > 0 ? ["Steps that are running keep their limits until they end."] : []),
     ];
@@ -109,12 +110,12 @@ function locate(host: Host, options: InstallOptions): { plugstack?: string; ociC
   };
 }
 
-function edit(
-  host: Host,
-  path: string | undefined,
-  change: (text: string) => string,
-): FileChange[] {
-  if (path === undefined) return [];
+function editOciConf(host: Host, ociConf: string | undefined, preamble: string): FileChange[] {
+  const paths = ociConf === undefined ? [] : filesOf(host.readText, ociConf);
+  return paths.flatMap((path) => edit(host, path, (text) => withPreamble(text, preamble)));
+}
+
+function edit(host: Host, path: string, change: (text: string) => string): FileChange[] {
   const old = host.readText(path) ?? "";
   const content = change(old);
   return content === old ? [] : [{ path, content, backup: true }];

@@ -9,20 +9,31 @@ export type Line = Readonly<Partial<Record<string, string>>>;
 export const MAX_INCLUDE_DEPTH = 8;
 
 /** A file that is missing has no lines. */
-export function readConf(readText: ReadText, path: string, depth = 0): Line[] {
+export function readConf(readText: ReadText, path: string): Line[] {
+  return textLines(readText, path).flatMap(({ text }): Line[] => {
+    const pairs = [...text.matchAll(/(\w+)\s*=\s*(?:"([^"]*)"|(\S*))/g)].map(
+      ([, key = "", quoted, bare]) => [key.toLowerCase(), quoted ?? bare] as const,
+    );
+    return pairs.length > 0 ? [Object.fromEntries(pairs)] : [];
+  });
+}
+
+/** The files that `readConf` takes lines from: `path`, and those that it includes. */
+export function filesOf(readText: ReadText, path: string): string[] {
+  return [...new Set(textLines(readText, path).map((line) => line.path))];
+}
+
+/** Without comments, with continued lines joined, and with each Include replaced by its file. */
+function textLines(readText: ReadText, path: string, depth = 0): { path: string; text: string }[] {
   return (readText(path) ?? "")
     .replace(/(?<!\\)#.*/g, "")
     .replace(/\\[ \t\r]*\n/g, "")
     .split("\n")
-    .flatMap((line): Line[] => {
-      const included = /^\s*include\s+(\S+)/i.exec(line)?.[1];
-      if (included !== undefined && depth < MAX_INCLUDE_DEPTH) {
-        return readConf(readText, resolve(dirname(path), included), depth + 1);
-      }
-      const pairs = [...line.matchAll(/(\w+)\s*=\s*(?:"([^"]*)"|(\S*))/g)].map(
-        ([, key = "", quoted, bare]) => [key.toLowerCase(), quoted ?? bare] as const,
-      );
-      return pairs.length > 0 ? [Object.fromEntries(pairs)] : [];
+    .flatMap((text) => {
+      const included = /^\s*include\s+(\S+)/i.exec(text)?.[1];
+      return included !== undefined && depth < MAX_INCLUDE_DEPTH
+        ? textLines(readText, resolve(dirname(path), included), depth + 1)
+        : [{ path, text }];
     });
 }
 

@@ -1,8 +1,10 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { slurm } from "../../../hook/install/slurm.js";
 import { readOciSetup, withPreamble } from "../../../hook/integrations/slurm/oci-conf.js";
 import { looksLikeSlurmConf, withLine } from "../../../hook/install/slurm-plugstack.js";
 import { fakeHost } from "../install/fake-host.js";
+
+vi.mock("../../../hook/install/slurm-plugin.js", () => ({ buildPlugin: () => Buffer.alloc(1) }));
 
 const LINE = "required /new/gpuslice.so hook=/bin/gpuslice\n";
 const PREAMBLE = "[ ! -d /etc/.gpuslice ] || /bin/gpuslice slurm container --bundle %b || exit; ";
@@ -48,6 +50,16 @@ test("uninstall finds the line wherever Slurm would", () => {
   run(slurm.uninstall);
   expect(files["/site/stack.d/gpu.conf"]).toBe("required a.so\n");
   expect(files["/site/stack.d/gpu.conf.old"]).toBe(LINE);
+});
+
+test("install and uninstall follow the includes of oci.conf", () => {
+  const [ociConf, included] = ["/etc/slurm/oci.conf", "/etc/slurm/runc.conf"];
+  const before = { [ociConf]: "Include runc.conf\n", [included]: 'RunTimeRun="runc run -b %b"\n' };
+  const { files, run } = fakeHost({ "/etc/slurm/slurm.conf": "", ...before });
+  run(slurm.install);
+  expect(readOciSetup((path) => files[path], ociConf)).toBe("ready");
+  run(slurm.uninstall);
+  expect(files).toMatchObject(before);
 });
 
 test("a configless node's copy is not edited", () => {
