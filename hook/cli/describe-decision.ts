@@ -1,5 +1,5 @@
 // Says in words what this host would do with a request, for `gpuslice check`.
-import { problemOf } from "../base/errors.js";
+import { messageOf, problemOf, SliceError } from "../base/errors.js";
 import { formatBytes, formatPercent } from "../base/units.js";
 import { hostRamBytes } from "../linux/free-memory.js";
 import { checkMaximums, type Config } from "../policy/config.js";
@@ -19,8 +19,11 @@ export function describeDecision(request: Request, config: Config): DecisionText
   if (!needsSlice(request, config)) return { lines: [], warnings: [] };
   try {
     return onEachGpu(request, config);
-  } catch {
-    return withoutGpus(request, config); // `check` also works where there is no driver
+  } catch (error) {
+    // `check` also works where no driver is installed. Any other failure is worth a warning.
+    const { lines, warnings } = withoutGpus(request, config);
+    if (error instanceof SliceError && error.code === "NO_GPU") return { lines, warnings };
+    return { lines, warnings: [`cannot tell whether it fits: ${messageOf(error)}`, ...warnings] };
   }
 }
 
