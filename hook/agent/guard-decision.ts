@@ -1,11 +1,8 @@
 // The guard's pure calculations: how much memory a slice provably holds, and which of its processes
 // are responsible for an excess.
-import { MIB } from "../base/units.js";
 import type { MemoryByPid } from "../gpu/report.js";
+import { CONTEXT_OVERHEAD } from "../policy/context-overhead.js";
 import { TOLERANCE_BYTES } from "../policy/memory-tolerance.js";
-
-/** Driver 580 uses about 8 MiB for each context that it attributes to no process. */
-const UNATTRIBUTED_BYTES_PER_PROCESS = 16 * MIB;
 
 export type MemoryReadings = Readonly<{
   /** The driver's count for each of the slice's processes on the GPU. */
@@ -38,7 +35,7 @@ export function provenUsageBytes({
 }: MemoryReadings): number {
   const attributed = sumOf(own);
   const surplus = sumOf(all) - gpuUsedBytes;
-  const slack = all.size * UNATTRIBUTED_BYTES_PER_PROCESS;
+  const slack = all.size * CONTEXT_OVERHEAD.mostBytes;
   const doFiguresAgree = surplus <= 0 && -surplus <= slack;
   const maxImported = doFiguresAgree ? slack : attributed - Math.max(0, ...own.values());
   return (
