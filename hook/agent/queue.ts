@@ -2,7 +2,7 @@
 // so the queue survives its restart.
 import { DriverSession } from "../gpu/session.js";
 import type { Config } from "../policy/config.js";
-import { candidatesOf } from "../slices/overview.js";
+import { candidatesOf } from "../slices/candidates.js";
 import { advanceQueue, clearMarkerIfEmpty, isQueued } from "../slices/queue.js";
 import { checkRoomOfAdmitted } from "../slices/queue-room.js";
 import { listSlices } from "../store/listing.js";

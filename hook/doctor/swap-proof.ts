@@ -4,7 +4,7 @@ import { formatBytes } from "../base/units.js";
 import { availableBytes } from "../policy/placement.js";
 import { checkCanSwap, checkDriverCanSwap } from "../policy/swap-support.js";
 import { allowanceOn, describeGpu, type HostGpu } from "../policy/types.js";
-import { candidatesOf } from "../slices/overview.js";
+import { candidatesOf } from "../slices/candidates.js";
 import { listSlices } from "../store/listing.js";
 import { type Finding, skip } from "./finding.js";
 import { LIMIT_BYTES } from "./proof-result.js";

@@ -1,18 +1,15 @@
-// Each GPU with what is reserved and used on it, for placement, `gpus`, `top` and the metrics.
-// Needs no root.
-import { readDriver } from "../gpu/inventory.js";
-import { type DriverReport, type GpuReading, takesNewProcess } from "../gpu/report.js";
-import { cgroupOf, namesOf } from "../linux/processes.js";
+// Each GPU with what is reserved and used on it, for `gpus`, `top` and the metrics. Needs no root.
+import type { DriverReport, GpuReading } from "../gpu/report.js";
+import { namesOf } from "../linux/processes.js";
 import { roomOn } from "../policy/admission.js";
 import type { Config } from "../policy/config.js";
 import { reservableBytes } from "../policy/placement.js";
-import { type Candidate, grantOn, type Inventory } from "../policy/types.js";
-import { listSlices } from "../store/listing.js";
+import { grantOn } from "../policy/types.js";
 import type { Slice } from "../store/records.js";
 import { readSwapUsage } from "../store/swap-usage.js";
+import { candidateOf, holdersOf, limitOn, openReadings } from "./candidates.js";
 import { sliceOf } from "./membership.js";
 import { withUnmovable } from "./unmovable.js";
-import { heldWhole } from "./whole-gpus.js";
 
 export type OutsideProcess = Readonly<{ pid: number; name: string | null; usedBytes: number }>;
 
@@ -54,52 +51,6 @@ export type Overview = Readonly<{
   failures: readonly string[];
 }>;
 
-/** The driver's count for each process on a GPU, with the process's slice if it has one. */
-type Holder = Readonly<{ pid: number; usedBytes: number; slice: Slice | undefined }>;
-
-type CandidateOptions = Readonly<{
-  withDistances?: boolean;
-  listed?: readonly Slice[] | undefined;
-}>;
-
-/**
- * The inventory and the GPUs on which a new slice could be placed, from one NVML session. It waits
- * for the driver, so call it before taking the state lock. Unless the caller has `listed` the
- * slices already, that is done during the wait.
- */
-export function readCandidates(
-  config: Config,
-  { withDistances = false, listed }: CandidateOptions,
-): Readonly<{ inventory: Inventory; candidates: Candidate[] }> {
-  let slices: readonly Slice[] = [];
-  const report = readDriver(config.nvmlLibrary, withDistances ? "topology" : "usage", () => {
-    slices = listed ?? listSlices(config.stateDir);
-  });
-  return { inventory: report.inventory, candidates: candidatesOf(config, report, slices) };
-}
-
-/** The same from a report that the caller has, as the agent does. */
-export function candidatesOf(
-  config: Config,
-  report: DriverReport,
-  slices: readonly Slice[],
-): Candidate[] {
-  // Finding each process's slice is the slow part of placement. Most are right in a container's
-  // cgroup, which is much quicker to read than their mounts.
-  const byCgroup = new Map<string | undefined, Slice | undefined>();
-  for (const slice of slices) {
-    if (slice.cgroup) byCgroup.set(slice.cgroup, byCgroup.has(slice.cgroup) ? undefined : slice);
-  }
-  const find = (pid: number): Slice | undefined =>
-    byCgroup.get(cgroupOf(pid)) ?? sliceOf(pid, slices);
-  return openReadings(config, report).map((reading) => {
-    // Where no slice has a limit, all use is outside any limit.
-    const hasLimits = slices.some((slice) => limitOn(reading, slice) !== null);
-    const holders = holdersOf(reading, hasLimits ? find : () => undefined);
-    return withUnmovable(config.stateDir, candidateOf(reading, holders), slices);
-  });
-}
-
 export function overviewOf(
   config: Config,
   report: DriverReport,
@@ -110,12 +61,6 @@ export function overviewOf(
     gpuOverviewOf(reading, open.includes(reading), config, slices),
   );
   return { gpus, failures: report.failures };
-}
-
-/** The GPUs that can take a new slice at all. */
-function openReadings(config: Config, { readings }: DriverReport): GpuReading[] {
-  const isHeld = heldWhole(config);
-  return readings.filter((each) => !each.gpu.isMig && takesNewProcess(each) && !isHeld(each.gpu));
 }
 
 function gpuOverviewOf(
@@ -186,40 +131,6 @@ function swapOverviewOf(
   };
 }
 
-function candidateOf(reading: GpuReading, holders: readonly Holder[]): Candidate {
-  const bytesBySlice = new Map<Slice | undefined, number>();
-  for (const { slice, usedBytes } of holders) {
-    bytesBySlice.set(slice, (bytesBySlice.get(slice) ?? 0) + usedBytes);
-  }
-  // A slice can hold more than its limit, after the limit was lowered or by bypassing the limiter.
-  let unreservedBytes = 0;
-  for (const [slice, bytes] of bytesBySlice) {
-    unreservedBytes += Math.max(0, bytes - (limitOn(reading, slice) ?? 0));
-  }
-  const { gpu, utilizationPercent, distances } = reading;
-  return {
-    ...gpu,
-    unreservedBytes,
-    utilizationPercent: utilizationPercent ?? 0,
-    ...(distances && { distances }),
-  };
-}
-
-function holdersOf(
-  { memoryByPid }: GpuReading,
-  find: (pid: number) => Slice | undefined,
-): Holder[] {
-  return [...memoryByPid].map(([pid, usedBytes]) => ({
-    pid,
-    usedBytes,
-    slice: find(pid),
-  }));
-}
-
 function slicesOn({ gpu }: GpuReading, slices: readonly Slice[]): Slice[] {
   return slices.filter((slice) => grantOn(slice, gpu));
-}
-
-function limitOn({ gpu }: GpuReading, slice: Slice | undefined): number | null {
-  return (slice && grantOn(slice, gpu))?.memoryBytes ?? null;
 }

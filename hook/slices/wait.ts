@@ -9,7 +9,7 @@ import { type Candidate, isActive } from "../policy/types.js";
 import { listSlices } from "../store/listing.js";
 import { isAgentRunning } from "../store/queue-files.js";
 import { readRecord, type Slice } from "../store/records.js";
-import { readCandidates } from "./overview.js";
+import { readCandidates } from "./candidates.js";
 import { advanceQueue } from "./queue.js";
 import { awaitsRoom, checkRoomOfAdmitted } from "./queue-room.js";
 
