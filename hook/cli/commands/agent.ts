@@ -1,6 +1,6 @@
 // `gpuslice agent`: runs the daemon that serves the queue, swap and metrics, and guards memory limits.
-import type { Address } from "../../agent/agent.js";
 import { LiveConfig } from "../../agent/live-config.js";
+import type { Address } from "../../agent/metrics-server.js";
 import { SliceError } from "../../base/errors.js";
 import { quote } from "../../base/text.js";
 import { type Command, STRING_OPTION } from "../command.js";
