@@ -3,10 +3,15 @@ import { readdirSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { tolerate } from "../base/errors.js";
 import { isSameFile } from "../linux/files.js";
-import { allPids, commandLineOf, parentOf, readProcFile } from "../linux/processes.js";
+import {
+  allPids,
+  commandLineOf,
+  GONE_OR_HIDDEN,
+  parentOf,
+  readProcFile,
+} from "../linux/processes.js";
 import type { Daemon } from "./installer.js";
 
-const GONE_OR_HIDDEN = ["ENOENT", "ESRCH", "EACCES", "EPERM", "ENOTDIR"];
 /** __SO_ACCEPTCON, in the Flags column of /proc/net/unix. */
 const LISTENING = "00010000";
 
@@ -81,6 +86,6 @@ function isRoot(pid: number): boolean {
 
 function shares(pid: number, path: string): boolean {
   const stat = (root: string): Stats | undefined =>
-    tolerate(GONE_OR_HIDDEN, () => statSync(root + path));
+    tolerate([...GONE_OR_HIDDEN, "ENOTDIR"], () => statSync(root + path));
   return isSameFile(stat(`/proc/${pid}/root`), stat(""));
 }

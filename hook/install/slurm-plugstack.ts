@@ -5,8 +5,10 @@ import type { Host } from "./installer.js";
 import { matchingPaths } from "./patterns.js";
 
 export const PLUGIN_NAME = "gpuslice.so";
+/** A node that has no configuration of its own keeps the controller's here. */
+export const CONFIGLESS_CACHE = "/run/slurm/conf";
 
-const USUAL_CONFS = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf"].map(
+const USUAL_CONFS = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", CONFIGLESS_CACHE].map(
   (directory) => join(directory, "slurm.conf"),
 );
 const OUR_LINE = /^[ \t]*(?:required|optional)[ \t]+((?:[^\s#]*\/)?gpuslice\.so)(?!\S).*\n?/gim;

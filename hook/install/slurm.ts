@@ -23,8 +23,6 @@ import * as stack from "./slurm-plugstack.js";
 
 /** The executable's path in the files of oci-config/engines. */
 const PACKAGED_EXECUTABLE = "/usr/bin/gpuslice";
-/** A node that has no configuration of its own keeps the controller's here. */
-const CONFIGLESS_CACHE = "/run/slurm/conf";
 
 export const slurm: Installer = {
   name: "slurm",
@@ -102,7 +100,7 @@ function locate(host: Host, options: InstallOptions): { plugstack?: string; ociC
   if (named !== undefined && found === undefined) {
     throw new SliceError("NOT_FOUND", `${named} does not exist`, "name Slurm's with --slurm-conf");
   }
-  const slurmConf = found?.startsWith(CONFIGLESS_CACHE) ? undefined : found;
+  const slurmConf = found?.startsWith(stack.CONFIGLESS_CACHE) ? undefined : found;
   const usual = slurmConf && stack.plugstackOf(host, slurmConf);
   return {
     plugstack: options.file === undefined ? usual : resolve(options.file),

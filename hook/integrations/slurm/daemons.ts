@@ -3,13 +3,13 @@ import { type Stats, statSync } from "node:fs";
 import { tolerate } from "../../base/errors.js";
 import { isSameFile } from "../../linux/files.js";
 import { inMountNamespace } from "../../linux/namespaces.js";
+import { realUidOf } from "../../linux/ownership.js";
 import * as proc from "../../linux/processes.js";
 
 /** Any program can set this process title, so the process must also belong to root. */
 export function isStepDaemon(pid: number, job: string, step: "batch" | "extern"): boolean {
   const title = proc.readProcFile(pid, "cmdline") ?? "";
-  if (!title.startsWith(`slurmstepd: [${job}.${step}`)) return false;
-  return /^Uid:\t0\t/m.test(proc.readProcFile(pid, "status") ?? "");
+  return title.startsWith(`slurmstepd: [${job}.${step}`) && realUidOf(pid) === 0;
 }
 
 /**

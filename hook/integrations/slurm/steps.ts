@@ -5,6 +5,7 @@ import { libraryDirsOf, readInventory } from "../../gpu/inventory.js";
 import { attachSlice } from "../../inject/attach.js";
 import { readIfExists } from "../../linux/files.js";
 import { inMountNamespace } from "../../linux/namespaces.js";
+import * as proc from "../../linux/processes.js";
 import { userNameOf } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { createSlice } from "../../slices/create.js";
@@ -19,11 +20,17 @@ import { isOwnedBy, type OwnerId, type Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
 import { readConf, type ReadText } from "./conf.js";
 import { findHostDaemon, inHostMounts, isStepDaemon } from "./daemons.js";
-import { allocationsOf, describeNode, type GpuShare, locateShares, namesFromConf } from "./gres.js";
+import {
+  allocationsOf,
+  describeNode,
+  type GpuShare,
+  locateShares,
+  namesFromConf,
+  type NodeGpus,
+} from "./gres.js";
 import { checkOciConf } from "./oci-conf.js";
 import { type FaultCounts, faultCountsOf, reportSince } from "./report.js";
 import { type JobOptions, parseOptions, priorityFor, requestFor } from "./request.js";
-import * as proc from "../../linux/processes.js";
 
 /** `daemon` is the PID of the step's slurmstepd. */
 export type Job = Readonly<{ job: string; node: string; daemon: number }>;
@@ -49,6 +56,7 @@ export type Step = Job &
 /** What a step's later calls need from its first. The plugin keeps it as JSON, also across an upgrade. */
 export type StepState = Readonly<{
   key: string;
+  /** The counts when the step began, so that it reports only its own refusals. */
   tally: FaultCounts;
   libraryDirs: readonly string[];
   hostDaemon?: proc.ProcessId | undefined;
@@ -61,16 +69,14 @@ const readText: ReadText = (path) => readIfExists(path)?.toString();
 
 export function beginStep(config: Config, step: Step): StepStart {
   const asked = parseOptions(step);
-  const confDir = dirname(step.slurmConf);
-  const gresConf = readConf(readText, join(confDir, "gres.conf"));
-  const node = describeNode(step.node, step.nodeGres, gresConf);
+  const node = readNode(step);
   const allocations = allocationsOf(step.gres);
   if (allocations.length === 0) {
     const hasAsked = asked.memory ?? asked.compute ?? asked.priority;
     const note = `the job has no GPU on ${step.node}, so there is no limit to lower`;
     return { notes: hasAsked ? [note] : [] };
   }
-  const notes = step.bundle ? checkOciConf(readText, join(confDir, "oci.conf")) : [];
+  const notes = step.bundle ? checkOciConf(readText, confPath(step, "oci.conf")) : [];
 
   const inventory = readInventory(config.nvmlLibrary);
   const shares = locateShares(allocations, node, inventory);
@@ -98,13 +104,20 @@ export function beginStep(config: Config, step: Step): StepStart {
 
 /** For a job with whole GPUs and no slice. It seldom needs the driver, so the step does not wait. */
 export function markStep(config: Config, step: Step): void {
-  const gresConf = readConf(readText, join(dirname(step.slurmConf), "gres.conf"));
-  const node = describeNode(step.node, step.nodeGres, gresConf);
+  const node = readNode(step);
   const allocations = allocationsOf(step.gres);
   const gpus =
     namesFromConf(allocations, node) ??
     locateShares(allocations, node, readInventory(config.nvmlLibrary)).map(({ gpu }) => gpu.uuid);
   holdWholeGpus(config, holdersOf(step, externDaemonsOf(step)), gpus);
+}
+
+function confPath({ slurmConf }: Step, name: string): string {
+  return join(dirname(slurmConf), name);
+}
+
+function readNode(step: Step): NodeGpus {
+  return describeNode(step.node, step.nodeGres, readConf(readText, confPath(step, "gres.conf")));
 }
 
 /** The extern step (PrologFlags=Contain) lasts as long as the job, and has no tasks to call us. */
