@@ -1,4 +1,4 @@
-// Reads containerd's whole configuration, with its imports, and asks containerd what it makes of it.
+// Reads containerd's whole configuration, with its imports, and runs `containerd config dump` on it.
 import { dirname, resolve } from "node:path";
 import { SliceError } from "../base/errors.js";
 import { ConfigFile, type KeyPath } from "./config-file.js";
@@ -124,7 +124,7 @@ export function isCriDisabled({ layers }: ContainerdConfig): boolean {
 
 type Dump = Readonly<{ merged?: Layer; complaint?: string }>;
 
-/** What containerd makes of copies of the files, as they are on disk or with the edits so far. */
+/** containerd's merged view of copies of the files, as they are on disk or with the edits so far. */
 export function dumpCopies(host: Host, config: ContainerdConfig, text: "original" | "text"): Dump {
   const { layers, reader } = config;
   if (reader === undefined) return {};

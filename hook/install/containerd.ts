@@ -75,7 +75,7 @@ export const containerd: Installer = {
         ? []
         : [`If whatever wrote ${file.path} writes it again, run this command again.`]),
       ...engine.notesOnOtherDaemons(host, CONTAINERD, config.root.file.path),
-      ...obstacles.map(({ message }) => `Another containerd is not covered: ${message}.`),
+      ...obstacles.map(({ message }) => `Another containerd is not set up: ${message}.`),
     ];
     return [...wrapped.plan, ...changes, ...(changes.length > 0 ? notes : [])];
   },
@@ -118,7 +118,7 @@ function chooseConfig(
   return importing ?? readContainerdConfig(host, path);
 }
 
-/** The file that has the last word on the default runtime. */
+/** The file to edit: the one whose default runtime takes precedence, if any sets it. */
 function chooseLayer({ root, effective }: ContainerdConfig, options: InstallOptions): Layer {
   return (
     effective.findLast(({ file, defaultKey }) => file.string(defaultKey) !== undefined) ??
@@ -183,7 +183,7 @@ function refuseMissingVersion(config: ContainerdConfig, { file, version }: Layer
     return;
   throw new UnsupportedSetup(
     `${file.path} has no version, so containerd ${config.release} would ignore the runtimes in it`,
-    "bring it to version 2 or later (see `containerd config migrate`) and try again; nothing was changed",
+    "convert it to version 2 or later (see `containerd config migrate`) and try again; nothing was changed",
   );
 }
 
@@ -208,7 +208,7 @@ function refuseIfIgnored(
   const isDefault = merged.file.string(merged.defaultKey) === RUNTIME_NAME;
   if (options.default === false ? handlerNames([merged]).includes(RUNTIME_NAME) : isDefault) return;
   throw new UnsupportedSetup(
-    `by \`containerd config dump\`, containerd would ignore the runtimes in ${target.file.path}`,
+    `according to \`containerd config dump\`, containerd would ignore the runtimes in ${target.file.path}`,
     "give that file and its imports one `version` that this containerd knows; nothing was changed",
   );
 }

@@ -16,8 +16,8 @@ import type { Daemon } from "./installer.js";
 const LISTENING = "00010000";
 
 /**
- * The host's daemons are root's processes that see its /etc and /run. That takes in one to which
- * systemd gave a mount namespace, and leaves out one in a container. Only root can find any.
+ * The host's daemons are root's processes that see its /etc and /run. That includes one to which
+ * systemd gave a mount namespace, and excludes one in a container. Only root can find any.
  */
 export function runningDaemons(name: string): Daemon[] {
   return processesOf(name)
@@ -84,6 +84,7 @@ function isRoot(pid: number): boolean {
   return /^Uid:\s+0\s+0\s/m.test(readProcFile(pid, "status") ?? "");
 }
 
+/** Whether `path` is the same file for that process as for this one. */
 function shares(pid: number, path: string): boolean {
   const stat = (root: string): Stats | undefined =>
     tolerate([...GONE_OR_HIDDEN, "ENOTDIR"], () => statSync(root + path));

@@ -28,14 +28,14 @@ export function buildPlugin(host: Host, includeDir: string | undefined): Buffer 
     throw new SliceError(
       "HOST_FAULT",
       `the headers in ${headers} are of Slurm ${built ?? "unknown"}, and this host runs ${installed}`,
-      "name the right ones with --include",
+      `install the headers of Slurm ${installed}, or name their directory with --include`,
     );
   } finally {
     fs.rmSync(directory, { recursive: true, force: true });
   }
 }
 
-/** A Slurm built from source keeps them beside its programs. */
+/** A Slurm built from source has its headers in PREFIX/include, beside PREFIX/bin. */
 function findHeaders(named: string | undefined): string {
   const beside = (process.env.PATH ?? "")
     .split(delimiter)
@@ -69,7 +69,7 @@ export function releaseOfPlugin(plugin: Buffer): string | undefined {
   return `${Number(hex) >> 16}.${String((Number(hex) >> 8) & 0xff).padStart(2, "0")}`;
 }
 
-/** Neither program loads plugins to answer, so a wrong one is not in the way. */
+/** Neither program loads plugins to answer, so this works even if ours is of another release. */
 export function installedRelease(): string | undefined {
   for (const program of ["slurmd", "sinfo"]) {
     const { output } = spawnSync(program, ["-V"], { encoding: "utf8", timeout: DEADLINE_MS });

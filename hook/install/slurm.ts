@@ -98,7 +98,11 @@ function locate(host: Host, options: InstallOptions): { plugstack?: string; ociC
   const named = (options["slurm-conf"] as string | undefined) ?? process.env.SLURM_CONF;
   const found = stack.findSlurmConf(host, named);
   if (named !== undefined && found === undefined) {
-    throw new SliceError("NOT_FOUND", `${named} does not exist`, "name Slurm's with --slurm-conf");
+    throw new SliceError(
+      "NOT_FOUND",
+      `${named} does not exist`,
+      "give the path of slurm.conf with --slurm-conf",
+    );
   }
   const slurmConf = found?.startsWith(stack.CONFIGLESS_CACHE) ? undefined : found;
   const usual = slurmConf && stack.plugstackOf(host, slurmConf);

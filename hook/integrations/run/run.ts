@@ -18,7 +18,7 @@ export type RunOptions = Readonly<{
   gpus: string | undefined;
   name: string;
   command: string;
-  /** Hears what the slice waits for, whenever that changes. */
+  /** Called with the reason why the slice waits, whenever that changes. */
   onWait: (reason: string) => void;
 }>;
 
@@ -26,12 +26,15 @@ export type RunOptions = Readonly<{
 export function enterSlice(config: Config, options: RunOptions): boolean {
   const { name, command, onWait } = options;
   const self = identify(process.pid);
-  if (!self) throw new SliceError("HOST_FAULT", "/proc is not this process's", "mount it");
+  if (!self) {
+    const problem = "/proc does not list this process";
+    throw new SliceError("HOST_FAULT", problem, "mount a /proc of this PID namespace");
+  }
   refuseNesting();
   const { names, request } = withGpusOption(options, config);
   const isAuto = "count" in selectionOf({ kind: "command", request }, config).select;
   const variablesFor = (gpus: readonly Gpu[]): Record<string, string> =>
-    variablesToShow(isAuto ? gpus.map(({ uuid }) => uuid) : names);
+    cudaVariables(isAuto ? gpus.map(({ uuid }) => uuid) : names);
   const program = { command, searchPath: process.env.PATH ?? "", directory: process.cwd() };
   const isPrivileged = canMount();
   const slice = createSlice(config, {
@@ -104,7 +107,7 @@ function refuseNesting(): void {
 }
 
 /** Makes CUDA use the slice's GPUs, since the limiter refuses memory on any other. */
-function variablesToShow(names: readonly string[]): Record<string, string> {
+function cudaVariables(names: readonly string[]): Record<string, string> {
   if (names.includes("all")) return {};
   // By default, CUDA does not number GPUs as nvidia-smi does.
   const hasIndex = names.some((name) => /^\d+$/.test(name));

@@ -70,7 +70,7 @@ function settingsFor(share: GpuShare, asked: Settings, config: Config): Settings
   const heldPercent = Math.max(1, Math.floor((shards * 1e6) / outOf) / 1e4);
 
   const bytes = asked.memory ? toBytes(asked.memory, capacity) : heldBytes;
-  // On a whole GPU the usual rule holds, by which its nominal size means all of it.
+  // A whole GPU is left to admission, which takes its nominal size to mean all of it.
   if (bytes > heldBytes && shards < outOf) {
     const size = sameUnitFor([bytes, heldBytes]);
     throw tooMuch("memory", size(bytes), size(heldBytes), share);
