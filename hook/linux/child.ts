@@ -21,39 +21,39 @@ const poll = libcFunction<[Int32Array, number, number]>("int poll(void *, long, 
 let unreaped: Readonly<{ pid: number; endMs: number }> | undefined;
 
 /**
- * Runs a program that the executable carries, and returns the first line of its stdout. The caller
- * goes on while the child ends. At the deadline it sends SIGKILL and returns undefined. The child has
- * none of our standard streams, so that whoever reads those never waits for it. `meanwhile` is other
- * work to do while the child runs, and its time does not count towards the deadline.
+ * Starts a program that the executable carries, and returns a function that waits for the first line
+ * of its stdout. The deadline counts from that function's call: it then sends SIGKILL and returns
+ * undefined. The caller goes on while the child ends. The child has none of our standard streams, so
+ * that whoever reads those never waits for it.
  */
-export function runEmbedded(
+export function startEmbedded(
   asset: string,
   argv: readonly string[],
   deadlineMs: number,
-  meanwhile?: () => void,
-): string | undefined {
+): () => string | undefined {
   reapEmbedded();
   const ends = new Int32Array(2);
   pipe2(ends, O_CLOEXEC);
   const [readFd = -1, writeFd = -1] = ends;
+  let pid: number;
   try {
-    let pid: number;
-    try {
-      pid = withEmbeddedFile(asset, (path) => start(path, argv, writeFd));
-    } finally {
-      closeSync(writeFd);
-    }
-    try {
-      meanwhile?.();
-    } finally {
-      unreaped = { pid, endMs: performance.now() + deadlineMs };
-    }
-    const output = readLine(readFd, unreaped.endMs);
-    if (output === undefined) reapEmbedded();
-    return output;
-  } finally {
+    pid = withEmbeddedFile(asset, (path) => start(path, argv, writeFd));
+  } catch (error) {
     closeSync(readFd);
+    throw error;
+  } finally {
+    closeSync(writeFd);
   }
+  return () => {
+    unreaped = { pid, endMs: performance.now() + deadlineMs };
+    try {
+      const output = readLine(readFd, unreaped.endMs);
+      if (output === undefined) reapEmbedded();
+      return output;
+    } finally {
+      closeSync(readFd);
+    }
+  };
 }
 
 /** Call it before exec, or the new program would have a child that it never started. */

@@ -76,11 +76,14 @@ export function checkHasGpus({ kind, request, gpus }: Workload): void {
 }
 
 /** Placement, the queue and swap count memory in use outside any limit. A named reservation does not. */
-export function needsCandidates(workload: Workload, policy: Policy): boolean {
+export function needsCandidates(
+  workload: Pick<Workload, "kind" | "request">,
+  policy: Policy,
+): boolean {
   return usesQueue(workload, policy) || swapWishOf(workload, policy) !== undefined;
 }
 
-function usesQueue(workload: Workload, policy: Policy): boolean {
+function usesQueue(workload: Pick<Workload, "kind" | "request">, policy: Policy): boolean {
   const { select, wait } = selectionOf(workload, policy);
   return "count" in select || wait.seconds !== 0;
 }

@@ -1,6 +1,6 @@
 // The GPUs on which a new slice could be placed, each with the memory that is used outside any limit.
 // Needs no root.
-import { readDriver } from "../gpu/inventory.js";
+import { startQuery } from "../gpu/inventory.js";
 import { type DriverReport, type GpuReading, takesNewProcess } from "../gpu/report.js";
 import { cgroupOf } from "../linux/processes.js";
 import type { Config } from "../policy/config.js";
@@ -19,23 +19,30 @@ type CandidateOptions = Readonly<{
   listed?: readonly Slice[] | undefined;
 }>;
 
+type CandidateFacts = Readonly<{ inventory: Inventory; candidates: Candidate[] }>;
+
 /**
  * The inventory and the GPUs on which a new slice could be placed, from one NVML session. It waits
- * for the driver, so call it before taking the state lock. Unless the caller has `listed` the
- * slices already, that is done during the wait.
+ * for the driver, so call it before taking the state lock.
  */
-export function readCandidates(
-  config: Config,
-  { withDistances = false, listed }: CandidateOptions,
-): Readonly<{ inventory: Inventory; candidates: Candidate[] }> {
-  let slices: readonly Slice[] = [];
-  const report = readDriver(config.nvmlLibrary, withDistances ? "topology" : "usage", () => {
-    slices = listed ?? listSlices(config.stateDir);
-  });
-  return { inventory: report.inventory, candidates: candidatesOf(config, report, slices) };
+export function readCandidates(config: Config, options: CandidateOptions): CandidateFacts {
+  return startReadingCandidates(config, options)();
 }
 
-/** The same from a report that the caller has, as the agent does. */
+/** Unless the caller has `listed` the slices already, that is done while NVML starts. */
+export function startReadingCandidates(
+  config: Config,
+  { withDistances = false, listed }: CandidateOptions,
+): () => CandidateFacts {
+  const readReport = startQuery(config.nvmlLibrary, withDistances ? "topology" : "usage");
+  const slices = listed ?? listSlices(config.stateDir);
+  return () => {
+    const report = readReport();
+    return { inventory: report.inventory, candidates: candidatesOf(config, report, slices) };
+  };
+}
+
+/** The candidates from a report that the caller has, as the agent does. */
 export function candidatesOf(
   config: Config,
   report: DriverReport,

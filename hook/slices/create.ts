@@ -1,28 +1,19 @@
 // The only way to create a slice: decide, store the record, inject the limiter.
 import { SliceError } from "../base/errors.js";
-import { libraryDirsOf, readInventory } from "../gpu/inventory.js";
+import { libraryDirsOf } from "../gpu/inventory.js";
 import { attachSlice, checkTarget } from "../inject/attach.js";
 import { hideGpus } from "../inject/gpu-nodes.js";
 import { preloadSlice } from "../inject/preload.js";
 import { hostRamBytes } from "../linux/free-memory.js";
 import { unshareMounts } from "../linux/namespaces.js";
 import type { Config } from "../policy/config.js";
-import {
-  checkHasGpus,
-  checkRequest,
-  decide,
-  needsCandidates,
-  needsSlice,
-} from "../policy/decide.js";
-import { selectionOf } from "../policy/demand.js";
+import { checkHasGpus, checkRequest, decide, needsSlice } from "../policy/decide.js";
 import { swapWishOf } from "../policy/swap-support.js";
 import { isActive } from "../policy/types.js";
-import { listSlices } from "../store/listing.js";
 import { dropOtherSlicesMounts } from "../store/propagation.js";
-import { hasQueueMarker } from "../store/queue-files.js";
 import { newRecord, type Slice } from "../store/records.js";
 import { shouldAskAgent } from "./ask-agent.js";
-import { readCandidates } from "./candidates.js";
+import { startReadingGpus } from "./gpu-facts.js";
 import { type Memberships, listWithGroups, readMemberships } from "./groups.js";
 import { recordRefusal } from "./history/record.js";
 import { type GpuFacts, minorsOutside } from "./queue.js";
@@ -36,31 +27,39 @@ type Into<Name extends Injection["into"]> = Extract<Injection, { into: Name }>;
 
 /**
  * Returns undefined if the workload needs no slice. Call it in the host's mount namespace, since it
- * mounts under the state directory. A caller that has asked the driver already passes `known`.
+ * mounts under the state directory. A caller that has asked the driver already passes `asked`, which
+ * gives the answer.
  */
-export function createSlice(config: Config, spec: SliceSpec, known?: GpuFacts): Slice | undefined {
+export function createSlice(
+  config: Config,
+  spec: SliceSpec,
+  asked?: () => GpuFacts,
+): Slice | undefined {
   try {
-    return createOrRefuse(config, spec, known);
+    return createOrRefuse(config, spec, asked);
   } catch (error) {
     recordRefusal(config, spec, error);
     throw error;
   }
 }
 
-function createOrRefuse(config: Config, given: SliceSpec, known?: GpuFacts): Slice | undefined {
+function createOrRefuse(
+  config: Config,
+  given: SliceSpec,
+  asked?: () => GpuFacts,
+): Slice | undefined {
   if (!needsSlice(given.request, config, given.gpus)) return undefined;
   checkHasGpus(given);
   // The agent comes back to this function, as root and with a spec of its own making.
   const answer = given.kind !== "job" && shouldAskAgent(config) && sliceThroughAgent(config, given);
   if (answer) return answer.slice;
 
-  const facts = {
-    ...(known ?? readGpuFacts(config, given)),
-    memberships: membershipsFor(config, given),
-  };
+  // All that does not depend on the driver's answer is read while NVML starts.
+  const readGpus = asked ?? startReadingGpus(config, given);
+  const memberships = membershipsFor(config, given);
   const spec = {
     ...given,
-    groups: facts.memberships.get(given.user),
+    groups: memberships.get(given.user),
     ...(swapWishOf(given, config) && {
       swapFacts: {
         pinningDevice: given.findPinningDevice?.(),
@@ -68,7 +67,10 @@ function createOrRefuse(config: Config, given: SliceSpec, known?: GpuFacts): Sli
       },
     }),
   };
+  const containerProblem = findContainerProblem(spec);
+  const facts = { ...readGpus(), memberships };
   if (!checkRequest(spec, config, facts.inventory)) return undefined;
+  if (containerProblem) throw containerProblem;
 
   const { injection } = spec;
   switch (injection.into) {
@@ -93,16 +95,14 @@ function membershipsFor(config: Config, { kind, user }: SliceSpec): Memberships 
   }
 }
 
-function readGpuFacts(config: Config, spec: SliceSpec): GpuFacts {
-  if (!needsCandidates(spec, config)) return { inventory: readInventory(config.nvmlLibrary) };
-  // Waiting slices are placed with the same figures, so their numbers of GPUs count too.
-  const listed = hasQueueMarker(config.stateDir) ? listSlices(config.stateDir) : undefined;
-  const { select } = selectionOf(spec, config);
-  const counts = [
-    "count" in select ? select.count : 1,
-    ...(listed ?? []).map(({ waiting }) => waiting?.count ?? 1),
-  ];
-  return readCandidates(config, { withDistances: counts.some((count) => count > 1), listed });
+/** Why the limiter cannot be loaded in a container. That counts only if it turns out to need a slice. */
+function findContainerProblem({ injection }: SliceSpec): Error | undefined {
+  try {
+    if (injection.into === "container") checkTarget(injection, injection.program);
+    return undefined;
+  } catch (error) {
+    return error as Error;
+  }
 }
 
 function sliceContainer(
@@ -111,7 +111,6 @@ function sliceContainer(
   facts: Facts,
   target: Into<"container">,
 ): Slice {
-  checkTarget(target, target.program);
   const slice = reserve(config, spec, facts);
   return releasingOnFailure(config, slice, () => {
     attachSlice(config.stateDir, slice, target);

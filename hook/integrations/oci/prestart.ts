@@ -10,6 +10,7 @@ import { isEmpty, type Request } from "../../policy/request/request.js";
 import { readRequestOnHost } from "../../policy/request/sources.js";
 import { isAgentListening } from "../../slices/ask-agent.js";
 import { createSlice } from "../../slices/create.js";
+import { startReadingGpus } from "../../slices/gpu-facts.js";
 import type { SliceSpec } from "../../slices/spec.js";
 import { loadConfig } from "../../store/config-file.js";
 import { keptPath, readKept } from "../../store/kept-file.js";
@@ -62,7 +63,10 @@ export function prestart(state: OciState, configPath: string | undefined): void 
       const problem = "the container runs under gVisor, whose containers gpuslice cannot limit";
       throw new SliceError("NOT_PERMITTED", problem, "use runc or crun");
     }
-    createSlice(config, specOf(state, pid, oci, request));
+    // A request always needs the driver, so NVML starts while the container is being examined.
+    const asksDriver = !rootless && !isEmpty(request);
+    const asked = asksDriver ? startReadingGpus(config, { kind: "container", request }) : undefined;
+    createSlice(config, specOf(state, pid, oci, request), asked);
   } catch (cause) {
     if (containerDir && kept && cause instanceof SliceError) {
       const undo = `it has limits from \`gpuslice update --keep\`, and removing ${keptPath(containerDir)} undoes them`;

@@ -91,7 +91,7 @@ export function beginStep(config: Config, step: Step): StepStart {
     owner: { ...ownerId(step), name: step.name, holders: holdersOf(step, extern) },
   };
   const hostDaemon = findHostDaemon(step.daemon, extern);
-  const slice = inHostMounts(hostDaemon, () => createSlice(config, spec, { inventory }));
+  const slice = inHostMounts(hostDaemon, () => createSlice(config, spec, () => ({ inventory })));
   if (!slice) return { notes };
   const state = {
     key: slice.key,
