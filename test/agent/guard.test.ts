@@ -311,6 +311,7 @@ async function withPid(host: Host, container: Container, pid: number) {
   return client;
 }
 
+/** Calls clone3(2), number 435, with set_tid until that PID is free. */
 const CLONE_WITH_PID = `
 import ctypes, os, signal, sys, time
 wanted = ctypes.c_int(int(sys.argv[1]))

@@ -107,7 +107,7 @@ describeWith(CONTAINERS, "the agent", () => {
     expect(await until("metrics", () => scrape(host).catch(() => ""))).toContain('guard="off"');
   });
 
-  test("outlasts a failing driver, and its death leaves the limits standing", async () => {
+  test("outlasts a failing driver, and the limits hold after its death", async () => {
     const host = await testHost({ gpus: 1 });
     const container = await Container.start(host, { request: { memory: "2g" } });
     const [honest, offender] = [await container.client(), await container.client()];

@@ -14,7 +14,7 @@ describeWith(CONTAINERS, "the listings, without root", () => {
   const text = (...args: string[]) => host().must([...asNobody(host()), ...args]);
   const json = async (...args: string[]) => JSON.parse(await text(...args, "--json"));
 
-  test("gpus gives each card's capacity, promises and use", async () => {
+  test("gpus gives each card's capacity, reservations and use", async () => {
     const { usableBytes, uuid } = host().gpu(0);
     const gpus = await json("gpus");
     expect(gpus[0]).toMatchObject({

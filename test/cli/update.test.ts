@@ -70,7 +70,7 @@ describeWith(CONTAINERS, "update", () => {
     const timeslice = async () => (await host.driver.process(client.hostPid)).groups[0].timesliceUs;
     const before = await timeslice();
     await update("--weight", "300");
-    await until("three times the turn", async () => (await timeslice()) === 3 * before);
+    await until("three times the time slice", async () => (await timeslice()) === 3 * before);
   });
 
   test("takes a value for each GPU, and lifts a limit", async () => {

@@ -24,7 +24,7 @@ async function doctor(host: Host, args: string[] = [], command = [GPUSLICE]) {
   return { code, findings, of };
 }
 
-const survey = (host: Host) => doctor(host, ["--no-proof"]);
+const withoutProof = (host: Host) => doctor(host, ["--no-proof"]);
 
 /** A copy of the executable whose limiter looks for the driver under another name. */
 function withBlindLimiter(host: Host) {
@@ -64,7 +64,7 @@ describeWith(CONTAINERS, "the doctor's proof", () => {
     expect(of("containers").status).toBe("skip");
   });
 
-  test("fails on all three counts when the limiter is broken", async () => {
+  test("fails the checks of memory and of the cap when the limiter is broken", async () => {
     const host = await proofHost();
     const { code, of } = await doctor(host, [], [withBlindLimiter(host)]);
     expect(code).toBe(1);
@@ -142,7 +142,7 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     expect(of("memory limit")).toBeUndefined();
   });
 
-  test("broken settings, by their line", async () => {
+  test("a broken configuration, by its line", async () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{\n"guard": "maim"}');
     const { code, of } = await doctor(host);
@@ -160,7 +160,7 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     const enforce =
       "mount -t tmpfs none /sys/fs; mkdir /sys/fs/selinux; echo 1 >/sys/fs/selinux/enforce";
     await host.must(["sh", "-ec", enforce]);
-    const { code, of } = await survey(host);
+    const { code, of } = await withoutProof(host);
     expect(code).toBe(0);
     expect(of("MIG").remedy).toContain("nvidia-smi -i 1 -mig 0");
     expect(of("compute mode").remedy).toContain("nvidia-smi -i 2 -c DEFAULT");
@@ -171,12 +171,12 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     const host = await testHost();
     for (const name of ["dockerd", "nvidia-container-runtime"])
       host.write(`/usr/bin/${name}`, "", 0o755);
-    const before = await survey(host);
+    const before = await withoutProof(host);
     expect(before.of("docker").remedy).toContain("gpuslice install docker");
     expect(before.of("NVIDIA toolkit").status).toBe("warn");
 
     await host.must([GPUSLICE, "install", "docker"]);
-    const installed = await survey(host);
+    const installed = await withoutProof(host);
     expect([installed.of("docker").status, installed.of("NVIDIA toolkit").status]).toEqual([
       "ok",
       "ok",
@@ -187,26 +187,26 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
       text.replace("runtimes = [", 'runtimes = ["runc", '),
     );
     rewrite("/etc/docker/daemon.json", (text) => text.replace(': "gpuslice"', ': "runc"'));
-    const drifted = await survey(host);
+    const drifted = await withoutProof(host);
     expect(drifted.of("docker").detail).toContain("/etc/docker/daemon.json");
     expect(drifted.of("NVIDIA toolkit").detail).toContain("not the first runtime");
 
     rmSync(host.path("/usr/local/libexec/gpuslice/gpuslice"));
-    expect((await survey(host)).of("docker")).toMatchObject({ status: "fail" });
+    expect((await withoutProof(host)).of("docker")).toMatchObject({ status: "fail" });
   });
 
   test.each(["runc", "crun"])("a request that never reached the hook (%s)", async (runtime) => {
     const host = await testHost();
     await Container.start(host, { runtime, request: { memory: "2g" } });
     await Container.start(host, { runtime, hooks: false, gpus: [] });
-    expect((await survey(host)).of("containers").detail).toMatch(/^2 running, and none/);
+    expect((await withoutProof(host)).of("containers").detail).toMatch(/^2 running, and none/);
 
     const missed = await Container.start(host, {
       runtime,
       request: { memory: "2g" },
       hooks: false,
     });
-    const { code, of } = await survey(host);
+    const { code, of } = await withoutProof(host);
     expect(code).toBe(1);
     expect(of("containers").detail).toContain(`"${missed.id}" asks for a slice`);
   });
@@ -217,7 +217,7 @@ describeWith([...CONTAINERS, program("crun")], "the doctor finds", () => {
     await Container.start(host, { hooks: false, gpus: [] });
     await Container.start(host, { edit: makePrivileged });
     const missed = await Container.start(host, { hooks: false });
-    const { findings } = await survey(host);
+    const { findings } = await withoutProof(host);
     expect(findings.filter(({ check }) => check === "containers")).toMatchObject([
       { status: "warn", detail: expect.stringContaining(missed.id) },
     ]);
@@ -232,7 +232,7 @@ describeWith(dockerNeeds(), "the doctor, beside a real Docker,", () => {
     await docker.engine().start("early", job);
     await docker.install();
     await docker.engine().start("late", job);
-    const { of, findings } = await survey(host);
+    const { of, findings } = await withoutProof(host);
     expect(of("docker").status).toBe("ok");
     expect(findings.filter(({ check }) => check === "containers")).toMatchObject([
       { status: "fail", detail: expect.stringContaining('"early" asks for a slice') },

@@ -112,7 +112,7 @@ describeWith(dockerNeeds("docker-20"), "Docker 20.10, by the environment", () =>
   });
 });
 
-describeWith(dockerNeeds(), "Docker's own life", () => {
+describeWith(dockerNeeds(), "Docker's restarts and settings", () => {
   async function restartingSlice(settings = {}) {
     const docker = await Docker.start(await testHost(), { settings });
     await docker.install();

@@ -121,7 +121,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     expect(read(host, DAEMON_JSON)).toBe(text);
   });
 
-  test("that is stopped is judged by its systemd unit", async () => {
+  test("that is stopped has its flags read from its systemd unit", async () => {
     const host = await hostWith("docker-26");
     const unit = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/bin/false\n";
     host.write("/usr/lib/systemd/system/docker.service", unit);
@@ -229,8 +229,8 @@ describeWith(HOST, "install", () => {
     expect(unit).toContain(`ExecStart=${PREFIX}/gpuslice --config "/etc/100%% site.json" agent\n`);
     expect(unit).toContain("UnsetEnvironment=NODE_OPTIONS\n");
     expect(unit).not.toMatch(/^(Protect|Private|Mount|\w+Paths=)/m);
-    const verdict = await host.run(["systemd-analyze", "verify", "--man=no", path]);
-    expect(verdict).toMatchObject({ code: 0, stderr: "" });
+    const verified = await host.run(["systemd-analyze", "verify", "--man=no", path]);
+    expect(verified).toMatchObject({ code: 0, stderr: "" });
 
     await host.must(["systemctl", "--root=/", "enable", "gpuslice-agent"]);
     await host.must([GPUSLICE, "uninstall", "agent"]);

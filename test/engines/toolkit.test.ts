@@ -1,4 +1,4 @@
-// Beside NVIDIA's container toolkit, played by the scripts in toolkit/. The image has no driver files.
+// Beside the fake of NVIDIA's container toolkit in toolkit/. The image has no driver files.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
@@ -27,7 +27,7 @@ import {
 } from "./engine.js";
 import { podmanNeeds, setUpPodman } from "./podman.js";
 
-const STAND_INS = join(import.meta.dirname, "toolkit");
+const FAKES = join(import.meta.dirname, "toolkit");
 const BARE_IMAGE = "localhost/bare:latest";
 const CDI_DEVICE = "--device=nvidia.com/gpu=0";
 const VISIBLE = "--env=NVIDIA_VISIBLE_DEVICES=0";
@@ -66,7 +66,7 @@ function installToolkit(host: Host, mode: string) {
     `[nvidia-container-runtime]\nmode = "${mode}"\nruntimes = ["docker-runc", "runc", "crun"]\n`,
   );
 
-  const step = `#!/bin/sh\nexec "${process.execPath}" "${STAND_INS}/step.mjs" "$@"\n`;
+  const step = `#!/bin/sh\nexec "${process.execPath}" "${FAKES}/step.mjs" "$@"\n`;
   for (const name of [
     "toolkit-step",
     "nvidia-container-runtime-hook",
@@ -75,7 +75,7 @@ function installToolkit(host: Host, mode: string) {
   ]) {
     host.write(`/usr/bin/${name}`, step, 0o755);
   }
-  const runtime = readFileSync(join(STAND_INS, "nvidia-container-runtime.sh"), "utf8");
+  const runtime = readFileSync(join(FAKES, "nvidia-container-runtime.sh"), "utf8");
   host.write("/usr/bin/nvidia-container-runtime", runtime, 0o755);
 }
 

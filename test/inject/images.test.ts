@@ -82,7 +82,7 @@ describeWith(X86, "images", () => {
 
   test("may have a loader that reads Nix's preload file", async () => {
     const edit = (_: Spec, rootfs: string) => {
-      // A stand-in for Nix's loader. That name is too long to patch in, so a link leads to it.
+      // A fake of Nix's loader. That name is too long to patch in, so a link leads to it.
       const code = fs.readFileSync(LOADER, "latin1");
       const patched = code.replaceAll("/etc/ld.so.preload\0", "/etc/nix.preload\0\0\0");
       fs.writeFileSync(rootfs + LOADER, `${patched}/etc/ld-nix.so.preload\0`, "latin1");

@@ -19,16 +19,17 @@ import { expectRefusal, ps, startLimited, TWO_GIB } from "../support/slice-check
 const NVML = `${LIBRARIES}/libnvidia-ml.so.${DEFAULT_SETTINGS.version}`;
 
 /** Does to GPU 2 and to NVML what NVIDIA's hook does: bind mounts, then ldconfig. */
-function standIn(host: Host, name: string, rootfs: string): Hook {
+function fakeNvidiaHook(host: Host, rootfs: string): Hook {
+  const path = "/usr/bin/nvidia-container-runtime-hook";
   const files = ["/dev/nvidiactl", "/dev/nvidia-uvm", `/dev/nvidia${host.gpu(2).minor}`, NVML];
   const script = `#!/bin/sh -e
     pid=$(sed 's/.*"pid":\\([0-9]*\\).*/\\1/')
     exec nsenter --target "$pid" --mount sh -ec '
       for file in ${files.join(" ")}; do touch ${rootfs}$file; mount --bind $file ${rootfs}$file; done
       /sbin/ldconfig -r ${rootfs} ${LIBRARIES}'`;
-  host.write(`/usr/bin/${name}`, script, 0o755);
+  host.write(path, script, 0o755);
   for (const file of [NVML, `${LIBRARIES}/libnvidia-ml.so.1`]) fs.rmSync(rootfs + file);
-  return { path: `/usr/bin/${name}` };
+  return { path };
 }
 
 /** Only the virtual library loads the real one from the slice's directory. */
@@ -45,7 +46,7 @@ describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
     const host = await testHost();
     const edit = ({ hooks, linux }: Spec, rootfs: string) => {
       linux.resources = { devices: [gpuRule(host.gpu(2).minor)] }; // NVIDIA's hook does this too
-      const theirs = standIn(host, "nvidia-container-runtime-hook", rootfs);
+      const theirs = fakeNvidiaHook(host, rootfs);
       hooks.prestart?.unshift(theirs);
     };
     const container = await startLimited(host, {
@@ -60,7 +61,7 @@ describeWith(CONTAINERS, "beside NVIDIA's hook", () => {
   test("a request is refused, not ignored, if someone has put our hook first", async () => {
     const host = await testHost();
     const edit = ({ hooks }: Spec, rootfs: string) =>
-      hooks.prestart?.push(standIn(host, "nvidia-container-runtime-hook", rootfs));
+      hooks.prestart?.push(fakeNvidiaHook(host, rootfs));
     await expectRefusal(
       host,
       { gpus: [], env: { NVIDIA_VISIBLE_DEVICES: "2" }, edit },

@@ -161,7 +161,7 @@ describeWith(HOST, "gpuslice run", () => {
     ).toHaveLength(1);
   });
 
-  test("as a user passes over a directory that is noexec", async () => {
+  test("as a user skips a directory that is noexec", async () => {
     const host = await testHost();
     await host.must(["mount", "-o", "remount,noexec", "/dev/shm"]);
     const script = 'gpu-client context meminfo; rm -r "${LD_PRELOAD%/lib/*}"';

@@ -74,8 +74,8 @@ describeWith(
         const results = await Promise.all(times(100, (index) => start(AUTO, engineOf(index))));
         const refusals = results.filter(({ code }) => code !== 0).map(({ stderr }) => stderr);
         expect(refusals).toEqual(Array(76).fill(expect.stringContaining("no GPU has room")));
-        const booked = (await ps(host)).flatMap(({ gpus }) => gpus.map(({ index }) => index));
-        expect(booked.toSorted()).toEqual(times(24, (index) => Math.floor(index / 3)));
+        const reserved = (await ps(host)).flatMap(({ gpus }) => gpus.map(({ index }) => index));
+        expect(reserved.toSorted()).toEqual(times(24, (index) => Math.floor(index / 3)));
         await until("each to work on its own GPU", async () =>
           (await workersOnEachGpu(host)).every((count) => count === 3),
         );

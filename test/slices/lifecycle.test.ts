@@ -68,7 +68,7 @@ for (const runtime of ["runc", "crun"]) {
       await refuses({ gpus: [2] }, /cannot load the NVIDIA driver's/);
     });
 
-    test("leaves the reason alone in the container's JSON log", async () => {
+    test("writes only the reason to the runtime's JSON log", async () => {
       const host = await testHost();
       const container = new Container(host, { runtime, request: { weight: "heavy" } });
       const { dir, id } = container.bundle;
@@ -152,7 +152,7 @@ describeWith(CONTAINERS, "the hook", () => {
     expect((await (await container.client()).must("context", "meminfo")).total).toBe(81_079 * MiB);
   });
 
-  test("repacks windows and turns as slices come and go", async () => {
+  test("repacks windows and time slices as slices come and go", async () => {
     const host = await testHost();
     const first = await Container.start(host, { request: { compute: "30" } });
     const second = await Container.start(host, { request: { compute: "50" } });
@@ -181,7 +181,7 @@ describeWith(CONTAINERS, "the hook", () => {
     expect(await ps(host)).toHaveLength(1);
   });
 
-  test("does not take a broken link for having no settings", async () => {
+  test("does not take a broken link for having no configuration", async () => {
     const host = await testHost();
     await host.must([
       "sh",
@@ -191,7 +191,7 @@ describeWith(CONTAINERS, "the hook", () => {
     await expectRefusal(host, { request: {} }, /cannot read the configuration in/);
   });
 
-  test("lets broken settings stop only containers with a GPU", async () => {
+  test("lets a broken configuration stop only containers with a GPU", async () => {
     const host = await testHost();
     host.write("/etc/gpuslice/config.json", '{\n"defualt": {}}');
     await expectRefusal(host, { request: {} }, /line 2: unknown key .*did you mean/);

@@ -21,7 +21,7 @@ export type HostOptions = Partial<Settings> &
     gpus?: number | readonly Partial<GpuModel>[];
     /**
      * Runs the driver and every command under real-time scheduling, where the machine allows that, so
-     * that a load keeps its pace to the millisecond beside other work. Not for containers: a kernel
+     * that a load keeps its timing to the millisecond beside other work. Not for containers: a kernel
      * with CONFIG_RT_GROUP_SCHED lets no such process into their cgroups.
      */
     realTime?: boolean;

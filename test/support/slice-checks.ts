@@ -1,4 +1,4 @@
-/** What the hook's tests ask of a host and its containers. */
+/** Configures a host, lists its slices, and checks limits, refusals and leftovers. */
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { expect } from "vitest";
@@ -69,7 +69,7 @@ export async function expectRefusal(
   expect(await traces(host)).toEqual(before);
 }
 
-/** Window and turn on the first GPU, as the container's processes see them now. */
+/** The first GPU's window start and cap in percent, and its time slice, as the container sees them. */
 export function timingOf({ pid }: Container): [start: number, cap: number, quantumUs: number] {
   const limits = readFileSync(`/proc/${pid}/root/etc/.gpuslice/limits`).subarray(LIMITS.gpus);
   return [

@@ -20,7 +20,7 @@ const STRUCTS = {
 };
 const snakeCase = (name: string) => name.replace(/[A-Z]/g, "_$&").toLowerCase();
 
-describeWith([program("cc")], "the host's picture of the region", () => {
+describeWith([program("cc")], "the region's layout in TypeScript", () => {
   test("is the one in region.h and swap.h", () => {
     const { version, ...constants } = region.REGION;
     const claims = [

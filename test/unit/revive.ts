@@ -1,4 +1,4 @@
-/** Brings the stored files of a slice back to life. */
+/** Makes a running slice out of stored files, with this process as its holder. */
 import * as fs from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { onTestFinished } from "vitest";
@@ -14,7 +14,7 @@ import { scratchDir } from "./scratch.js";
 const F_OFD_SETLK = 37;
 const fcntl = libcFunction<[number, number, Buffer]>("int fcntl(int, int, void *)");
 
-/** A host with that slice, in which this process stands in for those of the first `alive` slots. */
+/** A host with that slice, in which this process holds the locks of the first `alive` slots. */
 export function revive(directory: string, { alive = 1, extra = {} } = {}) {
   const stateDir = scratchDir();
   const stored = JSON.parse(fs.readFileSync(`${directory}/record.json`, "utf8")) as Slice;

@@ -158,7 +158,7 @@ describe("which containers go to the hook", () => {
 });
 
 describe("the edit", () => {
-  test("hooks come last, with the host's settings, a fixed environment and a timeout", () => {
+  test("hooks come last, with --config, a fixed environment and a timeout", () => {
     const options = ["--config", '/etc/a "b"\\.json'];
     configure({ config: options[1] });
     const theirs = { path: "/bin/true" };

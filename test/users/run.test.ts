@@ -171,7 +171,7 @@ describeWith(CONTAINERS, "gpuslice run without root", () => {
     ]);
   });
 
-  test("works as before while the agent is away or userSlices is off, which the agent follows", async () => {
+  test("is limited but not reserved while the agent is away or userSlices is off", async () => {
     const { host, agent } = await sharedHost();
     const command = as(
       "ann",

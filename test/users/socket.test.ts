@@ -67,7 +67,7 @@ describeWith(CONTAINERS, "the agent's socket", () => {
     ]);
   });
 
-  test("answers every broken request, and stays sound", async () => {
+  test("lets no broken request harm the agent or another slice", async () => {
     const { host, agent } = await sharedHost();
     await runAs(host, "ann", ...SMALL);
     await runAs(host, "cy", ...SMALL);

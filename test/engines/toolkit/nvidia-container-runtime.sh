@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands in for NVIDIA's runtime: edits the config on `create`, then becomes the first program in
+# A fake of NVIDIA's runtime: edits the config on `create`, then becomes the first program in
 # the toolkit's `runtimes` that exists.
 case " $* " in
 *" create "*) toolkit-step edit-config "$@" || exit ;;

@@ -1,4 +1,4 @@
-// Stands in for the parts of NVIDIA's container toolkit that touch a container, in the order and at
+// A fake of the parts of NVIDIA's container toolkit that touch a container, in the order and at
 // the stages that its source has them. It knows one GPU, the one in the host's CDI spec.
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";

@@ -7,7 +7,7 @@ const size = fc.integer({ min: 0, max: 8192 }).map((mib) => mib * MIB);
 const holdings = (...gib: number[]) => new Map(gib.map((each, pid) => [pid, each * GIB]));
 
 describe("what a slice holds for certain", () => {
-  test("is never more than it has, however a driver books shared memory", () => {
+  test("is never more than it has, however a driver counts shared memory", () => {
     const host = fc.record({
       own: fc.array(size, { minLength: 1, maxLength: 6 }),
       shared: size,
@@ -20,14 +20,14 @@ describe("what a slice holds for certain", () => {
         const importedBytes = shared * (own.length - 1);
         // No figure tells this coincidence from a card with neither.
         fc.pre(managed === 0 || Math.abs(managed - importedBytes) > 128 * MIB);
-        const booked = new Map(
+        const reported = new Map(
           own.map((bytes, pid) => [pid, bytes + (isCountedTwice || pid === 0 ? shared : 0)]),
         );
-        const all = new Map([...booked, [99, neighbour]]);
+        const all = new Map([...reported, [99, neighbour]]);
         const trueBytes = sumOf(new Map(own.entries())) + shared;
         const gpuUsedBytes = trueBytes + neighbour + managed + all.size * 8 * MIB;
         expect(
-          provenUsageBytes({ own: booked, all, gpuUsedBytes, importedBytes }),
+          provenUsageBytes({ own: reported, all, gpuUsedBytes, importedBytes }),
         ).toBeLessThanOrEqual(trueBytes);
       }),
       { seed: 1, numRuns: 2000 },
@@ -58,7 +58,10 @@ describe("the offenders", () => {
     [[suspect("honest", 7, 7, 7), suspect("forger", 2, 0, 2)], 1, ["forger"]],
     [[suspect("a", 2, 0, 0), suspect("honest", 7, 7, 7), suspect("b", 3, 0, 0)], 4, ["b", "a"]],
     [[suspect("empty", 0, 0, 0)], 1, []],
-  ])("case %#", (suspects, excessGiB, names) => {
-    expect(chooseOffenders(suspects, excessGiB * GIB).map(({ name }) => name)).toEqual(names);
-  });
+  ])(
+    "are those with uncharged or growing memory, and as few as it takes (%#)",
+    (suspects, excessGiB, names) => {
+      expect(chooseOffenders(suspects, excessGiB * GIB).map(({ name }) => name)).toEqual(names);
+    },
+  );
 });

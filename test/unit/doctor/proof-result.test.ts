@@ -40,7 +40,7 @@ describe("the doctor's evaluation", () => {
     ["one above that", [1000, 51], [1000, 51], "fail"],
     ["one that ran only while the stream stalled", [500, 2], [1000, 170], "ok"],
     ["one that ran while the stream was steady", [500, 35], [1000, 40], "fail"],
-    ["one that had its turn of 60 ms in the least steady time", [500, 15], [1000, 15], "ok"],
+    ["one that ran for its guaranteed 60 ms in the least steady time", [500, 15], [1000, 15], "ok"],
     ["one that yielded even to an uneven stream", [0, 0], [8000, 100], "ok"],
     ["a host too short of CPU time to tell", [499, 0], [8000, 1000], "warn"],
   ])("of priority, with %s", (_, steady, overall, status) => {

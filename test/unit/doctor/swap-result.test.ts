@@ -23,7 +23,7 @@ test.each<[string, Partial<RoundTrip>, string, RegExp]>([
     /came back changed/,
   ],
   ["an unlisted probe", { driverBytesBefore: undefined }, "warn", /did not list the probe/],
-])("%s is judged", (_, change, status, detail) => {
+])("the result of %s", (_, change, status, detail) => {
   expect(evaluateRoundTrip(GPU, { ...GOOD, ...change })).toMatchObject({
     check: "swap",
     status,

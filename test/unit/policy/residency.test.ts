@@ -160,7 +160,7 @@ describe("handovers", () => {
 });
 
 describe("a slice that does not move", () => {
-  test("is passed over for another", () => {
+  test("is skipped, and another moves", () => {
     const model = new Model(POOL);
     const [frozen, other] = [model.addIdle({ gib: 16 }), model.addIdle({ gib: 16 })];
     frozen.isFrozen = true;

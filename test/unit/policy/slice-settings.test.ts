@@ -51,7 +51,7 @@ test("an annotation hides a variable, even a bad one", () => {
   });
 });
 
-test("variables that only look like the new ones are still ignored", () => {
+test("variables that only look like these settings are ignored", () => {
   const names = [
     "GPU",
     "GPUS_0",

@@ -169,7 +169,7 @@ describe("the queue", () => {
     expect(model.end(first)).toEqual([second]);
   });
 
-  test("passes over a slice for which no room was made, until its time to retry", () => {
+  test("skips a slice for which no room was made, until its time to retry", () => {
     const model = new Model(cards(1));
     const holder = model.start(reserving(80));
     const waiter = model.start(reserving(10, { wait: true }));
