@@ -1,10 +1,12 @@
 // Managed memory over the limit stays in host memory, as it does on a full GPU.
+import { constants } from "node:os";
 import { expect, test } from "vitest";
 import { CONTAINERS, GiB, MiB, OUT_OF_MEMORY, describeWith, until } from "../support/index.js";
 import { bareClient, gpuStatusOf, testSlice } from "./slices.js";
 
 const ACTIONS = ["touch", "prefetch", "prefer-gpu", "prefer-nothing", "read-mostly"];
 const HEADROOM = 256 * MiB;
+const UVM_VALIDATE_VA_RANGE = [72, 0] as const;
 
 describeWith(CONTAINERS, "managed memory over the limit", () => {
   test("is granted, and no access, prefetch or advice brings the excess to the GPU", async () => {
@@ -20,6 +22,19 @@ describeWith(CONTAINERS, "managed memory over the limit", () => {
     }
     await client.must("alloc 256m");
     expect((await gpuStatusOf(container)).refusals).toBe(0);
+  });
+
+  test("is limited at the addresses of a semaphore pool whose creation failed", async () => {
+    const { host, container } = await testSlice({ memory: "2g" });
+    const client = await bareClient(container, "context");
+    await host.driver.inject(UVM_VALIDATE_VA_RANGE, { errno: constants.errno.ENOMEM });
+    // The pool is too large for any gap between mappings, so the next block covers its addresses.
+    await client.must("alloc 512m semaphores", "free 0");
+    await host.driver.heal();
+    await client.must("alloc 6g managed", "manage 1 prefetch");
+    const { usedBytes, residentBytes } = await host.driver.process(client.hostPid);
+    expect(usedBytes + residentBytes).toBeLessThanOrEqual(2 * GiB - HEADROOM);
+    expect((await gpuStatusOf(container)).managedBytes).toBe(residentBytes);
   });
 
   test("moves to the GPU when it is prefetched, once there is room", async () => {

@@ -59,6 +59,18 @@ static long create_external_range(const struct gs_call *call)
     return result;
 }
 
+/*
+ * Whether all of a new mapping was announced as a semaphore pool. A pool whose creation failed
+ * leaves its record behind, so a mere overlap proves nothing. The caller holds gs_process_lock.
+ */
+static bool take_semaphore_pool(struct gs_range range)
+{
+    uint64_t bytes = gs_range_bytes(range);
+    bool is_pool = gs_ranges_overlap(&semaphore_pools, range.start, bytes) == bytes;
+    gs_ranges_remove(&semaphore_pools, range.start, bytes);
+    return is_pool;
+}
+
 /* libcuda validates each mapping of the device right after it has made it, before any use. */
 static long add_range(const struct gs_call *call)
 {
@@ -71,7 +83,7 @@ static long add_range(const struct gs_call *call)
     gs_mutex_lock(&gs_process_lock);
     gs_residency_forget(range);
     gs_residency_release_freed_if_cheap();
-    bool counts = !gs_ranges_remove(&semaphore_pools, range.start, params->length) && !is_exempt();
+    bool counts = !take_semaphore_pool(range) && !is_exempt();
     bool is_short = counts && !gs_residency_has_room(params->length);
     gs_mutex_unlock(&gs_process_lock);
     if (!counts)
