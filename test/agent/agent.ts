@@ -1,4 +1,4 @@
-/** A running `gpuslice agent`. */
+/** Starts `gpuslice agent`, and reads its metrics and the log. */
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Container } from "../support/container.js";
@@ -45,10 +45,15 @@ export function scrape(host: Host, url = "http://127.0.0.1:9477/metrics") {
   return host.must(["busybox", "wget", "-qO-", url]);
 }
 
-export function guardLog(host: Host) {
+/** The entries of the host's log file. */
+export function logOf(host: Host) {
   const path = host.path("/var/log/gpuslice.log");
-  const lines = existsSync(path) ? readFileSync(path, "utf8").trim().split("\n") : [];
-  return lines.map((line) => JSON.parse(line)).filter(({ action }) => action);
+  const lines = existsSync(path) ? readFileSync(path, "utf8").split("\n") : [];
+  return lines.filter(Boolean).map((line) => JSON.parse(line));
+}
+
+export function guardLog(host: Host) {
+  return logOf(host).filter(({ action }) => action);
 }
 
 /**

@@ -112,7 +112,7 @@ describeWith(CONTAINERS, "the agent", () => {
     const container = await Container.start(host, { request: { memory: "2g" } });
     const [honest, offender] = [await container.client(), await container.client()];
     const agent = await startAgent(host);
-    await host.driver.inject([0x2a, 0x2080018d], { status: STATUS.generic });
+    await host.driver.inject("processList", { status: STATUS.generic });
     await until("a complaint", () => agent.said().includes("the guard cannot check GPU 0"));
     expect(valueOf(await scrape(host), "unreadable_gpus")).toBe(1);
 

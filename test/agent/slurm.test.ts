@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { Cluster, needs } from "../slurm/cluster.js";
 import { describeWith, GiB, GPUSLICE } from "../support/index.js";
 import { guardLog, killOf, startAgent } from "./agent.js";
+import { findingOf } from "../support/slice-checks.js";
 
 for (const cgroups of [false, true]) {
   describeWith(needs("bookworm"), `a Slurm job (cgroups: ${cgroups})`, () => {
@@ -26,10 +27,7 @@ for (const cgroups of [false, true]) {
 
     test("has a plugin that the doctor checks", async () => {
       const { host } = cluster();
-      const status = async () => {
-        const findings = JSON.parse((await host.gpuslice("doctor", "--no-proof", "--json")).stdout);
-        return findings.find(({ check }) => check === "slurm").status;
-      };
+      const status = async () => (await findingOf(host, "slurm")).status;
       const plugin = "/usr/local/libexec/gpuslice/slurm/gpuslice.so";
       expect(await status()).toBe("ok");
       await host.must(["mv", plugin, `${plugin}.away`]);

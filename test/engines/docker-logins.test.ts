@@ -9,6 +9,7 @@ import {
   describeWith,
   GiB,
   LIBRARIES,
+  librariesOf,
   makeRootfs,
   OUT_OF_MEMORY,
   program,
@@ -36,8 +37,7 @@ const FILES = {
 
 function addProgram(rootfs, source, target = source) {
   addFile(rootfs, source, target);
-  const libraries = execFileSync("ldd", [source], { encoding: "utf8" }).matchAll(/=> (\/\S+)/g);
-  for (const [, library] of libraries) addFile(rootfs, library);
+  for (const library of librariesOf(source)) addFile(rootfs, library);
 }
 
 function loginRootfs(rootfs) {

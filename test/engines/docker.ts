@@ -1,12 +1,11 @@
 /** A Docker daemon of the test's own, on a simulated host. */
 import { join } from "node:path";
-import { CONTAINERS, GPUSLICE, type Host, program, until } from "../support/index.js";
+import { CONTAINERS, type Gpu, GPUSLICE, type Host, program, until } from "../support/index.js";
 import {
   annotationFlags,
   cgroupParent,
   CONTROL_FILES,
   type Daemon,
-  deviceOf,
   type Engine,
   IMAGE,
   installRelease,
@@ -16,13 +15,23 @@ import {
   unpacked,
 } from "./engine.js";
 
+export const CLI = ["docker", "--config=/run/docker-client"];
 export const DAEMON_JSON = "/etc/docker/daemon.json";
 const NO_NETWORK = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"];
 
 export const dockerNeeds = (release = "docker-26") => [...CONTAINERS, program(unpacked(release))];
 
-export function gpuFlags(host: Host): string[] {
-  return [`--device=${deviceOf(host)}`, ...CONTROL_FILES.map((file) => `--volume=${file}:${file}`)];
+/** Gives a container these of the host's GPUs. */
+export function gpuFlags(host: Host, gpus: readonly Gpu[] = [host.gpu(0)]): string[] {
+  return [
+    ...gpus.map(({ minor }) => `--device=/dev/nvidia${minor}`),
+    ...CONTROL_FILES.map((file) => `--volume=${file}:${file}`),
+  ];
+}
+
+/** dockerd then makes no network, and keeps its containers below that cgroup. */
+export function dockerdFlags(cgroup: string): string[] {
+  return [...NO_NETWORK, `--cgroup-parent=${cgroup}`, "--exec-opt=native.cgroupdriver=cgroupfs"];
 }
 
 /** The calls that Docker and Podman spell alike. `flagsFor` gives those of `run`. */
@@ -81,8 +90,7 @@ export class Docker {
   }
 
   async startDaemon(): Promise<void> {
-    const cgroups = [`--cgroup-parent=${this.cgroup}`, "--exec-opt=native.cgroupdriver=cgroupfs"];
-    const command = ["dockerd", ...NO_NETWORK, ...cgroups];
+    const command = ["dockerd", ...dockerdFlags(this.cgroup)];
     this.daemon = await startDaemon(this.host, command, [...CLI, "info"]);
   }
 
@@ -114,5 +122,3 @@ export class Docker {
     return dockerLike(this.host, CLI, flagsFor, image);
   }
 }
-
-export const CLI = ["docker", "--config=/run/docker-client"];

@@ -93,7 +93,7 @@ export function cgroupParent(host: Host): string {
 
 export type Daemon = Readonly<{
   reload: () => void;
-  stop: (signal?: NodeJS.Signals) => Promise<Result>;
+  stop: () => Promise<Result>;
 }>;
 
 /** Returns once `probe` succeeds. If the daemon ends first, its output is the error. */
@@ -107,6 +107,6 @@ export async function startDaemon(host: Host, command: string[], probe: string[]
   });
   return {
     reload: () => void child.kill("SIGHUP"),
-    stop: (signal = "SIGTERM") => (child.kill(signal), ended),
+    stop: () => (child.kill("SIGTERM"), ended),
   };
 }

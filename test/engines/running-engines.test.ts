@@ -3,17 +3,13 @@ import * as fs from "node:fs";
 import { expect, test } from "vitest";
 import { describeWith, GPUSLICE, HOST, type Host, testHost, until } from "../support/index.js";
 import { containerdNeeds, CTR } from "./containerd.js";
-import { DAEMON_JSON, dockerNeeds } from "./docker.js";
+import { DAEMON_JSON, dockerdFlags, dockerNeeds } from "./docker.js";
 import { cgroupParent, installRelease, PREFIX, startDaemon, unpacked } from "./engine.js";
+import { findingOf } from "../support/slice-checks.js";
 
 const CONFIG_TOML = "/etc/containerd/config.toml";
 const read = (host: Host, path) => fs.readFileSync(host.path(path), "utf8");
 const exists = (host: Host, path) => fs.existsSync(host.path(path));
-
-async function finding(host: Host, name) {
-  const { stdout } = await host.gpuslice("doctor", "--no-proof", "--json");
-  return JSON.parse(stdout).find(({ check }) => check === name);
-}
 
 async function hostWith(release) {
   const host = await testHost({ gpus: 1 });
@@ -22,12 +18,7 @@ async function hostWith(release) {
 }
 
 async function startDocker(host: Host, flags: string[] = [], program = "dockerd") {
-  const network = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"];
-  const cgroups = [
-    `--cgroup-parent=${cgroupParent(host)}`,
-    "--exec-opt=native.cgroupdriver=cgroupfs",
-  ];
-  const command = [program, ...network, ...cgroups, ...flags];
+  const command = [program, ...dockerdFlags(cgroupParent(host)), ...flags];
   const daemon = await startDaemon(host, command, ["docker", "info"]);
   host.defer(daemon.stop);
   return daemon;
@@ -50,7 +41,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
 
     await other.must([GPUSLICE, "install", "docker"]);
     expect(exists(other, "/etc/site/docker.json")).toBe(false);
-    expect((await finding(other, "docker")).detail).toContain("is not running");
+    expect((await findingOf(other, "docker")).detail).toContain("is not running");
 
     await host.must([GPUSLICE, "uninstall", "docker"]);
     expect(JSON.parse(read(host, "/etc/site/docker.json"))).toEqual({});
@@ -60,21 +51,21 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     const host = await hostWith("docker-26");
     const daemon = await startDocker(host, ["--add-runtime=fast=/usr/bin/crun"]);
     await host.must([GPUSLICE, "install", "docker"]);
-    expect(await finding(host, "docker")).toMatchObject({
+    expect(await findingOf(host, "docker")).toMatchObject({
       status: "warn",
       remedy: "run `sudo systemctl reload docker`",
     });
     await daemon.stop();
     await startDocker(host, ["--add-runtime=fast=/usr/bin/crun"]);
-    expect((await finding(host, "docker")).status).toBe("ok");
-    expect((await finding(host, "runtimes")).detail).toContain('the runtime "fast"');
+    expect((await findingOf(host, "docker")).status).toBe("ok");
+    expect((await findingOf(host, "runtimes")).detail).toContain('the runtime "fast"');
   });
 
   test("is found at an unusual path", async () => {
     const host = await hostWith("docker-26");
     fs.rmSync(host.path("/usr/local/bin/dockerd"));
     await startDocker(host, [], `${unpacked("docker-26")}/usr/sbin/dockerd`);
-    expect((await finding(host, "docker"))?.detail).toContain("it is not set up");
+    expect((await findingOf(host, "docker"))?.detail).toContain("it is not set up");
   });
 
   test("is not given a default runtime that its command line has too", async () => {
@@ -84,7 +75,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     expect(stderr).toMatch(/dockerd \(PID \d+\) has --default-runtime/);
     expect([code, exists(host, DAEMON_JSON)]).toEqual([2, false]);
     await host.must([GPUSLICE, "install", "docker", "--no-default"]);
-    expect((await finding(host, "docker")).status).toBe("warn");
+    expect((await findingOf(host, "docker")).status).toBe("warn");
   });
 
   test("may name gpuslice on its command line, and can start after every change", async () => {
@@ -92,7 +83,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     await host.must([GPUSLICE, "install", "docker", "--no-default"]);
     const daemon = await startDocker(host, ["--default-runtime=gpuslice"]);
     await host.must([GPUSLICE, "install", "docker"]);
-    expect((await finding(host, "docker")).status).toBe("ok");
+    expect((await findingOf(host, "docker")).status).toBe("ok");
     expect(await host.must([GPUSLICE, "uninstall", "docker"])).toContain("stays registered");
     await daemon.stop();
     await startDocker(host, ["--default-runtime=gpuslice"]);
@@ -105,7 +96,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     const pid = Number(read(host, "/run/docker.pid"));
     process.kill(pid, "SIGSTOP");
     host.defer(() => process.kill(pid, "SIGCONT"));
-    expect((await finding(host, "docker")).detail).toContain("no answer in 10 s");
+    expect((await findingOf(host, "docker")).detail).toContain("no answer in 10 s");
   });
 
   test("checks an edit before it is made", async () => {
@@ -171,11 +162,16 @@ describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd
       const daemon = await startContainerd(host, "-c", "/etc/site.toml");
       await host.must([GPUSLICE, "install", "containerd"]);
       expect(read(host, dropIn)).toContain('default_runtime_name = "gpuslice"');
-      expect((await finding(host, "containerd")).remedy).toContain("systemctl restart containerd");
+      expect((await findingOf(host, "containerd")).remedy).toContain(
+        "systemctl restart containerd",
+      );
 
       await daemon.stop();
       await startContainerd(host, "-c", "/etc/site.toml");
-      await until("CRI to start", async () => (await finding(host, "containerd")).status === "ok");
+      await until(
+        "CRI to start",
+        async () => (await findingOf(host, "containerd")).status === "ok",
+      );
       await host.must([GPUSLICE, "uninstall", "containerd"]);
       for (const [path, text] of Object.entries(files)) expect(read(host, path)).toBe(text);
     },
@@ -190,7 +186,7 @@ describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd
       expect(stderr).toMatch(/k3s generates .*config\.toml\.tmpl/);
       expect(code).toBe(2);
     }
-    expect(await finding(host, "containerd")).toMatchObject({ status: "warn" });
+    expect(await findingOf(host, "containerd")).toMatchObject({ status: "warn" });
     expect(read(host, path)).toBe("version = 2\n");
   });
 });

@@ -11,6 +11,7 @@ import {
   until,
 } from "../support/index.js";
 import { HISTORY, reboot, rowsOf, saved, SPOOL } from "./history.js";
+import { killedAt } from "../support/slice-checks.js";
 
 const SMALL = { request: { memory: "1g" } };
 const SETTINGS = {
@@ -22,12 +23,6 @@ const SETTINGS = {
 const SAVE = ["sh", "-c", `exec "$@" 3<${SPOOL}/lock`, "sh"];
 const save = (host, prefix = []) =>
   host.run([...SAVE, ...prefix, GPUSLICE, "save-history", JSON.stringify(SETTINGS)]);
-const killAt = (calls, nth) => [
-  "strace",
-  "-o",
-  "/dev/null",
-  `--inject=${calls}:signal=KILL:when=${nth}`,
-];
 const idsIn = async (host) => (await rowsOf(host)).map(({ id }) => id).sort();
 
 function entry(id, name = id) {
@@ -103,7 +98,7 @@ describeWith([...CONTAINERS, program("strace"), program("mkfifo")], "the history
         const running = { ...entry(cutOff, long), end: "running" };
         host.write(`${HISTORY}/running-earlier-0.jsonl`, `${JSON.stringify(running)}\n`);
         ids.push(spooled, cutOff);
-        isKilled = (await save(host, killAt(calls, nth))).code !== 0;
+        isKilled = (await save(host, killedAt(calls, nth))).code !== 0;
         expect(isKilled || nth > 1).toBe(true);
         expect(await idsIn(host), `${calls} ${nth}`).toEqual(ids.sort());
         await save(host);
@@ -120,7 +115,9 @@ describeWith([...CONTAINERS, program("strace"), program("mkfifo")], "the history
       const container = await Container.start(host, SMALL);
       ids.push(container.id);
       const input = JSON.stringify({ id: container.id, bundle: container.bundle.dir });
-      const killed = await host.run([...killAt(calls, 1), GPUSLICE, "hook", "poststop"], { input });
+      const killed = await host.run([...killedAt(calls, 1), GPUSLICE, "hook", "poststop"], {
+        input,
+      });
       expect(killed.code).not.toBe(0);
       await saved(host);
       await save(host);

@@ -14,6 +14,7 @@ import {
   type Spec,
   suiteHost,
   until,
+  withUserNamespace,
 } from "../support/index.js";
 import {
   expectRefusal,
@@ -70,10 +71,7 @@ describeWith([...CONTAINERS, LINUX_6], "a slice's preload file", () => {
   test("can be added to in a user namespace, also after a restart", async () => {
     const edit = (spec: Spec, rootfs: string) => {
       addLibrary(spec, rootfs);
-      const mapping = [{ containerID: 0, hostID: 100_000, size: 65_536 }];
-      spec.linux.namespaces.push({ type: "user" });
-      Object.assign(spec.linux, { uidMappings: mapping, gidMappings: mapping });
-      execFileSync("chown", ["-hR", "100000:100000", rootfs]);
+      withUserNamespace(spec, rootfs);
     };
     const container = await startLimited(host(), { edit });
     await container.must(APPEND);

@@ -2,7 +2,6 @@ import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { machine } from "node:os";
 import { expect, test } from "vitest";
-import * as support from "../support/index.js";
 import {
   addFile,
   bind,
@@ -13,9 +12,12 @@ import {
   GiB,
   LIBRARIES,
   program,
+  ROOT,
+  SIM,
   type Spec,
   suiteHost,
   testHost,
+  withUserNamespace,
 } from "../support/index.js";
 import {
   compile,
@@ -70,7 +72,7 @@ describeWith(X86, "images", () => {
 
   test("may bring their own libcuda", async () => {
     const edit = (_: Spec, rootfs: string) =>
-      addFile(rootfs, `${support.SIM}/libcuda.so.1`, "/compat/libcuda.so.1");
+      addFile(rootfs, `${SIM}/libcuda.so.1`, "/compat/libcuda.so.1");
     await startLimited(host(), { env: { LD_LIBRARY_PATH: "/compat" }, edit });
   });
 
@@ -156,11 +158,11 @@ describeWith(X86, "images", () => {
   describeWith([program(`${LIBRARIES}/libasan.so.8`)], "with programs built with ASan", () => {
     test("are limited", async () => {
       const sources = fs
-        .readdirSync(`${support.ROOT}/test/sim/user`)
+        .readdirSync(`${ROOT}/test/sim/user`)
         .filter((name) => /^(client.*|descriptors)\.c$/.test(name));
       const edit = (_: Spec, rootfs: string) => {
         const flags = ["-D_GNU_SOURCE", "-fsanitize=address", "-o", `${rootfs}/usr/bin/gpu-client`];
-        execFileSync("cc", [...flags, ...sources], { cwd: `${support.ROOT}/test/sim/user` });
+        execFileSync("cc", [...flags, ...sources], { cwd: `${ROOT}/test/sim/user` });
         for (const name of ["libasan.so.8", "libgcc_s.so.1"])
           addFile(rootfs, `${LIBRARIES}/${name}`);
       };
@@ -171,13 +173,6 @@ describeWith(X86, "images", () => {
     });
   });
 });
-
-function withUserNamespace(spec: Spec, rootfs: string): void {
-  const mapping = [{ containerID: 0, hostID: 100_000, size: 65_536 }];
-  spec.linux.namespaces.push({ type: "user" });
-  Object.assign(spec.linux, { uidMappings: mapping, gidMappings: mapping });
-  execFileSync("chown", ["-hR", "100000:100000", rootfs]);
-}
 
 describeWith([...CONTAINERS, program("strace")], "hosts", () => {
   const OLD_KERNEL = "openat2,open_tree,move_mount,fsopen,mount_setattr,pidfd_open:error=ENOSYS";

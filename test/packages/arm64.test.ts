@@ -1,16 +1,14 @@
 import { execFileSync } from "node:child_process";
-import * as fs from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { describeWith, program, ROOT } from "../support/index.js";
+import { scratchDir } from "../unit/scratch.js";
 
 const COMPILER = "aarch64-linux-gnu-gcc";
 
 describeWith([program(COMPILER)], "arm64", () => {
   test("the C parts build with no warning, and need no more than glibc 2.17", () => {
-    const out = fs.mkdtempSync(join(tmpdir(), "gpuslice-arm64-"));
-    onTestFinished(() => fs.rmSync(out, { recursive: true }));
+    const out = scratchDir();
     execFileSync("make", [
       "-s",
       "-C",

@@ -1,17 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { describeWith, GPUSLICE, HOST, LIBRARIES, program, testHost } from "../support/index.js";
-import type { Host } from "../support/index.js";
-import { expectTwoGib, gpusliceAsUser } from "../support/slice-checks.js";
+import { expectTwoGib, findingOf, gpusliceAsUser } from "../support/slice-checks.js";
 
 const RUN = [GPUSLICE, "run", "--memory=2g", "--"];
 const INSTALL = [GPUSLICE, "install", "mount-points"];
 const UNINSTALL = [GPUSLICE, "uninstall", "mount-points"];
-
-async function finding(host: Host): Promise<unknown> {
-  const { stdout } = await host.gpuslice("doctor", "--no-proof", "--json");
-  return (JSON.parse(stdout) as { check: string }[]).find(({ check }) => check === "mount points");
-}
 
 describeWith([...HOST, program("useradd"), program("dpkg-deb")], "mount points in /etc", () => {
   test("let a command run ldconfig, add a user and install a library", async () => {
@@ -70,11 +64,11 @@ describeWith([...HOST, program("useradd"), program("dpkg-deb")], "mount points i
   test("are explained by the doctor, which warns if one goes missing", async () => {
     const host = await testHost();
     const advice = expect.stringContaining("gpuslice install mount-points") as string;
-    expect(await finding(host)).toMatchObject({ status: "ok", detail: advice });
+    expect(await findingOf(host, "mount points")).toMatchObject({ status: "ok", detail: advice });
     await host.must(INSTALL);
-    expect(await finding(host)).not.toMatchObject({ detail: advice });
+    expect(await findingOf(host, "mount points")).not.toMatchObject({ detail: advice });
     await host.must(["rm", "/etc/ld.so.preload"]);
-    expect(await finding(host)).toMatchObject({ status: "warn", remedy: advice });
+    expect(await findingOf(host, "mount points")).toMatchObject({ status: "warn", remedy: advice });
     await expectTwoGib(await host.client({}, RUN));
   });
 });

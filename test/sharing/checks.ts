@@ -15,6 +15,11 @@ export async function gpusInside(container: Container): Promise<string[]> {
   return uuids;
 }
 
+/** Only the host's own mount namespace changes. */
+export async function useCgroupV2(host: Host): Promise<void> {
+  await host.must(["sh", "-c", "umount -R /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup"]);
+}
+
 export function untilState(host: Host, name: string, state: string) {
   return until(`${name} to be ${state}`, async () =>
     (await ps(host)).find((slice) => slice.name === name && slice.state === state),

@@ -1,9 +1,8 @@
 // Many containers that start at the same moment, under real Docker and Podman.
-import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { startAgentAsUnit } from "../agent/agent.js";
-import { CLI, Docker, dockerNeeds } from "../engines/docker.js";
-import { annotationFlags, CONTROL_FILES, IMAGE, makeImage } from "../engines/engine.js";
+import { logOf, startAgentAsUnit } from "../agent/agent.js";
+import { CLI, Docker, dockerNeeds, gpuFlags } from "../engines/docker.js";
+import { annotationFlags, IMAGE, makeImage } from "../engines/engine.js";
 import { podmanNeeds, setUpPodman } from "../engines/podman.js";
 import { describeWith, GiB, type Host, program, testHost, until } from "../support/index.js";
 import { configure, ps, traces } from "../support/slice-checks.js";
@@ -35,10 +34,7 @@ async function server(settings: object) {
   host.defer(() => host.run(["podman", "rm", "--force", "--all"]));
   await startAgentAsUnit(host);
 
-  const devices = [
-    ...host.gpus.map(({ minor }) => `--device=/dev/nvidia${minor}`),
-    ...CONTROL_FILES.map((file) => `--volume=${file}:${file}`),
-  ];
+  const devices = gpuFlags(host, host.gpus);
   const start = (request, engine = "docker", flags: string[] = []) => {
     const options = ["--detach", "--network=none", ...devices, ...annotationFlags({ request })];
     return host.run([...commands[engine], ...options, ...flags, IMAGE, ...WORK]);
@@ -51,11 +47,6 @@ const engineOf = (index: number) => ["podman", "podman", ...USERS][index % 20] ?
 
 const times = <T>(count: number, make: (index: number) => T) =>
   Array.from({ length: count }, (_, index) => make(index));
-
-function logOf(host: Host) {
-  const lines = readFileSync(host.path("/var/log/gpuslice.log"), "utf8").trim().split("\n");
-  return lines.map((line) => JSON.parse(line));
-}
 
 async function workersOnEachGpu(host: Host) {
   const truths = await Promise.all(host.gpus.map(({ index }) => host.driver.truth(index)));

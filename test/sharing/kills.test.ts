@@ -14,8 +14,8 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { injectIntoHook, ps, traces } from "../support/slice-checks.js";
-import { gpusInside, untilState } from "./checks.js";
+import { injectIntoHook, killedAt, ps, traces } from "../support/slice-checks.js";
+import { gpusInside, untilState, useCgroupV2 } from "./checks.js";
 
 const LONG = { timeout: 600_000 };
 const WAITER = { request: { gpus: "auto", memory: "50g", wait: "true" }, gpus: [0, 1] };
@@ -23,7 +23,7 @@ const WAITER = { request: { gpus: "auto", memory: "50g", wait: "true" }, gpus: [
 /** GPU 0 stays full. Each round fills GPU 1, queues a container, stops the agent, and empties GPU 1. */
 async function hostWithRounds() {
   const host = await testHost({ gpus: 2 });
-  await host.must(["sh", "-c", "umount -R /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup"]);
+  await useCgroupV2(host);
   await Container.start(host, { request: { memory: "100%" }, gpus: [0] });
   const agent = await startAgent(host, "--listen", "none");
   const before = await traces(host);
@@ -68,13 +68,13 @@ describeWith(
       for (const calls of ["?rename,?renameat", "pwrite64", "bpf"]) {
         for (let nth = 1; ; nth++, kills++) {
           const waiter = await queueOne();
-          const tracing = [
-            "-o",
-            "/dev/null",
-            `--trace=${calls}`,
-            `--inject=${calls}:signal=KILL:when=${nth}`,
-          ];
-          const doomed = host.spawn(["strace", ...tracing, GPUSLICE, "agent", "--listen", "none"]);
+          const doomed = host.spawn([
+            ...killedAt(calls, nth),
+            GPUSLICE,
+            "agent",
+            "--listen",
+            "none",
+          ]);
           const ended = outcome(doomed);
           const hasFinished = await Promise.race([
             ended.then(() => false),

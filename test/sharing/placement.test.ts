@@ -12,7 +12,7 @@ import {
   testHost,
 } from "../support/index.js";
 import { configure, injectIntoHook, ps } from "../support/slice-checks.js";
-import { ALL, gpusInside } from "./checks.js";
+import { ALL, gpusInside, useCgroupV2 } from "./checks.js";
 
 const AUTO = { gpus: "auto", memory: "50g" };
 const rules =
@@ -35,12 +35,7 @@ describeWith(
     );
     test.each(cases)("has only the chosen GPU, if its v%i cgroup %s", async (version, kind) => {
       const host = await testHost();
-      if (version === 2)
-        await host.must([
-          "sh",
-          "-c",
-          "umount -R /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup",
-        ]);
+      if (version === 2) await useCgroupV2(host);
       await Container.start(host, { request: { memory: "50g" }, gpus: [0] });
       const container = await Container.start(host, {
         request: AUTO,
@@ -60,11 +55,7 @@ describeWith(
 
     test("has the others covered where the kernel refuses a device filter", async () => {
       const host = await testHost();
-      await host.must([
-        "sh",
-        "-c",
-        "umount -R /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup",
-      ]);
+      await useCgroupV2(host);
       const edit = (spec: Spec) => injectIntoHook(spec, "bpf:error=EPERM");
       const container = await Container.start(host, {
         request: { gpus: "device=2,3" },

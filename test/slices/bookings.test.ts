@@ -7,6 +7,7 @@ import {
   CONTAINERS,
   describeWith,
   GiB,
+  gpuRule,
   makePrivileged,
   type Spec,
   testHost,
@@ -20,13 +21,7 @@ describeWith(CONTAINERS, "a slice's GPUs", () => {
     const host = await testHost();
     const allowing = (index: number) => (spec: Spec) => {
       spec.mounts.push(...host.gpus.map(({ minor }) => bind(`/dev/nvidia${minor}`)));
-      const only = {
-        allow: true,
-        type: "c",
-        major: 195,
-        minor: host.gpu(index).minor,
-        access: "rw",
-      };
+      const only = gpuRule(host.gpu(index).minor);
       spec.linux.resources = { devices: [{ allow: false, access: "rwm" }, only] };
     };
     for (const index of [1, 3]) {

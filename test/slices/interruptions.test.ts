@@ -10,7 +10,7 @@ import {
   program,
   testHost,
 } from "../support/index.js";
-import { ps, STATE, timingOf, traces, TWO_GIB } from "../support/slice-checks.js";
+import { killedAt, ps, STATE, timingOf, traces, TWO_GIB } from "../support/slice-checks.js";
 
 describeWith([...CONTAINERS, program("strace")], "an update that is killed at any step", () => {
   test("leaves `ps` with the limits that are in force", async () => {
@@ -22,9 +22,8 @@ describeWith([...CONTAINERS, program("strace")], "an update that is killed at an
     for (const calls of ["?rename,?renameat", "pwrite64"]) {
       for (let nth = 1; ; nth++) {
         size++;
-        const strace = ["strace", "-o", "/dev/null", `--inject=${calls}:signal=KILL:when=${nth}`];
         const update = ["update", container.id, `--memory=${size}g`, `--compute=${size}`];
-        const { code } = await host.run([...strace, GPUSLICE, ...update]);
+        const { code } = await host.run([...killedAt(calls, nth), GPUSLICE, ...update]);
         const { total } = await client.must("nvml-memory 0");
         const inForce = { limitBytes: total, computePercent: timingOf(container)[1] };
         expect((await ps(host))[0].gpus).toMatchObject([inForce]);

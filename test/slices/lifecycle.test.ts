@@ -1,13 +1,18 @@
 import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import * as support from "../support/index.js";
 import {
+  bind,
   Container,
+  type ContainerOptions,
   CONTAINERS,
+  CONTEXT_BYTES,
   describeWith,
   GiB,
+  makeBundle,
+  makePrivileged,
   MiB,
   program,
+  type Spec,
   testHost,
 } from "../support/index.js";
 import {
@@ -20,6 +25,7 @@ import {
   traces,
   TWO_GIB,
 } from "../support/slice-checks.js";
+import { logOf } from "../agent/agent.js";
 
 for (const runtime of ["runc", "crun"]) {
   describeWith([...CONTAINERS, program(runtime)], `the hook under ${runtime}`, () => {
@@ -37,7 +43,7 @@ for (const runtime of ["runc", "crun"]) {
     test("works as a createRuntime hook, and when it is listed twice", async () => {
       const host = await testHost();
       for (const keepsPrestart of [false, true]) {
-        const edit = ({ hooks }: support.Spec) => {
+        const edit = ({ hooks }: Spec) => {
           hooks.createRuntime = hooks.prestart ?? [];
           if (!keepsPrestart) hooks.prestart = [];
         };
@@ -48,7 +54,7 @@ for (const runtime of ["runc", "crun"]) {
 
     test("gives the reason for each refusal", async () => {
       const host = await testHost();
-      const refuses = (options: support.ContainerOptions, reason: RegExp) =>
+      const refuses = (options: ContainerOptions, reason: RegExp) =>
         expectRefusal(host, { runtime, ...options }, reason);
       await refuses({ request: { memory: "2048" } }, /has no unit; write 2048m/);
       await refuses({ request: { memroy: "2g" } }, /did you mean gpuslice\.memory/);
@@ -101,7 +107,7 @@ describeWith(CONTAINERS, "the hook", () => {
     await client.must(`free ${(await client.must("alloc 1g")).id}`);
     await client.ask("alloc 2g");
 
-    const usedBytes = expect.closeTo(support.CONTEXT_BYTES, -7) as number;
+    const usedBytes = expect.closeTo(CONTEXT_BYTES, -7) as number;
     const { pid, hostPid } = client;
     expect(await ps(host)).toMatchObject([
       {
@@ -111,7 +117,7 @@ describeWith(CONTAINERS, "the hook", () => {
         gpus: [
           {
             ...{ uuid: host.gpu(1).uuid, limitBytes: 2 * GiB, computePercent: 40, refusals: 1 },
-            ...{ usedBytes, peakBytes: expect.closeTo(support.CONTEXT_BYTES + GiB, -7) as number },
+            ...{ usedBytes, peakBytes: expect.closeTo(CONTEXT_BYTES + GiB, -7) as number },
             processes: [{ pid, hostPid, name: "gpu-client", usedBytes }],
           },
           { uuid: host.gpu(3).uuid, limitBytes: 3 * GiB, usedBytes: 0, processes: [] },
@@ -124,8 +130,7 @@ describeWith(CONTAINERS, "the hook", () => {
         "m",
       ),
     );
-    const log = readFileSync(host.path("/var/log/gpuslice.log"), "utf8").trim().split("\n").at(-1);
-    expect(JSON.parse(log ?? "")).toMatchObject({ msg: "admitted", name: "web\x1b[2J" });
+    expect(logOf(host).at(-1)).toMatchObject({ msg: "admitted", name: "web\x1b[2J" });
 
     await client.kill();
     expect((await ps(host))[0]?.gpus[0]).toMatchObject({ usedBytes: 0, processes: [] });
@@ -138,9 +143,8 @@ describeWith(CONTAINERS, "the hook", () => {
     mkdirSync(store, { recursive: true });
     writeFileSync(`${store}/config.v2.json`, '{"Name":"/trainer"}');
     writeFileSync(`${store}/hostname`, "");
-    const edit = (spec: support.Spec) =>
-      spec.mounts.push(support.bind(`${store}/hostname`, "/etc/hostname"));
-    const { dir } = support.makeBundle(host, { request: TWO_GIB, edit });
+    const edit = (spec: Spec) => spec.mounts.push(bind(`${store}/hostname`, "/etc/hostname"));
+    const { dir } = makeBundle(host, { request: TWO_GIB, edit });
     host.defer(() => host.run(["runc", "delete", "--force", id]));
     await host.must(["sh", "-c", `runc create -b ${dir} ${id} </dev/null >/dev/null 2>&1`]);
     expect(await ps(host)).toMatchObject([{ id, engine: "docker", name: "trainer" }]);
@@ -172,12 +176,12 @@ describeWith(CONTAINERS, "the hook", () => {
     configure(host, { default: TWO_GIB, maximum: { memory: "4g" }, readEnvironment: false });
     await startLimited(host, { request: {}, env: { GPUSLICE_MEMORY: "4g" } });
     await expectRefusal(host, { request: { memory: "5g" } }, /over this host's maximum of 4 GiB/);
-    const edit = (_: support.Spec, rootfs: string) => mkdirSync(`${rootfs}/etc/ld.so.preload`);
+    const edit = (_: Spec, rootfs: string) => mkdirSync(`${rootfs}/etc/ld.so.preload`);
     await expectRefusal(host, { request: {}, edit }, /gives every GPU container a slice, but/);
     await host.driver.setMode(1, { mig: true });
     await Container.start(host, { gpus: [1] });
     await Container.start(host, { gpus: [] });
-    await Container.start(host, { edit: support.makePrivileged });
+    await Container.start(host, { edit: makePrivileged });
     expect(await ps(host)).toHaveLength(1);
   });
 

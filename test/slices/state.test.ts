@@ -14,14 +14,18 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import * as checks from "../support/slice-checks.js";
 import {
   AS_USER,
+  configure,
   expectRefusal,
   expectTwoGib,
+  gpusliceAsUser,
+  injectIntoHook,
   ps,
   startLimited,
   STATE,
+  steady,
+  timingOf,
   traces,
   TWO_GIB,
 } from "../support/slice-checks.js";
@@ -104,7 +108,7 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
     for (const calls of steps) {
       for (let nth = 1; ; nth++, kills++) {
         const edit = (spec: Spec) => {
-          checks.injectIntoHook(spec, `${calls}:signal=KILL:when=${nth}`);
+          injectIntoHook(spec, `${calls}:signal=KILL:when=${nth}`);
           spec.hooks.poststop = [];
         };
         const { code, stderr } = await Container.run(host, { request, args: ["true"], edit });
@@ -115,7 +119,7 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
     expect(kills).toBeGreaterThan(25);
     expect(await Container.run(host, { request, args: ["true"] })).toMatchObject({ code: 0 });
     expect(await traces(host)).toEqual(before);
-    expect(checks.timingOf(neighbour)).toEqual([0, 10, 2048]);
+    expect(timingOf(neighbour)).toEqual([0, 10, 2048]);
   });
 
   test("a full state disk refuses cleanly, and still lets slices end", async () => {
@@ -138,7 +142,7 @@ describeWith([...CONTAINERS, program("strace")], "under stress", () => {
 
   test("a log that cannot be written stops nothing", async () => {
     const host = await testHost();
-    checks.configure(host, { logFile: "/dev/full" });
+    configure(host, { logFile: "/dev/full" });
     await startLimited(host);
   });
 });
@@ -194,8 +198,8 @@ describeWith(CONTAINERS, "a usage file", () => {
     const client = await container.client();
     await client.must("context");
 
-    const [slice] = await ps(host, await checks.gpusliceAsUser(host));
-    expect(checks.steady(slice)).toEqual(checks.steady((await ps(host))[0]));
+    const [slice] = await ps(host, await gpusliceAsUser(host));
+    expect(steady(slice)).toEqual(steady((await ps(host))[0]));
     expect(slice?.gpus[0]?.processes).toMatchObject([{ pid: client.pid, hostPid: client.hostPid }]);
 
     const writable = await host.run([...AS_USER, "find", STATE, "-writable"]);

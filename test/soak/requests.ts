@@ -1,6 +1,6 @@
 /** Random requests, the command line that starts each, and the refusals that they may get. */
-import { CLI } from "../engines/docker.js";
-import { annotationFlags, CONTROL_FILES, IMAGE } from "../engines/engine.js";
+import { CLI, gpuFlags } from "../engines/docker.js";
+import { annotationFlags, IMAGE } from "../engines/engine.js";
 import type { Host } from "../support/index.js";
 import { asUid } from "../users/users.js";
 import type { Random } from "./random.js";
@@ -88,8 +88,7 @@ export function commandFor(
   return [
     ...[...cli, "run", "--interactive", "--network=none", `--name=${name}`],
     ...(engine === "podman" ? podmanFlags : []),
-    ...host.gpus.map(({ minor }) => `--device=/dev/nvidia${minor}`),
-    ...CONTROL_FILES.map((file) => `--volume=${file}:${file}`),
+    ...gpuFlags(host, host.gpus),
     ...[...annotationFlags({ request: settings }), IMAGE, "gpu-client"],
   ];
 }

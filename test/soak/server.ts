@@ -1,11 +1,10 @@
 /** The shared server: its GPUs, users and quotas, with Docker and Podman beside Slurm. */
-import { execFileSync } from "node:child_process";
 import { appendFileSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { Docker } from "../engines/docker.js";
 import { unpacked } from "../engines/engine.js";
 import { setUpPodman } from "../engines/podman.js";
-import { addFile, findProgram, GPUSLICE, type Host, MiB } from "../support/index.js";
+import { addFile, findProgram, GPUSLICE, type Host, librariesOf, MiB } from "../support/index.js";
 import { configure } from "../support/slice-checks.js";
 
 /** What slices may have of each GPU. The GPUs are small, since swap takes real host RAM. */
@@ -69,8 +68,7 @@ function addEnginePrograms(host: Host): void {
   const docker = ["sbin/dockerd", "bin/docker", "bin/containerd"].map((path) =>
     join(unpacked("docker-26"), "usr", path),
   );
-  const listing = execFileSync("ldd", [...programs, ...docker], { encoding: "utf8" });
-  const libraries = [...listing.matchAll(/=> (\/\S+)/g)].map(([, path]) => path);
+  const libraries = librariesOf(...programs, ...docker);
   for (const file of [...programs, ...libraries])
     if (!existsSync(host.path(file))) addFile(host.path("/"), file);
 }

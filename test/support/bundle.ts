@@ -1,4 +1,5 @@
 /** OCI bundles with the built executable as their hook. */
+import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -124,4 +125,12 @@ export function makeBundle(host: Machine, options: BundleOptions = {}): Bundle {
 export function makePrivileged(spec: Spec): void {
   spec.linux.devices.push({ path: "/dev/kmsg", type: "c", major: 1, minor: 11, fileMode: 0 });
   spec.mounts = spec.mounts.filter(({ type }) => type !== "bind");
+}
+
+/** An `edit` that maps the container's ids to 100000 and up, and gives its root the rootfs. */
+export function withUserNamespace(spec: Spec, rootfs: string): void {
+  const mapping = [{ containerID: 0, hostID: 100_000, size: 65_536 }];
+  spec.linux.namespaces.push({ type: "user" });
+  Object.assign(spec.linux, { uidMappings: mapping, gidMappings: mapping });
+  execFileSync("chown", ["-hR", "100000:100000", rootfs]);
 }

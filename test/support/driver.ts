@@ -81,7 +81,6 @@ export const DEFAULT_SETTINGS: Settings = {
 /** Calls that a fault can single out: an escape, and its class, command or function (0: any). */
 export const CALLS = {
   newClient: [0x2b, 0x41],
-  newDevice: [0x2b, 0x80],
   videoMemory: [0x2b, 0x40],
   heap: [0x4a, 0],
   free: [0x29, 0],
@@ -89,6 +88,7 @@ export const CALLS = {
   mappingAddress: [0x5e, 0],
   uuidOfGpu: [0x2a, 0x275],
   import: [0x2a, 0x3d0c],
+  processList: [0x2a, 0x2080018d],
   memoryInfo: [0x2a, 0x20801303],
   pause: [0x2a, 0x2080110b],
   switchCounts: [0x2a, 0x20801215],

@@ -1,4 +1,4 @@
-/** What a built library or program needs and offers, as objdump tells it. */
+/** What a built library or program needs and offers, as objdump and ldd tell it. */
 import { execFileSync } from "node:child_process";
 
 function dynamicSymbols(file: string): string[] {
@@ -15,4 +15,9 @@ export function glibcNeededBy(file: string): number {
 export function exportsOf(file: string): string[] {
   const defined = dynamicSymbols(file).filter((line) => !/\*(UND|ABS)\*/.test(line));
   return defined.map((line) => line.slice(line.lastIndexOf(" ") + 1)).sort();
+}
+
+/** The paths of the shared libraries that the loader finds for these files. */
+export function librariesOf(...files: string[]): string[] {
+  return execFileSync("ldd", files, { encoding: "utf8" }).match(/(?<==> )\/\S+/g) ?? [];
 }

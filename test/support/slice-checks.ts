@@ -27,6 +27,12 @@ export async function gpusliceAsUser(host: Host): Promise<string[]> {
   return [...AS_USER, "gpuslice"];
 }
 
+/** The doctor's first finding for that check, with no proof run. */
+export async function findingOf(host: Host, name: string) {
+  const { stdout } = await host.gpuslice("doctor", "--no-proof", "--json");
+  return JSON.parse(stdout).find(({ check }) => check === name);
+}
+
 export function configure(host: Host, settings: object): void {
   host.write("/etc/gpuslice/config.json", JSON.stringify(settings));
 }
@@ -76,6 +82,17 @@ export function timingOf({ pid }: Container): [start: number, cap: number, quant
     limits.readUInt32LE(GPU_LIMITS.windowStartPpm) / 1e4,
     limits.readUInt32LE(GPU_LIMITS.capPpm) / 1e4,
     limits.readUInt32LE(GPU_LIMITS.quantumUs),
+  ];
+}
+
+/** The prefix of a command that is killed as it makes its `nth` call of one of `calls`. */
+export function killedAt(calls: string, nth: number): string[] {
+  return [
+    "strace",
+    "-o",
+    "/dev/null",
+    `--trace=${calls}`,
+    `--inject=${calls}:signal=KILL:when=${nth}`,
   ];
 }
 

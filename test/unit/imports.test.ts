@@ -1,8 +1,6 @@
-import { fileURLToPath } from "node:url";
 import { describe, expect, test } from "vitest";
 import { checkC, checkTypeScript, readSources } from "../support/imports.js";
-
-const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+import { ROOT } from "../support/paths.js";
 
 describe("TypeScript", () => {
   const tree = readSources(ROOT, "hook");

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { execFileSync, spawnSync } from "node:child_process";
 import * as fs from "node:fs";
-import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { ROOT } from "../support/paths.js";
+import { scratchDir } from "./scratch.js";
 
 // These run on a build with ASan and UBSan. The engines' tests run the one that ships.
 const BUILT = join(ROOT, "build/runtime-sanitized/gpuslice-runtime");
@@ -49,7 +49,7 @@ beforeAll(() => {
   execFileSync("make", ["-s", "-C", join(ROOT, "native"), ...settings, BUILT]);
 });
 beforeEach(() => {
-  dir = fs.mkdtempSync(join(tmpdir(), "gpuslice-wrapper-"));
+  dir = scratchDir();
   wrapper = join(dir, "gpuslice-runtime");
   configFile = join(dir, "config.json");
   fs.copyFileSync(BUILT, wrapper);
@@ -57,7 +57,6 @@ beforeEach(() => {
   program("gpuslice", "");
   configure({});
 });
-afterEach(() => fs.rmSync(dir, { recursive: true }));
 
 describe("the command line", () => {
   test("the runtime gets the same process, arguments, environment and descriptors", () => {

@@ -19,7 +19,7 @@ import {
   testHost,
   until,
 } from "../support/index.js";
-import { ps } from "../support/slice-checks.js";
+import { findingOf, ps } from "../support/slice-checks.js";
 
 const replaceExecutable = (host: Host) => host.must(["install", GPUSLICE, `${PREFIX}/gpuslice`]);
 
@@ -70,8 +70,7 @@ for (const { name, needs, file, start } of ENGINES) {
       expect(slices).toHaveLength(2);
 
       await host.must([GPUSLICE, "install", name]);
-      const findings = JSON.parse((await host.gpuslice("doctor", "--no-proof", "--json")).stdout);
-      expect(findings).toContainEqual(expect.objectContaining({ check: name, status: "ok" }));
+      expect(await findingOf(host, name)).toMatchObject({ status: "ok" });
       for (const { key } of slices) await host.must([GPUSLICE, "update", key, "--memory=4g"]);
       const client = await clientIn(engine, old);
       expect((await client.must("context", "alloc 3g", "meminfo")).total).toBe(4 * GiB);

@@ -1,8 +1,7 @@
 // Runs the earlier build and this one side by side. Whatever a script could use of the earlier one
 // must still be there, with the same type and value. This build may have more.
-import { readFileSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { scrape } from "../agent/agent.js";
+import { logOf, scrape } from "../agent/agent.js";
 import {
   Container,
   CONTAINERS,
@@ -210,22 +209,19 @@ describeWith(NEEDS, "beside the earlier build, this one has", () => {
 });
 
 describeWith(NEEDS, "this build's log", () => {
-  /** The lines for a slice that is admitted, resized and released, and for one that is refused. */
-  async function logOf(executable: string) {
+  /** The keys logged for a slice that is admitted, resized and released, and for a refusal. */
+  async function logKeysOf(executable: string) {
     const host = await testHost({ gpus: 1 });
     const container = await Container.start(host, { request: { memory: "2g" }, executable });
     await host.must([executable, "update", container.id, "--memory=4g"]);
     await Container.run(host, { request: { memory: "200g" }, executable });
     await container.remove();
-    const lines = readFileSync(host.path("/var/log/gpuslice.log"), "utf8").trim().split("\n");
-    return leavesOf(lines.map((line) => JSON.parse(line))).map(
-      ([path, leaf]) => `${path}: ${typeof leaf}`,
-    );
+    return leavesOf(logOf(host)).map(([path, leaf]) => `${path}: ${typeof leaf}`);
   }
 
   test("has every key of the earlier build's", async () => {
-    const earlier = await logOf(EARLIER);
+    const earlier = await logKeysOf(EARLIER);
     expect(earlier).toContain(".3.msg: string");
-    expect(await logOf(GPUSLICE)).toEqual(expect.arrayContaining(earlier));
+    expect(await logKeysOf(GPUSLICE)).toEqual(expect.arrayContaining(earlier));
   });
 });

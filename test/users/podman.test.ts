@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { startAgentAsUnit } from "../agent/agent.js";
-import { dockerLike } from "../engines/docker.js";
-import { annotationFlags, clientIn, CONTROL_FILES, makeImage } from "../engines/engine.js";
+import { dockerLike, gpuFlags } from "../engines/docker.js";
+import { annotationFlags, clientIn, makeImage } from "../engines/engine.js";
 import { podmanNeeds, setUpPodman } from "../engines/podman.js";
 import { untilState } from "../sharing/checks.js";
 import { describeWith, GiB, program, testHost, until } from "../support/index.js";
@@ -21,10 +21,7 @@ async function podmanHost(runtime: string, settings: object) {
   /** That user's own Podman. Its containers are given both GPUs. */
   const podmanOf = async (name: Name, ...flags: string[]) => {
     const cli = await rootlessPodman(host, name, runtime);
-    const gpus = [
-      ...host.gpus.map(({ minor }) => `--device=/dev/nvidia${minor}`),
-      ...CONTROL_FILES.map((file) => `--volume=${file}:${file}`),
-    ];
+    const gpus = gpuFlags(host, host.gpus);
     const flagsFor = (job) => [...annotationFlags(job), ...gpus, "--stop-timeout=0", ...flags];
     return { cli, ...dockerLike(host, cli, flagsFor) };
   };
