@@ -45,6 +45,12 @@ export function scrape(host: Host, url = "http://127.0.0.1:9477/metrics") {
   return host.must(["busybox", "wget", "-qO-", url]);
 }
 
+/** The first series of `gpuslice_NAME` that has the label, or NaN. */
+export function valueOf(metrics: string, name: string, label = "") {
+  const isIt = (line) => new RegExp(`^gpuslice_${name}[{ ]`).test(line) && line.includes(label);
+  return Number(metrics.split("\n").find(isIt)?.split(" ").at(-1));
+}
+
 /** The entries of the host's log file. */
 export function logOf(host: Host) {
   const path = host.path("/var/log/gpuslice.log");

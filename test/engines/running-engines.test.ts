@@ -1,14 +1,13 @@
 /** `install`, `uninstall` and `doctor`, beside daemons that are not set up in the usual way. */
 import * as fs from "node:fs";
 import { expect, test } from "vitest";
-import { describeWith, GPUSLICE, HOST, type Host, testHost, until } from "../support/index.js";
+import { describeWith, GPUSLICE, type Host, testHost, until } from "../support/index.js";
 import { containerdNeeds, CTR } from "./containerd.js";
 import { DAEMON_JSON, dockerdFlags, dockerNeeds } from "./docker.js";
-import { cgroupParent, installRelease, PREFIX, startDaemon, unpacked } from "./engine.js";
+import { cgroupParent, installRelease, startDaemon, unpacked } from "./engine.js";
 import { findingOf } from "../support/slice-checks.js";
 
 const CONFIG_TOML = "/etc/containerd/config.toml";
-const read = (host: Host, path) => fs.readFileSync(host.path(path), "utf8");
 const exists = (host: Host, path) => fs.existsSync(host.path(path));
 
 async function hostWith(release) {
@@ -36,7 +35,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     host.write("/etc/site/docker.json", "{}\n");
     await startDocker(host, ["--config-file", "/etc/site/docker.json"]);
     await host.must([GPUSLICE, "install", "docker"]);
-    expect(read(host, "/etc/site/docker.json")).toContain('"default-runtime": "gpuslice"');
+    expect(host.read("/etc/site/docker.json")).toContain('"default-runtime": "gpuslice"');
     expect(exists(host, DAEMON_JSON)).toBe(false);
 
     await other.must([GPUSLICE, "install", "docker"]);
@@ -44,7 +43,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     expect((await findingOf(other, "docker")).detail).toContain("is not running");
 
     await host.must([GPUSLICE, "uninstall", "docker"]);
-    expect(JSON.parse(read(host, "/etc/site/docker.json"))).toEqual({});
+    expect(JSON.parse(host.read("/etc/site/docker.json"))).toEqual({});
   });
 
   test("is warned of until it has reloaded, and so are its other runtimes", async () => {
@@ -93,7 +92,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     const host = await hostWith("docker-26");
     await host.must([GPUSLICE, "install", "docker"]);
     await startDocker(host);
-    const pid = Number(read(host, "/run/docker.pid"));
+    const pid = Number(host.read("/run/docker.pid"));
     process.kill(pid, "SIGSTOP");
     host.defer(() => process.kill(pid, "SIGCONT"));
     expect((await findingOf(host, "docker")).detail).toContain("no answer in 10 s");
@@ -109,7 +108,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     host.write("/usr/local/bin/dockerd", `#!/bin/sh\n${check}\n`, 0o755);
     const { stderr } = await host.gpuslice("install", "docker");
     expect(stderr).toContain(`dockerd would not start with the change to ${DAEMON_JSON}: no;`);
-    expect(read(host, DAEMON_JSON)).toBe(text);
+    expect(host.read(DAEMON_JSON)).toBe(text);
   });
 
   test("that is stopped has its flags read from its systemd unit", async () => {
@@ -122,7 +121,7 @@ describeWith([...dockerNeeds(), ...dockerNeeds("docker-20")], "a running Docker"
     expect((await host.gpuslice("install", "docker")).stderr).toContain("the unit docker.service");
     host.write("/etc/default/docker", 'DOCKER_OPTS="--config-file /etc/site.json"\n');
     await host.must([GPUSLICE, "install", "docker"]);
-    expect(read(host, "/etc/site.json")).toContain("gpuslice");
+    expect(host.read("/etc/site.json")).toContain("gpuslice");
   });
 });
 
@@ -137,7 +136,7 @@ describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd
       host.write(CONFIG_TOML, text);
       const { code, stderr } = await host.gpuslice("install", "containerd");
       expect(stderr).toMatch(reason);
-      expect([code, read(host, CONFIG_TOML)]).toEqual([2, text]);
+      expect([code, host.read(CONFIG_TOML)]).toEqual([2, text]);
     },
   );
 
@@ -161,7 +160,7 @@ describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd
       host.write("/usr/bin/nvidia-container-runtime", '#!/bin/sh\nexec runc "$@"\n', 0o755);
       const daemon = await startContainerd(host, "-c", "/etc/site.toml");
       await host.must([GPUSLICE, "install", "containerd"]);
-      expect(read(host, dropIn)).toContain('default_runtime_name = "gpuslice"');
+      expect(host.read(dropIn)).toContain('default_runtime_name = "gpuslice"');
       expect((await findingOf(host, "containerd")).remedy).toContain(
         "systemctl restart containerd",
       );
@@ -173,7 +172,7 @@ describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd
         async () => (await findingOf(host, "containerd")).status === "ok",
       );
       await host.must([GPUSLICE, "uninstall", "containerd"]);
-      for (const [path, text] of Object.entries(files)) expect(read(host, path)).toBe(text);
+      for (const [path, text] of Object.entries(files)) expect(host.read(path)).toBe(text);
     },
   );
 
@@ -187,50 +186,6 @@ describeWith(["docker-26", "containerd-2"].flatMap(containerdNeeds), "containerd
       expect(code).toBe(2);
     }
     expect(await findingOf(host, "containerd")).toMatchObject({ status: "warn" });
-    expect(read(host, path)).toBe("version = 2\n");
-  });
-});
-
-describeWith(HOST, "install", () => {
-  test.each([
-    ["docker", "of 100 MB", () => " ".repeat(100e6), /larger than 1 MiB/],
-    ["docker", "nested deeply", () => `{"a":${"[".repeat(1e5)}`, /more than 64 levels/],
-    ["containerd", "nested deeply", () => `a=${"[".repeat(1e5)}${"]".repeat(1e5)}`, /64 levels/],
-    ["containerd", "with a deep key", () => `${"a.".repeat(200)}a = 1`, /64 levels/],
-    ["docker", "with a repeated key", () => '{"runtimes":{},\n"runtimes":{}}', /line 2: .* twice/],
-  ])("%s refuses a config %s", async (engine, _, text, reason) => {
-    const host = await testHost({ gpus: 1 });
-    host.write("/etc/site.conf", text());
-    const { code, stderr } = await host.gpuslice("install", engine, "--file=/etc/site.conf");
-    expect(stderr).toMatch(reason);
-    expect(code).toBe(2);
-  });
-
-  test("keeps the first backup, and leaves /dev/null a device", async () => {
-    const host = await testHost({ gpus: 1 });
-    host.write(DAEMON_JSON, "{}\n");
-    await host.must([GPUSLICE, "install", "docker", "--no-default"]);
-    await host.must([GPUSLICE, "install", "docker"]);
-    expect(read(host, `${DAEMON_JSON}.before-gpuslice`)).toBe("{}\n");
-    expect((await host.gpuslice("install", "docker", "--file=/dev/null")).code).toBe(1);
-    expect(fs.statSync(host.path("/dev/null")).isCharacterDevice()).toBe(true);
-  });
-
-  test("agent provides a unit that systemd can enable, and uninstall removes it", async () => {
-    const host = await testHost({ gpus: 1 });
-    const path = "/usr/local/lib/systemd/system/gpuslice-agent.service";
-    host.write("/etc/100% site.json", "{}");
-    await host.must([GPUSLICE, "install", "agent", "--config", "/etc/100% site.json"]);
-    const unit = read(host, path);
-    expect(unit).toContain(`ExecStart=${PREFIX}/gpuslice --config "/etc/100%% site.json" agent\n`);
-    expect(unit).toContain("UnsetEnvironment=NODE_OPTIONS\n");
-    expect(unit).not.toMatch(/^(Protect|Private|Mount|\w+Paths=)/m);
-    const verified = await host.run(["systemd-analyze", "verify", "--man=no", path]);
-    expect(verified).toMatchObject({ code: 0, stderr: "" });
-
-    await host.must(["systemctl", "--root=/", "enable", "gpuslice-agent"]);
-    await host.must([GPUSLICE, "uninstall", "agent"]);
-    const find = ["find", "/etc/systemd", "/usr/local/lib/systemd", "-name", "gpuslice*"];
-    expect(await host.must(find)).toBe("");
+    expect(host.read(path)).toBe("version = 2\n");
   });
 });

@@ -1,6 +1,6 @@
 /** A private host with simulated GPUs, on which a test may install and run anything. */
 import { spawn } from "node:child_process";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import {
   DEFAULT_SETTINGS,
@@ -74,6 +74,10 @@ export class Host extends Machine<Gpu> {
   /** Where the test itself reaches one of the host's files or sockets. */
   path(inside: string): string {
     return join(`/proc/${this.daemon.child.pid}/root`, inside);
+  }
+
+  read(inside: string): string {
+    return readFileSync(this.path(inside), "utf8");
   }
 
   write(inside: string, content: string, mode = 0o644): void {
