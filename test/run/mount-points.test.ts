@@ -66,7 +66,10 @@ describeWith([...HOST, program("useradd"), program("dpkg-deb")], "mount points i
     const advice = expect.stringContaining("gpuslice install mount-points") as string;
     expect(await findingOf(host, "mount points")).toMatchObject({ status: "ok", detail: advice });
     await host.must(INSTALL);
-    expect(await findingOf(host, "mount points")).not.toMatchObject({ detail: advice });
+    expect(await findingOf(host, "mount points")).toMatchObject({
+      status: "ok",
+      detail: "`run` and Slurm jobs see the host's own /etc",
+    });
     await host.must(["rm", "/etc/ld.so.preload"]);
     expect(await findingOf(host, "mount points")).toMatchObject({ status: "warn", remedy: advice });
     await expectTwoGib(await host.client({}, RUN));

@@ -34,7 +34,7 @@ describeWith(CONTAINERS, "a slice's GPUs", () => {
     const host = await testHost();
     const edit = (spec: Spec) =>
       spec.mounts.push(bind("/dev/null", `/dev/nvidia${host.gpu(2).minor}`));
-    await Container.start(host, { request: { memory: "2g" }, gpus: [0], edit });
+    await Container.start(host, { request: { memory: "2g" }, gpus: [0, 2], edit });
     expect(await indexes(host)).toEqual([[0]]);
   });
 

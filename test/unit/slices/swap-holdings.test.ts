@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { GIB, MIB } from "../../../hook/base/units.js";
 import type { DriverReport } from "../../../hook/gpu/report.js";
+import { DEFAULT_CONFIG } from "../../../hook/policy/config.js";
 import { holdingsOf } from "../../../hook/slices/swap/holdings.js";
-import { loadConfig } from "../../../hook/store/config-file.js";
 import type { Slice } from "../../../hook/store/records.js";
 import { scratchDir } from "../scratch.js";
 
@@ -17,7 +17,7 @@ function holdings(usedGib: number, processes: [key: string, gib: number][], rese
   const memoryByPid = new Map(processes.map(([, gib], pid) => [pid, gib * GIB]));
   const report = { readings: [{ gpu: GPU, usedBytes: usedGib * GIB, memoryByPid }] };
   const config = {
-    ...loadConfig(undefined),
+    ...DEFAULT_CONFIG,
     stateDir: scratchDir(),
     reservedMemory: { bytes: reservedBytes },
   };
