@@ -31,9 +31,9 @@ tidy() {
       -Inative -Itest $(cat "$(dirname "$0")/tidy-flags.txt" 2>/dev/null)'
 }
 
-check '\.(ts|js|json|md|ya?ml)$' prettier --log-level warn --check
+check '\.(ts|m?js|json|md|ya?ml)$' prettier --log-level warn --check
 check '^(hook|packaging)/.*\.ts$' types
-check '\.(ts|js)$' eslint --max-warnings 0
+check '\.(ts|m?js)$' eslint --max-warnings 0
 check '\.(c|h|cu)$' clang-format --dry-run --Werror
 check '\.c$' tidy
 check '\.sh$|^\.ci/run$' shellcheck --external-sources
