@@ -21,6 +21,12 @@
 #define MODEL_MAX_LATENCIES 4096
 #define MODEL_CHANNELS 8 /* of each process, with handles from 1. The last one gets the work. */
 
+#define HOG_MS 1e6 /* the batch of a hog, which is a process that always has work */
+#define NO_CAP 100
+
+/* The part of the GPU that context switches leave to busy processes, with or without a cap. */
+#define AFTER_SWITCHING 0.891
+
 struct model_slice {
     struct gs_limits limits;
     struct gs_usage *usage;
@@ -133,6 +139,12 @@ double model_utilization(const struct model_slice *slice);
 
 /* The ratio below which this fraction of a process's latencies lie. */
 double model_latency(struct model_process *process, double fraction);
+
+/* For how much of the time so far the driver's lock was held, in percent. */
+double model_lock_percent(void);
+
+/* The number of presence locks at this offset of the host-wide file. */
+int model_locks_at(uint64_t at);
 
 /* The rest is for the model's own files. */
 

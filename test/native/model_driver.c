@@ -22,6 +22,11 @@ static bool call_driver(uint64_t cost_ns)
     return random_in(0, 1) >= model.failure_chance;
 }
 
+double model_lock_percent(void)
+{
+    return 100.0 * (double)model.driver_lock_ns / (double)model.elapsed_ns;
+}
+
 static bool disable_channels(const NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS *params)
 {
     CHECK_EQUAL(params->numChannels, MODEL_CHANNELS);

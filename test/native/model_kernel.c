@@ -50,6 +50,14 @@ bool model_lock_byte(int fd, short type, uint64_t at)
     return true;
 }
 
+int model_locks_at(uint64_t at)
+{
+    int count = 0;
+    for (int i = 0; i < model.lock_count; i++)
+        count += model.locks[i].at == at;
+    return count;
+}
+
 /* Like F_OFD_GETLK, it finds any one lock in the range, and overlooks the caller's own. */
 static const struct model_lock *find_lock(int fd, uint64_t at, uint64_t length)
 {

@@ -2,10 +2,6 @@
 #include "check.h"
 #include "model.h"
 
-#define HOG_MS 1e6
-#define NO_CAP 100
-#define AFTER_SWITCHING 0.891 /* what context switches leave to several busy processes */
-
 static struct model_process *add(enum gs_priority priority, double work_ms, double rest_ms)
 {
     struct model_slice *slice = model_slice(NO_CAP, 100);
@@ -48,11 +44,6 @@ static double share_of_slices(int first, int from_second, int to_second)
     return share;
 }
 
-static double lock_percent(void)
-{
-    return 100.0 * (double)model.driver_lock_ns / (double)model.elapsed_ns;
-}
-
 TEST(replies_keep_their_speed_and_training_gets_the_time_between_them)
 {
     FOR_SEEDS (12) {
@@ -66,7 +57,7 @@ TEST(replies_keep_their_speed_and_training_gets_the_time_between_them)
         double left =
             (100 - model_share(service->slice, 1, 16)) * (jobs == 1 ? 1 : AFTER_SWITCHING);
         CHECK_WITHIN(share_of_slices(1, 1, 16) / left, 0.85, 1.01);
-        CHECK_WITHIN(lock_percent(), 0, 10);
+        CHECK_WITHIN(model_lock_percent(), 0, 10);
     }
 }
 
@@ -370,7 +361,7 @@ TEST(caps_hold_in_every_class)
         model_set_cap(capped, cap);
         model_run(20);
         CHECK_WITHIN(model_share(capped, 0, 20), 0.1, cap + 2);
-        CHECK_WITHIN(lock_percent(), 0, 10);
+        CHECK_WITHIN(model_lock_percent(), 0, 10);
         if (capped == higher->slice) /* it sends no wakes while its cap has it paused */
             CHECK_WITHIN(model_share(lower->slice, 2, 20), 0.6 * (100 - cap), 100);
     }
@@ -385,7 +376,7 @@ TEST(many_lower_processes_spare_the_drivers_lock_whatever_the_bursts)
         if (random_in(0, 1) < 0.5)
             model_set_cap(&model.slices[1], 2);
         model_run(16);
-        CHECK_WITHIN(lock_percent(), 0, 10);
+        CHECK_WITHIN(model_lock_percent(), 0, 10);
     }
 }
 
@@ -468,11 +459,8 @@ TEST(the_locks_and_the_futex_are_those_of_format_1)
     model_reset();
     add_hogs(GS_PRIORITY_LOW, 1);
     model_run(1);
-    int found = 0;
-    for (int i = 0; i < model.lock_count; i++)
-        found += (model.locks[i].at == 0x11b4f640000000) + /* a priority is set */
-                 (model.locks[i].at == 0x11b4f641000001);  /* slice 1 is low, and busy */
-    CHECK_EQUAL(found, 2);
+    CHECK_EQUAL(model_locks_at(0x11b4f640000000), 1); /* a priority is set */
+    CHECK_EQUAL(model_locks_at(0x11b4f641000001), 1); /* slice 1 is low, and busy */
     const struct model_process *process = &model.processes[0];
     CHECK(process->priority_thread.futex == process->throttle.watches[0].task.page + 0xf6);
     CHECK_EQUAL(process->priority_thread.futex_bits, 1 << 26);

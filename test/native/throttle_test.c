@@ -2,13 +2,6 @@
 #include "check.h"
 #include "model.h"
 
-#define HOG_MS 1e6
-#define NO_CAP 100
-
-/* The part of the GPU that context switches leave to busy processes, with or without a cap. */
-#define AFTER_SWITCHING 0.891
-
-/* A hog is a process that always has work. */
 static struct model_slice *hogs(double cap, uint32_t weight, int count)
 {
     struct model_slice *slice = model_slice(cap, weight);
@@ -22,11 +15,6 @@ static struct model_slice *one_process(double cap, double work_ms, double rest_m
     struct model_slice *slice = model_slice(cap, 100);
     model_process(slice, work_ms, rest_ms);
     return slice;
-}
-
-static double lock_percent(void)
-{
-    return 100.0 * (double)model.driver_lock_ns / (double)model.elapsed_ns;
 }
 
 /* Runs five more seconds, and returns the slice's shown utilization less its real share. */
@@ -72,7 +60,7 @@ TEST(no_load_of_any_shape_passes_its_cap)
                           random_in(0.1, 20), random_in(0, 20));
         model_run(30);
         CHECK_WITHIN(model_share(slice, 0, 30), 1, cap + 2);
-        CHECK_WITHIN(lock_percent(), 0, 10);
+        CHECK_WITHIN(model_lock_percent(), 0, 10);
     }
 }
 
@@ -114,7 +102,7 @@ TEST(idle_processes_without_a_cap_spare_the_drivers_lock_and_show_when_they_wake
         for (int i = 0; i < 32; i++)
             model_process(slice, 0, 0);
         model_run(20);
-        CHECK_WITHIN(lock_percent(), 0, 1.5);
+        CHECK_WITHIN(model_lock_percent(), 0, 1.5);
         model.processes[31].work_ns = HOG_MS * GS_MS;
         model_run(3);
         CHECK_WITHIN(model_utilization(slice), 90, 100);
@@ -159,7 +147,7 @@ TEST(many_processes_share_one_cap_and_spare_the_drivers_lock)
             model.processes[i].short_kernels = short_kernels;
         model_run(24);
         CHECK_WITHIN(model_share(slice, 5, 24) / AFTER_SWITCHING, 38, 42);
-        CHECK_WITHIN(lock_percent(), 0, 10);
+        CHECK_WITHIN(model_lock_percent(), 0, 10);
     }
 }
 
@@ -232,7 +220,7 @@ TEST(weights_divide_the_gpu_however_many_processes_there_are)
         CHECK_WITHIN(utilization_error(light), -5, 5);
         CHECK_WITHIN(utilization_error(heavy), -5, 5);
         CHECK_EQUAL(light->pauses + heavy->pauses, 0);
-        CHECK_WITHIN(lock_percent(), 0, 10);
+        CHECK_WITHIN(model_lock_percent(), 0, 10);
     }
 }
 
@@ -305,14 +293,6 @@ TEST(a_changed_cap_applies_and_removing_it_stops_throttling)
     CHECK_WITHIN(model_share(slice, 5, 6), 94, 100);
 }
 
-static bool holds_lock(uint64_t at)
-{
-    for (int i = 0; i < model.lock_count; i++)
-        if (model.locks[i].at == at)
-            return true;
-    return false;
-}
-
 /* A running container keeps its limiter over an upgrade, so these offsets must never change. */
 TEST(presence_locks_have_the_offsets_of_format_1)
 {
@@ -320,10 +300,10 @@ TEST(presence_locks_have_the_offsets_of_format_1)
     hogs(30, 10, 1);
     model_run(5);
     CHECK_EQUAL(model.lock_count, 6);
-    CHECK(holds_lock(0));                       /* the first throttled process */
-    CHECK(holds_lock(4096));                    /* the first metered process */
-    CHECK(holds_lock(0x11b4f602000001));        /* slice 1 is busy and throttled */
-    CHECK(holds_lock(0x11b4f611000000));        /* it requires a shift of 1 */
-    CHECK(holds_lock(0x11b4f635000000));        /* and allows one of 10 - 5 */
-    CHECK(holds_lock(0x4369ec0000020000 + 30)); /* its slot 0 is at least 30% busy */
+    CHECK(model_locks_at(0));                       /* the first throttled process */
+    CHECK(model_locks_at(4096));                    /* the first metered process */
+    CHECK(model_locks_at(0x11b4f602000001));        /* slice 1 is busy and throttled */
+    CHECK(model_locks_at(0x11b4f611000000));        /* it requires a shift of 1 */
+    CHECK(model_locks_at(0x11b4f635000000));        /* and allows one of 10 - 5 */
+    CHECK(model_locks_at(0x4369ec0000020000 + 30)); /* its slot 0 is at least 30% busy */
 }
