@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_TESTS 64
+
 static struct {
     const char *name;
     void (*run)(void);
-} tests[64];
+} tests[MAX_TESTS];
 static int test_count;
 static bool failing;
 static unsigned current_seed;
@@ -15,6 +17,8 @@ static uint64_t state;
 
 void check_register(const char *name, void (*test)(void))
 {
+    if (test_count == MAX_TESTS)
+        abort();
     tests[test_count].name = name;
     tests[test_count++].run = test;
 }
@@ -43,7 +47,7 @@ double random_in(double low, double high)
     return low + (high - low) * (double)(state >> 11) / (double)(1ULL << 53);
 }
 
-/* An argument picks the tests whose names contain it. */
+/* An argument picks the tests whose names contain it. Running none is a failure. */
 int main(int count, char **arguments)
 {
     int passed = 0;
@@ -58,5 +62,5 @@ int main(int count, char **arguments)
         *(failing ? &failed : &passed) += 1;
     }
     printf("%d passed, %d failed\n", passed, failed);
-    return failed != 0;
+    return failed != 0 || passed == 0;
 }
