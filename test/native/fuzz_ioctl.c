@@ -16,6 +16,7 @@
 #include <string.h>
 
 #define LIMIT (64 * MIB)
+#define CONTROL_FD (-2) /* no real descriptor has this number */
 #define PICK(choices) (choices)[next_byte() % GS_COUNT(choices)]
 
 static struct fixture slice;
@@ -68,7 +69,7 @@ static void *next_block(size_t size)
 
 bool gs_device_is(int fd, enum gs_device device)
 {
-    return fd == -2 && device == GS_DEVICE_CONTROL;
+    return fd == CONTROL_FD && device == GS_DEVICE_CONTROL;
 }
 
 int gs_device_open(enum gs_device device)
@@ -117,14 +118,15 @@ static long forward(const struct gs_call *call)
 static void call(uint32_t escape, void *argument, uint32_t size, bool wrapped)
 {
     nv_ioctl_xfer_t transfer = {escape, size, argument};
-    struct gs_call direct = {-2, _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_MAGIC, escape, size),
+    struct gs_call direct = {CONTROL_FD, _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_MAGIC, escape, size),
                              argument, forward};
-    struct gs_call indirect = {-2, _IOWR(NV_IOCTL_MAGIC, NV_ESC_IOCTL_XFER_CMD, nv_ioctl_xfer_t),
+    struct gs_call indirect = {CONTROL_FD,
+                               _IOWR(NV_IOCTL_MAGIC, NV_ESC_IOCTL_XFER_CMD, nv_ioctl_xfer_t),
                                &transfer, forward};
     gs_dispatch_ioctl(wrapped ? &indirect : &direct);
 }
 
-static void *point_control(NVOS54_PARAMETERS *control, NVXXXX_CTRL_XXX_INFO **entries)
+static void *make_control_params(NVOS54_PARAMETERS *control, NVXXXX_CTRL_XXX_INFO **entries)
 {
     static const uint32_t commands[] = {
         NV2080_CTRL_CMD_FB_GET_INFO_V2,
@@ -165,7 +167,7 @@ static void make_next_call(void)
     void *params = NULL;
     NVXXXX_CTRL_XXX_INFO *entries = NULL;
     if (form[0] == NV_ESC_RM_CONTROL && size == sizeof(NVOS54_PARAMETERS))
-        params = point_control(argument, &entries);
+        params = make_control_params(argument, &entries);
     else if (form[0] == NV_ESC_RM_ALLOC && size >= sizeof(NVOS21_PARAMETERS))
         params = ((NVOS21_PARAMETERS *)argument)->pAllocParms =
             next_block(GS_MEMORY_PARAMS_MIN_SIZE);

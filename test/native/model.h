@@ -47,7 +47,7 @@ struct model_thread {
 struct model_process {
     struct model_slice *slice; /* NULL: it has no limiter */
 
-    /* The workload: a batch of this much work, then a rest, over and over. No work is idle. */
+    /* The workload: a batch of this much work, then a rest, over and over. With 0 it is idle. */
     double work_ns;
     double rest_ns;
     bool short_kernels; /* which finish before they can be preempted */

@@ -160,7 +160,7 @@ TEST(a_late_poll_does_not_end_a_burst)
 }
 
 /* The doctor's proof relies on this: see hook/doctor/steady-time.ts. */
-TEST(whatever_came_before_a_burst_of_25_ms_has_the_lower_class_paused)
+TEST(a_burst_of_25_ms_pauses_the_lower_class_whatever_came_before)
 {
     FOR_SEEDS (20) {
         model_reset();
@@ -168,7 +168,7 @@ TEST(whatever_came_before_a_burst_of_25_ms_has_the_lower_class_paused)
         stream->even_rests = true;
         struct model_process *low = add(GS_PRIORITY_LOW, HOG_MS, 0);
         model.late_workloads = (struct model_lateness){random_in(0.05, 0.5), random_in(3, 20)};
-        model_run(random_in(1, 1.8)); /* before its first turn is due */
+        model_run(random_in(1, 1.8)); /* before the longest pause, of 1.9 s, ends */
         model.late_workloads.chance = 0;
         model_run((double)gs_excess(stream->next_work_at, model.elapsed_ns) / GS_SECOND + 0.025);
         CHECK(low->paused);
@@ -216,7 +216,8 @@ TEST(a_lower_process_that_starts_to_work_has_a_short_time_slice_from_the_first_m
         service->latencies.count = 0;
         model_run(14);
         CHECK(model_share(server->slice, 2, 16) > 0);
-        /* Each other process has one turn, but the server two if the hog is paused in its own. */
+        /* A request waits one time slice for each other process. It waits two for the server if the
+         * hog is paused during its own. */
         CHECK_WITHIN(model_latency(service, 0.999), 1, 2.4);
         CHECK_WITHIN(model_latency(service, 0.9999), 1, 3.1);
     }
@@ -272,7 +273,7 @@ TEST(a_learned_hold_time_is_dropped_when_the_load_changes)
     }
 }
 
-TEST(a_busy_job_keeps_97_percent_beside_a_lower_one_which_still_gets_turns)
+TEST(a_busy_job_keeps_97_percent_beside_a_lower_one_which_is_not_starved)
 {
     FOR_SEEDS (16) {
         model_reset();

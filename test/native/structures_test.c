@@ -38,7 +38,7 @@ TEST(ranges_are_a_set_of_addresses)
 
 static uint32_t parents[HANDLES]; /* 0: no such object */
 
-static void cross_out(struct gs_object *object)
+static void note_removal(struct gs_object *object)
 {
     CHECK(parents[parents[gs_handle_of(object)]] != 0);
     parents[gs_handle_of(object)] = 0;
@@ -56,11 +56,11 @@ TEST(freeing_an_object_frees_all_below_it_and_nothing_else)
             CHECK_EQUAL(object != NULL, parents[handle] != 0);
             CHECK(!object || parents[parents[handle]] != 0);
             if (object && step % 7 == 0)
-                gs_objects_remove(object, cross_out);
+                gs_objects_remove(object, note_removal);
             else if (!object && gs_objects_add(1, parent, handle, 0))
                 parents[handle] = parent;
         }
-        gs_objects_remove(gs_objects_find(1, 1), cross_out);
+        gs_objects_remove(gs_objects_find(1, 1), note_removal);
         for (int handle = 0; handle < HANDLES; handle++)
             CHECK_EQUAL(parents[handle], 0);
     }
