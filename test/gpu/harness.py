@@ -205,7 +205,7 @@ class Container:
         self.bundle = host.directory / self.name
         self.cgroup = f"/gpuslice-test-{self.name}"
         make_rootfs(self.bundle / "rootfs")
-        config = self.describe(request, env)
+        config = self.oci_config(request, env)
         if edit:
             edit(config)
         (self.bundle / "config.json").write_text(json.dumps(config))
@@ -222,7 +222,7 @@ class Container:
                 output.seek(0)
                 raise RuntimeError(output.read())
 
-    def describe(self, request, env):
+    def oci_config(self, request, env):
         def hook(stage):
             args = [*self.host.command, "hook", stage]
             return [{"path": args[0], "args": args, "env": []}]

@@ -65,7 +65,7 @@ class Machine:
         source = Path(__file__).parent
         script.write_text(
             f"#!/bin/sh\nexport PYTHONPATH={source} PATH={ENVIRONMENT['PATH']}\n"
-            f'exec {PYTHON} {source}/stand-ins/toolkit.py {role} "$@"\n'
+            f'exec {PYTHON} {source}/fake_toolkit.py {role} "$@"\n'
         )
         script.chmod(0o755)
         return str(script)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Set-up shared by the GPU tests and the benchmark. The directory is the checkout's or the bundle's.
+# Set-up shared by the GPU tests and the benchmark. Source it in the root of a checkout or bundle.
 PATH=$PATH:/usr/sbin:$PWD/build/gpu/bin
 
 # A bundle comes built.
@@ -11,7 +11,7 @@ build() {
 }
 
 # enter SCRIPT ARGS...: checks the host, builds, and runs the script again in a private mount
-# namespace. There it does nothing.
+# namespace. In that second run it returns at once.
 enter() {
   [[ -z ${GPUSLICE_TEST_ENTERED-} ]] || return 0
   if ((EUID != 0)) || ! nvidia-smi --list-gpus &>/dev/null; then

@@ -32,6 +32,7 @@ print(json.dumps([torch.cuda.get_device_properties(0).total_memory, product, aga
 
 
 def test_pytorch_empties_its_cache_and_retries(host):
+    """With 15 GiB in PyTorch's cache, 10 GiB more fit in 24 GiB only once the cache is freed."""
     retries, cached = host.start(memory="25757220864b").python("""
 import json, torch
 blocks = [torch.empty(512 << 20, dtype=torch.uint8, device="cuda") for _ in range(29)]
@@ -71,7 +72,8 @@ def test_cupy(host):
     assert host.start(memory="2g").python("""
 import cupy, json
 try:
-    refused = cupy.empty(6 << 30, "uint8") is None
+    cupy.empty(6 << 30, "uint8")
+    refused = False
 except cupy.cuda.memory.OutOfMemoryError:
     refused = True
 print(json.dumps([cupy.cuda.Device().mem_info[1], int(cupy.arange(1000).sum()), refused]))

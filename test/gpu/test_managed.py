@@ -1,6 +1,6 @@
 """Managed memory over the limit stays in host memory, as it does on a full card.
 
-The driver books managed memory to no process, so these tests measure the whole card.
+The driver attributes managed memory to no process, so these tests measure the whole card.
 """
 
 import pytest
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.alone
 OUT_OF_MEMORY = 2
 LIMIT = 2 * GIB
 
-# What the driver takes besides, and books to nobody: its part of each context, and page tables.
+# What the driver also takes and attributes to no process: part of each context, and page tables.
 OVERHEAD_PER_PROCESS = 32 * MIB
 
 
@@ -23,7 +23,7 @@ def must(program, *commands):
 
 
 class CardUse(Peak):
-    """The most that the card lost while the block ran, which must be about the limit."""
+    """The peak growth of the card's used memory during the block. It must be about the limit."""
 
     def __init__(self, label, processes=1):
         before = card_used()
@@ -33,7 +33,7 @@ class CardUse(Peak):
 
     def __exit__(self, error, *_):
         super().__exit__()
-        print(f"{self.label}: the card lost at most {self.value // MIB} MiB")
+        print(f"{self.label}: the card's use grew by {self.value // MIB} MiB")
         assert error or LIMIT - 300 * MIB < self.value <= self.allowed
 
 

@@ -166,7 +166,7 @@ def test_a_read_only_container_with_mixed_users(host):
     assert second.ask("take", "block", 1536)["status"] == OUT_OF_MEMORY
 
 
-def test_a_library_opened_with_deepbind(host):
+def test_the_limit_holds_for_a_library_opened_with_deepbind(host):
     total, status = host.start(memory="2g").python("""
 import ctypes as c, os
 cuda = c.CDLL("libcuda.so.1", os.RTLD_DEEPBIND)

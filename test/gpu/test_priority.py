@@ -27,7 +27,7 @@ def stream_tokens(service, seconds):
 
 
 def stalls(answer, first):
-    """The start and end of each stretch after `first` in which the load made no progress."""
+    """The start and end of each interval after `first` in which the load made no progress."""
     points = [point for point in answer["progress"] if point[0] >= first]
     moved = [at for (_, before), (at, after) in pairwise(points) if after > before]
     return list(pairwise([first, *moved, points[-1][0]]))

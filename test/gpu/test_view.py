@@ -53,7 +53,7 @@ def test_every_interface_shows_the_slice(host):
     assert table.count("/programs/routes") == 2
 
 
-def test_no_request_no_change(host):
+def test_a_container_with_no_request_sees_the_whole_card(host):
     usable = pynvml.nvmlDeviceGetMemoryInfo(CARD, pynvml.nvmlMemory_v2)
     container = host.start()
     assert container.program("routes").ask("info")["total"] == usable.total - usable.reserved
