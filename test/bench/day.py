@@ -6,7 +6,6 @@ order. Two of those fit. With swap and priority all three run, the service is `h
 asked. That start reads no weights from a disk, so a real one takes longer.
 """
 
-import json
 import random
 import shutil
 import statistics
@@ -51,7 +50,7 @@ class SwappingServers:
         self.moves = {name: self.moves_in(name) for name in SERVERS}
 
     def moves_in(self, name):
-        entries = json.loads(self.machine.gpuslice("ps", "--json"))
+        entries = self.machine.slices()
         return next(swap_status(each)["in"]["moves"] for each in entries if each["name"] == name)
 
     def ask(self, name):

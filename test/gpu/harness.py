@@ -26,6 +26,7 @@ GPUSLICE = Path(os.environ.get("GPUSLICE_TEST_EXECUTABLE") or ROOT / "dist/gpusl
 PROGRAMS = ROOT / "build/gpu"
 SCRIPTS = ROOT / "test/gpu/programs"
 TIMEOUT_S = 120
+OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 
 BINDS = {"/usr": "/usr", "/opt": "/opt", "/programs": PROGRAMS, "/scripts": SCRIPTS}
 INHERITED = (

@@ -57,6 +57,9 @@ class Machine:
     def gpuslice(self, *words):
         return self.run(GPUSLICE, *words).stdout
 
+    def slices(self):
+        return json.loads(self.gpuslice("ps", "--json"))
+
     def write_json(self, path, value):
         self.run("sh", "-c", 'mkdir -p "${0%/*}"; printf %s "$1" >"$0"', path, json.dumps(value))
 

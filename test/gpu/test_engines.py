@@ -1,6 +1,5 @@
 """PyTorch under real Docker and containerd, and under `gpuslice run`."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -44,15 +43,13 @@ def test_the_readmes_docker_line(machine):
         machine.run("docker", "exec", "job", "env", "-i", PYTHON, "-c", TORCH).stdout.strip()
         == TORCH_SAYS
     )
-    assert [
-        entry["name"] for entry in json.loads(machine.run(GPUSLICE, "ps", "--json").stdout)
-    ] == ["job"]
+    assert [entry["name"] for entry in machine.slices()] == ["job"]
     refusal = machine.run(*run, "gpuslice.memory=100%", image, "true", check=False)
     print(refusal.stderr)
     assert refusal.returncode != 0
     assert "job" in refusal.stderr
     machine.run("docker", "rm", "--force", "job")
-    assert json.loads(machine.run(GPUSLICE, "ps", "--json").stdout) == []
+    assert machine.slices() == []
 
 
 @pytest.mark.skipif(not shutil.which("ctr"), reason="no containerd on the PATH")

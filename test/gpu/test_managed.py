@@ -4,11 +4,10 @@ The driver attributes managed memory to no process, so these tests measure the w
 """
 
 import pytest
-from harness import GIB, MIB, Peak, card_used, until
+from harness import GIB, MIB, OUT_OF_MEMORY, Peak, card_used, until
 
 pytestmark = pytest.mark.alone
 
-OUT_OF_MEMORY = 2
 LIMIT = 2 * GIB
 
 # What the driver also takes and attributes to no process: part of each context, and page tables.

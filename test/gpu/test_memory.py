@@ -2,10 +2,9 @@
 
 import pynvml
 import pytest
-from harness import CARD, GIB, MIB, PROGRAMS, Peak, ask_all, until
+from harness import CARD, GIB, MIB, OUT_OF_MEMORY, PROGRAMS, Peak, ask_all, until
 from memory_routes import DEVICE_ROUTES
 
-OUT_OF_MEMORY = 2
 VULKAN_OUT_OF_MEMORY = -2
 
 # What a full card answers, if not OUT_OF_MEMORY.

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from harness import GIB, GPUSLICE, MODELS, rate, run_load
+from harness import GIB, GPUSLICE, MODELS, TIMEOUT_S, rate, run_load
 
 pytestmark = pytest.mark.alone
 
@@ -74,7 +74,7 @@ def test_the_guard_stops_raw_system_calls_while_a_neighbour_trains(host):
 
 def doctor(host, executable):
     command = [executable, "--config", host.config, "doctor", "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)
     print(result.stdout, result.stderr)
     statuses = {finding["check"]: finding["status"] for finding in json.loads(result.stdout)}
     return result.returncode, [statuses[name] for name in PROOFS]
