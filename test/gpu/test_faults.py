@@ -35,5 +35,5 @@ def test_kills_leave_nothing_behind(host):
     until("the slice to be empty", lambda: container.status()["usedBytes"] == 0)
     until("the card's memory to be back", lambda: card_used() <= before)
     print(f"driver's peak {peak.value // MIB} MiB; card {before // MIB}, then {card_used() // MIB}")
-    assert peak.value <= 3 * GIB
+    assert 0 < peak.value <= 3 * GIB
     assert container.status()["throttledSeconds"] > 0

@@ -28,7 +28,7 @@ print(json.dumps([torch.cuda.get_device_properties(0).total_memory, product, aga
         *facts, pieces = container.python(source, {"PYTORCH_CUDA_ALLOC_CONF": allocator})
     assert facts == [4 * GIB, 2048, 1]
     assert 11 <= pieces <= 14
-    assert peak.value <= 4 * GIB
+    assert 0 < peak.value <= 4 * GIB
 
 
 def test_pytorch_empties_its_cache_and_retries(host):

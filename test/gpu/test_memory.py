@@ -134,7 +134,9 @@ def test_use_returns_to_where_it_began(host):
     container = host.start(memory="2g")
     program = container.program("routes")
     before = program.ask("info")["free"]
-    assert program.ask("churn", 5000) | {"status": 0, "free": before} == program.ask("info")
+    churned = program.ask("churn", 5000)
+    assert (churned["status"], churned["free"]) == (0, before)
+    assert program.ask("info") == churned
     assert_agrees_with_driver(container)
 
 
