@@ -30,8 +30,9 @@ class Machine:
         holder.read()
         self.daemons = [holder.process]
         path = f"PATH={directory}/bin:{ENVIRONMENT['PATH']}"
-        # Whatever the caller's settings, the client speaks to this machine's daemon only.
-        env = ["env", "--unset=DOCKER_CONTEXT", "DOCKER_HOST=unix:///run/docker.sock", path]
+        # Whatever the caller's settings, the clients speak to this machine's daemons only.
+        unset = ["--unset=DOCKER_CONTEXT", "--unset=CONTAINERD_ADDRESS"]
+        env = ["env", *unset, "DOCKER_HOST=unix:///run/docker.sock", path]
         self.enter = ["nsenter", "--mount", "--net", f"--target={holder.process.pid}", *env]
         make_rootfs(directory / "rootfs")
 
