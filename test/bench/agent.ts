@@ -2,26 +2,14 @@
  * The agent's CPU time with 100 slices, and how soon its guard acts, on the simulated driver.
  * Run it as root after a build: npx tsx test/bench/agent.ts [SECONDS]
  */
-import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { killOf, scrape, startAgent } from "../agent/agent.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
+import { cpuMs } from "./figures.js";
 
 const SECONDS = Number(process.argv[2] ?? 60);
 const [SLICES, GPUS, SCRAPE_SECONDS, KILLS] = [100, 8, 15, 11];
-
-/** With its running children, one of which makes the agent's calls to the driver. */
-function cpuSeconds(pid: number): number {
-  const read = (id: string, name: string) =>
-    readFileSync(`/proc/${pid}/task/${id}/${name}`, "utf8");
-  const ofThread = (id: string): number =>
-    (read(id, "children").match(/\d+/g) ?? []).reduce(
-      (sum, child) => sum + cpuSeconds(Number(child)),
-      parseInt(read(id, "schedstat")) / 1e9,
-    );
-  return readdirSync(`/proc/${pid}/task`).reduce((sum, id) => sum + ofThread(id), 0);
-}
 
 const host = await Host.start({ gpus: GPUS });
 try {
@@ -34,11 +22,11 @@ try {
   const { pid = NaN } = (await startAgent(host)).child;
   await sleep(2000);
 
-  const [startMs, startCpu] = [performance.now(), cpuSeconds(pid)];
+  const [startMs, startCpuMs] = [performance.now(), cpuMs(pid)];
   for (let done = 0; done < SECONDS; done += SCRAPE_SECONDS) {
     await Promise.all([scrape(host), sleep(SCRAPE_SECONDS * 1000)]);
   }
-  const percent = (1e5 * (cpuSeconds(pid) - startCpu)) / (performance.now() - startMs);
+  const percent = (100 * (cpuMs(pid) - startCpuMs)) / (performance.now() - startMs);
   console.log(`Simulated: ${SLICES} slices on ${GPUS} GPUs, scraped every ${SCRAPE_SECONDS} s`);
   console.log(`CPU: ${percent.toFixed(2)}% of a core`);
 

@@ -11,7 +11,7 @@ import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
 import { GPUSLICE, ROOT } from "../support/paths.js";
 import { addFile } from "../support/rootfs.js";
-import { median } from "./median.js";
+import { median } from "./figures.js";
 
 const ROUNDS = 301;
 

@@ -17,11 +17,10 @@ from pathlib import Path
 from unittest import SkipTest
 
 import pynvml
-from figures import report
+from figures import p99, report
 from harness import CARD, GPUSLICE, MODELS, PROGRAMS, Program, ask_all, rate, run_load
 from kernel_log import stop_at_xid
 from machine import Machine
-from priority import p99
 from swap_host import need_host_ram, print_diagnostics, reserved_memory_for, swap_status
 from swap_loads import CARD_GIB, CONTEXT_GIB, SERVER_GIB, check, fill
 

@@ -1,4 +1,4 @@
-"""Measures the subjects in interleaved rounds, so that drift affects all alike, and prints it."""
+"""The benchmark's statistics, and the lines in which it prints them."""
 
 import math
 import random
@@ -8,6 +8,10 @@ import statistics
 def report(label, **figures):
     shown = (f"{k}={v:.2f}" if isinstance(v, float) else f"{k}={v}" for k, v in figures.items())
     print(f"{label:48}", *shown, flush=True)
+
+
+def p99(values):
+    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
 
 
 def span(ordered, skipped):
@@ -24,7 +28,10 @@ def median_interval(ordered):
 
 
 def compare(label, subjects, measure, rounds):
-    """A ratio is to the first subject's figure of the same round. Figures are microseconds."""
+    """Measures the subjects in interleaved rounds, so that drift affects all alike.
+
+    A ratio is to the first subject's figure of the same round. Figures are microseconds.
+    """
     figures = {name: [] for name in subjects}
     order, chance = list(subjects), random.Random(0)
     for turn in range(rounds):

@@ -8,6 +8,7 @@ import type { Spec } from "../support/bundle.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
 import { GPUSLICE } from "../support/paths.js";
+import { quantile } from "./figures.js";
 
 const ROUNDS = Number(process.argv[2] ?? 21);
 const REQUEST = { memory: "700m", compute: "1%" };
@@ -30,10 +31,7 @@ async function measure(round: () => Promise<unknown>): Promise<number[][]> {
   const columns = (rows[0] ?? "")
     .split(" ")
     .map((_, at) => rows.map((row) => Number(row.split(" ")[at])));
-  return columns.map((column) => {
-    const sorted = column.toSorted((a, b) => a - b);
-    return [0.25, 0.5, 0.75].map((part) => (sorted[Math.floor(part * ROUNDS)] ?? NaN) / 1000);
-  });
+  return columns.map((column) => [0.25, 0.5, 0.75].map((part) => quantile(column, part) / 1000));
 }
 
 async function prestart(): Promise<number[][]> {

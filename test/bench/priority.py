@@ -4,14 +4,13 @@ A service's figures are ratios to the same service alone. Training's are percent
 with no service, and `of_time_left` divides that by the part of the time that the service left it.
 """
 
-import math
 import os
 import statistics
 import time
 from itertools import chain
 
 from contenders import Mps
-from figures import report
+from figures import p99, report
 from harness import MODELS, Host, ask_all, rate
 
 LEAD_S = 1  # training starts this long before the service
@@ -30,10 +29,6 @@ REPLIES = {
 }
 REQUESTS = (("graph", "fixed"), ("graph", "random"), ("eager", "fixed"), ("eager", "random"))
 BUSY_SHAPES = ("train", "graph", "long")
-
-
-def p99(values):
-    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
 
 
 def ms_per_token(answer):

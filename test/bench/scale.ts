@@ -2,13 +2,14 @@
  * How the host's side grows with the number of slices, half of them ended, on the simulated driver.
  * Run it as root after a build: npx tsx test/bench/scale.ts container|run [FEW MANY [ROUNDS]]
  */
-import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { formatTable } from "../../hook/cli/table.js";
 import { startAgent } from "../agent/agent.js";
 import type { Spec } from "../support/bundle.js";
 import { Crowd, CROWD_MEMORY } from "../support/crowd.js";
 import { Host } from "../support/host.js";
 import { GPUSLICE } from "../support/paths.js";
+import { cpuMs, median } from "./figures.js";
 
 const [kind, ...numbers] = process.argv.slice(2);
 if (kind !== "container" && kind !== "run") throw new Error("say `container` or `run`");
@@ -33,27 +34,16 @@ async function sample(command: string[]): Promise<Sample> {
   return { cpu: 1000 * (user + system), wall: 1000 * wall };
 }
 
-async function median(take: () => Promise<Sample>): Promise<Sample> {
+async function medianSample(take: () => Promise<Sample>): Promise<Sample> {
   const samples: Sample[] = [];
   while (samples.length < ROUNDS) samples.push(await take());
-  const middle = (key: keyof Sample): number =>
-    samples.map((each) => each[key]).sort((a, b) => a - b)[ROUNDS >> 1] ?? NaN;
+  const middle = (key: keyof Sample): number => median(samples.map((each) => each[key]));
   return { cpu: middle("cpu"), wall: middle("wall") };
-}
-
-/** Of a process and its descendants. */
-function cpuMs(pid: number): number {
-  const ofThread = (id: string): number => {
-    const read = (name: string) => readFileSync(`/proc/${pid}/task/${id}/${name}`, "utf8");
-    const children = read("children").split(" ").filter(Boolean).map(Number);
-    return children.reduce((sum, child) => sum + cpuMs(child), parseInt(read("schedstat")) / 1e6);
-  };
-  return readdirSync(`/proc/${pid}/task`).reduce((sum, id) => sum + ofThread(id), 0);
 }
 
 async function scrape(): Promise<Sample> {
   const { child, ended } = await startAgent(host);
-  const result = await median(async () => {
+  const result = await medianSample(async () => {
     const before = cpuMs(child.pid ?? NaN);
     const { wall } = await sample(timed("busybox wget -qO- http://127.0.0.1:9477/metrics"));
     return { cpu: cpuMs(child.pid ?? NaN) - before, wall };
@@ -78,13 +68,13 @@ async function measure(count: number): Promise<Record<string, Sample>> {
   await crowd.endHalf();
   const asUser = "setpriv --reuid=1000 --regid=1000 --clear-groups gpuslice";
   const results = {
-    ps: await median(() => sample(timed(`${GPUSLICE} ps`))),
-    "ps, not root": await median(() => sample(timed(`${asUser} ps`))),
-    gpus: await median(() => sample(timed(`${GPUSLICE} gpus`))),
+    ps: await medianSample(() => sample(timed(`${GPUSLICE} ps`))),
+    "ps, not root": await medianSample(() => sample(timed(`${asUser} ps`))),
+    gpus: await medianSample(() => sample(timed(`${GPUSLICE} gpus`))),
     scrape: await scrape(),
     // It removes the ended slices, so it can be taken only once.
-    "first start": await (count === 0 ? median(start) : start()),
-    "later starts": await median(start),
+    "first start": await (count === 0 ? medianSample(start) : start()),
+    "later starts": await medianSample(start),
   };
   console.error(`measured ${count} slices`);
   return results;

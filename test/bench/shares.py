@@ -5,7 +5,7 @@ import time
 from itertools import chain, product
 
 from contenders import Gpuslice
-from figures import report
+from figures import p99, report
 from harness import MODELS, Host, ask_all, rate, run_load
 
 SHAPES = ("tiny", "1ms", "huge", "graph", "long")
@@ -157,11 +157,11 @@ class Shares:
             service.ask("serve", start, 1)
             service.send("serve", start + 1, self.seconds)
             shown = watch_utilization([container], start + 2, self.seconds - 1)
-            latencies = sorted(service.read()["latencies_ms"])
+            latencies = service.read()["latencies_ms"]
             report(
                 f"service, {label}",
                 median_ms=statistics.median(latencies),
-                p99_ms=latencies[len(latencies) * 99 // 100],
+                p99_ms=p99(latencies),
                 in_requests=sum(latencies) / self.seconds / 10,
                 utilization=shown[0],
                 throttled_s=container.status()["throttledSeconds"] if request else 0,

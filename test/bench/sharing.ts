@@ -8,7 +8,7 @@ import { startAgent } from "../agent/agent.js";
 import { Container } from "../support/container.js";
 import { Host } from "../support/host.js";
 import { until } from "../support/processes.js";
-import { median } from "./median.js";
+import { median } from "./figures.js";
 
 const ROUNDS = Number(process.argv[2] ?? 41);
 const ALL = [0, 1, 2, 3, 4, 5, 6, 7];

@@ -7,6 +7,7 @@ import { Container } from "../support/container.js";
 import type { ProcessTruth } from "../support/driver.js";
 import { Host } from "../support/host.js";
 import { GPUSLICE } from "../support/paths.js";
+import { median } from "./figures.js";
 
 const ROUNDS = 15;
 const WATCH_MS = 600;
@@ -37,9 +38,8 @@ try {
       }
       delays.push(lastOldMs);
     }
-    delays.sort((a, b) => a - b);
     console.log(
-      `${option} ${from} -> ${to}: median ${delays[ROUNDS >> 1]} ms, most ${delays.at(-1)}`,
+      `${option} ${from} -> ${to}: median ${median(delays)} ms, most ${Math.max(...delays)}`,
     );
   };
   console.log(`Simulated, over ${ROUNDS} rounds`);

@@ -5,6 +5,7 @@ import * as fs from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { join } from "node:path";
 import { NATIVE } from "../support/paths.js";
+import { quantile } from "./figures.js";
 
 const ROUNDS = 1000;
 const RUNTIME = "/bin/true";
@@ -12,10 +13,11 @@ const RUNTIME = "/bin/true";
 const dir = fs.mkdtempSync(join(tmpdir(), "gpuslice-bench-"));
 const wrapper = join(dir, "gpuslice-runtime");
 const create = ["--root", dir, "--log-format", "json", "create", "--bundle", dir, "id"];
-const list = (count, make) => Array.from({ length: count }, (_, index) => make(index));
+const list = <T>(count: number, make: (index: number) => T): T[] =>
+  Array.from({ length: count }, (_, index) => make(index));
 
 /** About the size and shape of Docker's, most of which is its seccomp profile. */
-function config(variables, annotations = {}) {
+function config(variables: number, annotations = {}): string {
   return JSON.stringify({
     process: { env: list(variables, (index) => `VARIABLE_${index}=${"x".repeat(40)}`) },
     mounts: list(20, (index) => ({ destination: `/mount/${index}`, source: `/source/${index}` })),
@@ -24,20 +26,19 @@ function config(variables, annotations = {}) {
   });
 }
 
-function milliseconds(program, args, text) {
+function milliseconds(program: string, args: string[], text: string): number {
   fs.writeFileSync(join(dir, "config.json"), text);
   const start = performance.now();
   execFileSync(program, args, { stdio: "ignore" });
   return performance.now() - start;
 }
 
-function measure(call, args, text) {
+function measure(call: string, args: string[], text: string) {
   const added = list(
     ROUNDS,
     () => milliseconds(wrapper, args, text) - milliseconds(RUNTIME, args, text),
   );
-  added.sort((one, other) => one - other);
-  const at = (share) => added[Math.floor(share * ROUNDS)].toFixed(2);
+  const at = (fraction: number) => quantile(added, fraction).toFixed(2);
   const configKiB = Math.round(text.length / 1024);
   return { call, configKiB, "median ms": at(0.5), quartiles: `${at(0.25)} to ${at(0.75)}` };
 }
