@@ -1,4 +1,4 @@
-/* The part of NVML's public interface that the virtual library overrides, with NVIDIA's names. */
+/* The NVML functions that the virtual library overrides or calls, with NVIDIA's names. */
 #ifndef GPUSLICE_NVML_H
 #define GPUSLICE_NVML_H
 

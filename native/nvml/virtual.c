@@ -116,9 +116,9 @@ int nvmlDeviceGetSamples(void *device, int type, uint64_t lastSeenTimeStamp, int
 }
 
 /* NVML's convention for lists: *count is the capacity on entry, and the number needed on return. */
-static int fit_processes(const struct gs_slice_view *view, const void *room, unsigned *count)
+static int fit_processes(const struct gs_slice_view *view, const void *array, unsigned *count)
 {
-    bool fits = room && *count >= view->process_count;
+    bool fits = array && *count >= view->process_count;
     *count = view->process_count;
     if (view->process_count == 0)
         return NVML_ERROR_NOT_FOUND;

@@ -57,13 +57,13 @@ static uint32_t admit_engine(struct gs_object *engine)
 }
 
 /* Adds the new object to the table. Returns the status that the program should see. */
-static uint32_t record(struct gs_target made, const struct creation *creation)
+static uint32_t record(struct gs_target created, const struct creation *creation)
 {
     const NVOS05_PARAMETERS *head = creation->head;
-    int gpu = head->hClass == NV01_DEVICE_0 ? gpu_of_new_device(made.fd, creation) : -1;
+    int gpu = head->hClass == NV01_DEVICE_0 ? gpu_of_new_device(created.fd, creation) : -1;
 
     GS_HOLD(gs_process_lock);
-    struct gs_object *object = gs_lifetime_record(made, head->hObjectParent, head->hClass);
+    struct gs_object *object = gs_lifetime_record(created, head->hObjectParent, head->hClass);
     if (object && head->hClass == NV01_DEVICE_0)
         object->gpu = gpu;
     return gs_engines_kind(head->hClass) ? admit_engine(object) : NV_OK;
@@ -81,23 +81,25 @@ static long create(const struct gs_call *call, const struct creation *creation)
         return 0;
     }
 
-    struct gs_target made = {call->fd, head->hRoot, head->hObjectNew};
-    uint32_t status = record(made, creation);
+    struct gs_target created = {call->fd, head->hRoot, head->hObjectNew};
+    uint32_t status = record(created, creation);
     if (gs_in_family(head->hClass, GS_FAMILY_CHANNEL))
-        gs_put_pointers_note_channel(made, creation->params, creation->params_size);
+        gs_put_pointers_note_channel(created, creation->params, creation->params_size);
     if (status == NV_OK && gs_process_swaps())
-        status = gs_swap_note_creation(made, head->hClass, creation->params, creation->params_size);
+        status =
+            gs_swap_note_creation(created, head->hClass, creation->params, creation->params_size);
     if (status == NV_OK && gs_engines_kind(head->hClass))
-        status = gs_channels_add(made);
+        status = gs_channels_add(created);
     if (status != NV_OK) {
         GS_HOLD(gs_process_lock);
-        gs_lifetime_undo(made, head->hObjectParent);
+        gs_lifetime_undo(created, head->hObjectParent);
         *creation->status = status;
     }
     return 0;
 }
 
-static long create_between_moves(const struct gs_call *call, const struct creation *creation)
+/* If gs_swap_before_creation succeeds, it holds the lock of swap/gate.h for this call. */
+static long create_in_swapping_slice(const struct gs_call *call, const struct creation *creation)
 {
     uint32_t status =
         gs_swap_before_creation(creation->head, creation->params, creation->params_size);
@@ -182,7 +184,7 @@ long gs_alloc_object(const struct gs_call *call, uint32_t escape, void *argument
         return gs_refuse_unknown_layout();
     if (class_id == NV01_MEMORY_LOCAL_USER)
         return alloc_video_memory(call, &creation);
-    return gs_process_swaps() ? create_between_moves(call, &creation) : create(call, &creation);
+    return gs_process_swaps() ? create_in_swapping_slice(call, &creation) : create(call, &creation);
 }
 
 /* hMemory and flags are at the same offsets in all three functions that allocate. */

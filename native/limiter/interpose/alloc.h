@@ -1,7 +1,7 @@
 /*
  * The escapes that create and free driver objects. Each one updates the table of objects, and is
- * handed to memory/ or throttle/ when it concerns them. Each function makes the program's call, and
- * returns what the ioctl should: 0 or a negative errno.
+ * handed to memory/, throttle/ or swap/ when it concerns them. Each function makes the program's
+ * call, and returns what the ioctl should: 0 or a negative errno.
  */
 #ifndef GPUSLICE_ALLOC_H
 #define GPUSLICE_ALLOC_H

@@ -13,26 +13,28 @@ static bool is_waiting(void)
 }
 
 /* These two lines are all that the limiter ever prints. Each process prints each at most once. */
-static void say_once(bool *said, const char *line)
+static void print_once(bool *printed, const char *line)
 {
-    if (GS_CAS(*said, false, true))
+    if (GS_CAS(*printed, false, true))
         gs_syscall(SYS_write, 2, (long)line, (long)strlen(line), 0);
 }
 
 bool gs_wait_until_admitted(void)
 {
-    static bool said_waiting;
-    static bool said_giving_up;
+    static bool printed_waiting;
+    static bool printed_timeout;
     while (is_waiting()) {
         uint64_t deadline = GS_LOAD(gs_slice.limits->wait_until_ns);
         if (deadline != 0 && gs_now() >= deadline) {
-            say_once(&said_giving_up,
-                     "gpuslice: gave up waiting for room on a GPU, since the time in gpuslice.wait "
-                     "has passed; start the container again to queue anew\n");
+            print_once(
+                &printed_timeout,
+                "gpuslice: gave up waiting for room on a GPU, since the time in gpuslice.wait "
+                "has passed; start the container again to queue anew\n");
             return false;
         }
-        say_once(&said_waiting, "gpuslice: waiting for room on a GPU; `gpuslice ps` on the host "
-                                "shows this container's place in the queue\n");
+        print_once(&printed_waiting,
+                   "gpuslice: waiting for room on a GPU; `gpuslice ps` on the host "
+                   "shows this container's place in the queue\n");
         gs_sleep(POLL_NS);
     }
     return true;

@@ -6,7 +6,10 @@
 #include "limiter/rm/uvm.h"
 #include "shm/ledger.h"
 
-/* Announced and not yet mapped. libcuda maps one as it does managed memory, but it never moves. */
+/*
+ * The ranges that UVM_ALLOC_SEMAPHORE_POOL has announced, and that are not mapped yet. libcuda maps
+ * a pool as it does managed memory, but a pool never migrates and so is not charged.
+ */
 static struct gs_ranges semaphore_pools;
 
 static bool has_memory_limit(void)
@@ -83,12 +86,12 @@ static long add_range(const struct gs_call *call)
     gs_mutex_lock(&gs_process_lock);
     gs_residency_forget(range);
     gs_residency_release_freed_if_cheap();
-    bool counts = !take_semaphore_pool(range) && !is_exempt();
-    bool is_short = counts && !gs_residency_has_room(params->length);
+    bool needs_charge = !take_semaphore_pool(range) && !is_exempt();
+    bool lacks_room = needs_charge && !gs_residency_has_room(params->length);
     gs_mutex_unlock(&gs_process_lock);
-    if (!counts)
+    if (!needs_charge)
         return 0;
-    if (is_short)
+    if (lacks_room)
         gs_reclaim_freed();
     gs_reclaim_start_thread();
 

@@ -5,7 +5,7 @@
 #include "limiter/memory/ranges.h"
 
 /*
- * Calls `visit` on each stretch of addresses that has no such mapping. Without /proc it calls it on
+ * Calls `visit` on each range of addresses that has no such mapping. Without /proc it calls it on
  * none. The caller holds gs_process_lock.
  */
 void gs_mappings_visit_gaps(void (*visit)(struct gs_range gap));

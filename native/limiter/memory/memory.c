@@ -57,16 +57,17 @@ static int reserve(const struct gs_allocation *allocation, uint64_t bytes)
 }
 
 /* Corrects the charge to the real size and records it on the new object. False to refuse. */
-static bool record_allocation(struct gs_target made, const struct gs_allocation *allocation,
+static bool record_allocation(struct gs_target created, const struct gs_allocation *allocation,
                               int gpu, uint64_t reserved)
 {
     GS_HOLD(gs_process_lock);
     uint64_t bytes = *allocation->bytes;
-    if (bytes > reserved && !try_charge(made.client, gpu, bytes - reserved)) {
+    if (bytes > reserved && !try_charge(created.client, gpu, bytes - reserved)) {
         gs_ledger_note_refusal(&gs_slice, gpu, bytes);
         return false;
     }
-    struct gs_object *object = gs_lifetime_record(made, allocation->parent, NV01_MEMORY_LOCAL_USER);
+    struct gs_object *object =
+        gs_lifetime_record(created, allocation->parent, NV01_MEMORY_LOCAL_USER);
     if (!object) {
         gs_ledger_release(&gs_slice, gpu, gs_excess(bytes, reserved));
         return false;
@@ -76,9 +77,9 @@ static bool record_allocation(struct gs_target made, const struct gs_allocation 
     object->charge.bytes = bytes;
     gs_ledger_note_peak(&gs_slice, gpu);
 
-    struct gs_object *client = gs_objects_find(made.client, made.client);
+    struct gs_object *client = gs_objects_find(created.client, created.client);
     if (client && !client->charge.listed) {
-        gs_shares_list_client(&gs_slice, made.client, true);
+        gs_shares_list_client(&gs_slice, created.client, true);
         client->charge.listed = true;
     }
     return true;
@@ -95,10 +96,10 @@ long gs_memory_allocate(const struct gs_call *call, const struct gs_allocation *
 
     long result = gs_forward(call);
     if (result == 0 && *allocation->status == NV_OK) {
-        struct gs_target made = {call->fd, allocation->client, *allocation->object};
-        if (record_allocation(made, allocation, gpu, reserved))
+        struct gs_target created = {call->fd, allocation->client, *allocation->object};
+        if (record_allocation(created, allocation, gpu, reserved))
             return 0;
-        gs_driver_free(made, allocation->parent);
+        gs_driver_free(created, allocation->parent);
         *allocation->status = NV_ERR_NO_MEMORY;
     }
     GS_HOLD(gs_process_lock);

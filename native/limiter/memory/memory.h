@@ -9,9 +9,9 @@ struct gs_allocation {
     uint32_t client;
     uint32_t parent;
     uint32_t attr;
-    uint64_t requested_bytes; /* as asked for */
-    const uint32_t *object;   /* the driver may choose it */
-    const uint64_t *bytes;    /* the driver writes what it really took */
+    uint64_t requested_bytes;
+    const uint32_t *object; /* the handle, which the driver may choose */
+    const uint64_t *bytes;  /* the driver writes the size that it allocated */
     uint32_t *status;
 };
 

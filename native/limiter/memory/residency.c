@@ -7,18 +7,21 @@
 #include "shm/ledger.h"
 
 /* The driver takes video memory for managed pages in blocks of this size and alignment. */
-#define BLOCK (2ULL << 20)
+#define BLOCK_BYTES (2ULL << 20)
 
 /*
  * Managed memory leaves this much of the limit free, or an eighth of it if that is less. libcuda
  * needs video memory later, to load a kernel for instance, and would fail in a full slice.
  */
-#define HEADROOM (256ULL << 20)
+#define HEADROOM_BYTES (256ULL << 20)
 #define HEADROOM_DIVISOR 8
 
-/* A search for freed ranges is cheap if it is this short, or takes 1% of the time. */
+/*
+ * A search for freed ranges is cheap if the last one took at most CHEAP_SEARCH_NS, or began at
+ * least SEARCH_INTERVAL_FACTOR times its duration ago, which bounds searching to 1% of the time.
+ */
 #define CHEAP_SEARCH_NS 20000
-#define REST_PER_SEARCH 100
+#define SEARCH_INTERVAL_FACTOR 100
 
 static struct {
     bool in_use;
@@ -46,7 +49,7 @@ static bool has_context(uint32_t gpu)
 static uint64_t room_on(int gpu)
 {
     uint64_t limit = gs_ledger_limit(&gs_slice, gpu);
-    uint64_t headroom = gs_min(HEADROOM, limit / HEADROOM_DIVISOR);
+    uint64_t headroom = gs_min(HEADROOM_BYTES, limit / HEADROOM_DIVISOR);
     return gs_excess(limit - headroom, gs_ledger_used(&gs_slice, gpu));
 }
 
@@ -113,10 +116,10 @@ static uint64_t charge_start_of(struct gs_range range)
 {
     uint64_t bytes = gs_range_bytes(range);
     if (!gs_residency_has_room(bytes))
-        bytes = gs_excess((range.start + gs_min(room(), bytes)) & ~(BLOCK - 1), range.start);
+        bytes = gs_excess((range.start + gs_min(room(), bytes)) & ~(BLOCK_BYTES - 1), range.start);
     /* If another process takes some of the room meanwhile, try for half. */
     while (bytes > 0 && !charge_contexts(bytes))
-        bytes = gs_excess((range.start + bytes / 2) & ~(BLOCK - 1), range.start);
+        bytes = gs_excess((range.start + bytes / 2) & ~(BLOCK_BYTES - 1), range.start);
     return bytes;
 }
 
@@ -178,7 +181,7 @@ void gs_residency_release_freed_if_cheap(void)
 {
     if (managed.charged.count > 0 &&
         (managed.search_took_ns <= CHEAP_SEARCH_NS ||
-         gs_now() - managed.searched_at_ns >= managed.search_took_ns * REST_PER_SEARCH))
+         gs_now() - managed.searched_at_ns >= managed.search_took_ns * SEARCH_INTERVAL_FACTOR))
         gs_residency_release_freed();
 }
 

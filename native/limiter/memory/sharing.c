@@ -10,10 +10,12 @@
 #include "limiter/rm/process.h"
 #include "shm/shares.h"
 
-/* An export record's name: 40 unique bits, then the object's 16-bit index in the descriptor. */
+/* An export record's name is a unique number, followed by the object's index in the descriptor. */
 #define INDEX_BITS 16
-#define UNIQUE_MASK ((1ULL << 40) - 1)
-#define EXPORTS_BETWEEN_CLEANINGS 256
+#define UNIQUE_BITS 40
+#define UNIQUE_MASK ((1ULL << UNIQUE_BITS) - 1)
+#define NAME_MASK ((1ULL << (UNIQUE_BITS + INDEX_BITS)) - 1)
+#define EXPORTS_BETWEEN_CLEANUPS 256
 
 /* The objects of one export or import. */
 struct batch {
@@ -66,9 +68,10 @@ static struct added_row add_row(enum gs_share_state state, uint64_t name, uint32
 }
 
 /* Records an imported object and links it to its row. A row with no size yet gets `bytes`. */
-static void attach_row(struct gs_target made, uint32_t parent, struct gs_share *row, uint64_t bytes)
+static void attach_row(struct gs_target created, uint32_t parent, struct gs_share *row,
+                       uint64_t bytes)
 {
-    struct gs_object *object = gs_lifetime_record(made, parent, NV01_MEMORY_LOCAL_USER);
+    struct gs_object *object = gs_lifetime_record(created, parent, NV01_MEMORY_LOCAL_USER);
     if (!row)
         return;
     if (!GS_LOAD(row->bytes) && object && object->gpu >= 0)
@@ -100,10 +103,10 @@ long gs_sharing_dup(const struct gs_call *call, NVOS55_PARAMETERS *request)
             gs_shares_remove(added.row);
         return result;
     }
-    struct gs_target made = {call->fd, request->hClient, request->hObject};
-    uint64_t bytes = added.row && !GS_LOAD(added.row->bytes) ? gs_driver_video_bytes(made) : 0;
+    struct gs_target created = {call->fd, request->hClient, request->hObject};
+    uint64_t bytes = added.row && !GS_LOAD(added.row->bytes) ? gs_driver_video_bytes(created) : 0;
     GS_HOLD(gs_process_lock);
-    attach_row(made, request->hParent, added.row, bytes);
+    attach_row(created, request->hParent, added.row, bytes);
     return 0;
 }
 
@@ -114,7 +117,7 @@ static bool is_export_record(struct gs_share *row)
 
 static uint64_t tag_of(uint64_t record_name)
 {
-    return GS_EXPORT_TAGS + (record_name & ((UNIQUE_MASK + 1) * (1U << INDEX_BITS) - 1));
+    return GS_EXPORT_TAGS + (record_name & NAME_MASK);
 }
 
 /* Returns whether any open descriptor still has this record's tag. If not, removes the record. */
@@ -150,7 +153,7 @@ static struct gs_share *find_export_record(int fd, uint32_t index)
 static bool add_export_record(int fd, uint32_t index, uint32_t client, uint32_t handle)
 {
     static uint32_t exports;
-    if (exports++ % EXPORTS_BETWEEN_CLEANINGS == 0)
+    if (exports++ % EXPORTS_BETWEEN_CLEANUPS == 0)
         for (uint32_t i = 0; i < gs_shares_count(&gs_slice); i++)
             if (is_export_record(&gs_slice.usage->shares[i]))
                 keep_if_open(fd, &gs_slice.usage->shares[i]);

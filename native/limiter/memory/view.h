@@ -21,7 +21,10 @@ void gs_view_memory(int fd, NVOS54_PARAMETERS *request);
  */
 void gs_view_processes(int fd, NVOS54_PARAMETERS *request);
 
-/* Describes the slice on one GPU, for the virtual NVML. Of any other GPU it has nothing. */
+/*
+ * Describes the slice on one GPU, for the virtual NVML. On a GPU that is not the slice's,
+ * there is no use and no process.
+ */
 bool gs_view_slice(const uint8_t uuid[GS_UUID_BYTES], struct gs_slice_view *view);
 
 #endif

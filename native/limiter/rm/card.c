@@ -39,14 +39,14 @@ bool gs_card_pin(int card_fd, struct gs_target device, uint32_t handle, void *at
     return gs_device_ioctl(card_fd, escape, &request) == 0 && request.params.status == NV_OK;
 }
 
-void *gs_card_map_doorbell(int card_fd, int control_fd, const NVOS33_PARAMETERS *like)
+void *gs_card_map_doorbell(int card_fd, int control_fd, const NVOS33_PARAMETERS *original)
 {
     struct {
         NVOS33_PARAMETERS params;
         int fd;
-    } request = {*like, card_fd};
+    } request = {*original, card_fd};
     unsigned long escape = _IOWR(NV_IOCTL_MAGIC, NV_ESC_RM_MAP_MEMORY, request);
     if (gs_device_ioctl(control_fd, escape, &request) != 0 || request.params.status != NV_OK)
         return NULL;
-    return gs_map(like->length, PROT_WRITE, MAP_SHARED, card_fd);
+    return gs_map(original->length, PROT_WRITE, MAP_SHARED, card_fd);
 }

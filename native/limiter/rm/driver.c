@@ -23,22 +23,23 @@ uint32_t gs_driver_control(struct gs_target target, uint32_t command, void *para
 }
 
 /* With a paramsSize of 0, the driver takes the size from the class. */
-uint32_t gs_driver_alloc(struct gs_target made, uint32_t parent, uint32_t class_id, void *params)
+uint32_t gs_driver_alloc(struct gs_target created, uint32_t parent, uint32_t class_id, void *params)
 {
     NVOS64_PARAMETERS request = {
-        .hRoot = made.client,
+        .hRoot = created.client,
         .hObjectParent = parent,
-        .hObjectNew = made.object,
+        .hObjectNew = created.object,
         .hClass = class_id,
         .pAllocParms = params,
     };
-    return ESCAPE(made.fd, NV_ESC_RM_ALLOC, request);
+    return ESCAPE(created.fd, NV_ESC_RM_ALLOC, request);
 }
 
-uint32_t gs_driver_duplicate(struct gs_target made, uint32_t parent, uint32_t original)
+uint32_t gs_driver_duplicate(struct gs_target created, uint32_t parent, uint32_t original)
 {
-    NVOS55_PARAMETERS request = {made.client, parent, made.object, made.client, original, 0, NV_OK};
-    return ESCAPE(made.fd, NV_ESC_RM_DUP_OBJECT, request);
+    NVOS55_PARAMETERS request = {created.client, parent, created.object, created.client,
+                                 original,       0,      NV_OK};
+    return ESCAPE(created.fd, NV_ESC_RM_DUP_OBJECT, request);
 }
 
 uint32_t gs_driver_free(struct gs_target target, uint32_t parent)

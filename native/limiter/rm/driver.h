@@ -34,9 +34,10 @@ struct gs_target {
 /* NV_ESC_RM_CONTROL. Returns the driver's status, or NV_ERR_GENERIC if the ioctl itself fails. */
 uint32_t gs_driver_control(struct gs_target target, uint32_t command, void *params, size_t size);
 
-/* NV_ESC_RM_ALLOC, NV_ESC_RM_DUP_OBJECT and NV_ESC_RM_FREE. They return the same. */
-uint32_t gs_driver_alloc(struct gs_target made, uint32_t parent, uint32_t class_id, void *params);
-uint32_t gs_driver_duplicate(struct gs_target made, uint32_t parent, uint32_t original);
+/* NV_ESC_RM_ALLOC, NV_ESC_RM_DUP_OBJECT and NV_ESC_RM_FREE. They return a status as above. */
+uint32_t gs_driver_alloc(struct gs_target created, uint32_t parent, uint32_t class_id,
+                         void *params);
+uint32_t gs_driver_duplicate(struct gs_target created, uint32_t parent, uint32_t original);
 uint32_t gs_driver_free(struct gs_target target, uint32_t parent);
 
 /* Finds the UUID of the GPU that the driver calls `gpu_id`. */

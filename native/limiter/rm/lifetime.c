@@ -31,19 +31,19 @@ void gs_lifetime_forget(uint32_t client, uint32_t handle)
         gs_objects_remove(object, release_charge);
 }
 
-struct gs_object *gs_lifetime_record(struct gs_target made, uint32_t parent, uint32_t class_id)
+struct gs_object *gs_lifetime_record(struct gs_target created, uint32_t parent, uint32_t class_id)
 {
-    gs_lifetime_forget(made.client, made.object);
-    struct gs_object *client = gs_objects_find(made.client, made.client);
+    gs_lifetime_forget(created.client, created.object);
+    struct gs_object *client = gs_objects_find(created.client, created.client);
     if (client && (class_id == NV01_MEMORY_LOCAL_USER || gs_engines_kind(class_id)))
         client->charge.has_charges = true;
-    return gs_objects_add(made.client, parent, made.object, class_id);
+    return gs_objects_add(created.client, parent, created.object, class_id);
 }
 
-void gs_lifetime_undo(struct gs_target made, uint32_t parent)
+void gs_lifetime_undo(struct gs_target created, uint32_t parent)
 {
-    gs_driver_free(made, parent);
-    gs_lifetime_forget(made.client, made.object);
+    gs_driver_free(created, parent);
+    gs_lifetime_forget(created.client, created.object);
 }
 
 /*

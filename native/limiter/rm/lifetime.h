@@ -20,7 +20,7 @@
 extern gs_object_visitor *gs_lifetime_on_removal;
 
 /* Records an object that the driver has just created. It replaces any with the same handle. */
-struct gs_object *gs_lifetime_record(struct gs_target made, uint32_t parent, uint32_t class_id);
+struct gs_object *gs_lifetime_record(struct gs_target created, uint32_t parent, uint32_t class_id);
 
 /* Records a client that the driver has just created on `fd`. Takes the lock itself. */
 void gs_lifetime_record_client(int fd, uint32_t handle);
@@ -29,7 +29,7 @@ void gs_lifetime_record_client(int fd, uint32_t handle);
 void gs_lifetime_forget(uint32_t client, uint32_t handle);
 
 /* Frees an object that the driver has just created, but that the program must not have. */
-void gs_lifetime_undo(struct gs_target made, uint32_t parent);
+void gs_lifetime_undo(struct gs_target created, uint32_t parent);
 
 /*
  * Removes the clients whose descriptor has been closed: the driver frees those without any ioctl

@@ -1,7 +1,8 @@
 /*
  * The parts of the interface of NVIDIA's kernel driver (the resource manager, RM) that the limiter
- * uses, for drivers from 535 on. Names in capitals and field names are NVIDIA's own, so they can be
- * looked up in open-gpu-kernel-modules. Fields called `unused` stand for several that we skip.
+ * uses, for drivers from 535 on. Names are NVIDIA's own, so they can be looked up in
+ * open-gpu-kernel-modules, except those that start with GS_ or gs_. Fields called `unused` stand
+ * for several that we skip.
  * test/driver/check.sh compares this file with NVIDIA's headers.
  */
 #ifndef GPUSLICE_NVIDIA_H

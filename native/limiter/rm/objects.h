@@ -79,7 +79,7 @@ struct gs_object *gs_objects_first_child(const struct gs_object *parent);
 
 struct gs_object *gs_objects_next_sibling(const struct gs_object *object);
 
-/* A subdevice of the device other than `except`, or 0. Controls that pause are sent to one. */
+/* A subdevice of the device other than `except`, or 0. Channels are paused through one. */
 uint32_t gs_objects_subdevice(const struct gs_object *device, uint32_t except);
 
 /* The object itself or its nearest ancestor of this class, or NULL. */

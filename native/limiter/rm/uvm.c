@@ -48,6 +48,7 @@ uint32_t gs_uvm_create_external_range(int fd, uint64_t base, uint64_t length)
     return call_on_range(fd, UVM_CREATE_EXTERNAL_RANGE, base, length);
 }
 
+/* Known from the first UVM_FREE, and 0 until then. A forked child keeps it. */
 static size_t free_status_offset;
 
 /* From driver 590 on there is no length, and the status is in its place. */
@@ -87,9 +88,10 @@ uint32_t gs_uvm_map(int fd, const uint8_t uuid[16], const struct gs_uvm_mapping 
     return result == 0 ? params.rmStatus : NV_ERR_GENERIC;
 }
 
-uint32_t gs_uvm_register_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *like, uint32_t channel)
+uint32_t gs_uvm_register_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *original,
+                                 uint32_t channel)
 {
-    UVM_REGISTER_CHANNEL_PARAMS params = *like;
+    UVM_REGISTER_CHANNEL_PARAMS params = *original;
     params.hChannel = channel;
     long result = gs_device_ioctl(fd, UVM_REGISTER_CHANNEL, &params);
     return result == 0 ? params.rmStatus : NV_ERR_GENERIC;
@@ -99,11 +101,12 @@ uint32_t gs_uvm_register_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *like
  * The argument is the client, the channel and a status. Older drivers want the GPU's UUID in front
  * of those. Each finds no such channel in the other's layout, so both are sent.
  */
-void gs_uvm_unregister_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *like, uint32_t channel)
+void gs_uvm_unregister_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *original,
+                               uint32_t channel)
 {
-    uint32_t newer[7] = {like->hClient, channel};
-    uint32_t older[7] = {[4] = like->hClient, channel};
-    memcpy(older, like->gpuUuid, sizeof like->gpuUuid);
+    uint32_t newer[7] = {original->hClient, channel};
+    uint32_t older[7] = {[4] = original->hClient, channel};
+    memcpy(older, original->gpuUuid, sizeof original->gpuUuid);
     gs_device_ioctl(fd, UVM_UNREGISTER_CHANNEL, newer);
     gs_device_ioctl(fd, UVM_UNREGISTER_CHANNEL, older);
 }

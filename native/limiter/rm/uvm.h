@@ -39,9 +39,11 @@ struct gs_uvm_mapping {
 uint32_t gs_uvm_map(int fd, const uint8_t uuid[16], const struct gs_uvm_mapping *mapping,
                     struct gs_target memory);
 
-/* Registers a channel as the program registered its own with `like`. */
-uint32_t gs_uvm_register_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *like, uint32_t channel);
+/* Registers a channel as the program registered its own with `original`. */
+uint32_t gs_uvm_register_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *original,
+                                 uint32_t channel);
 
-void gs_uvm_unregister_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *like, uint32_t channel);
+void gs_uvm_unregister_channel(int fd, const UVM_REGISTER_CHANNEL_PARAMS *original,
+                               uint32_t channel);
 
 #endif
