@@ -10,11 +10,12 @@ static inline bool starts_with(const char *name, const char *prefix)
     return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-static inline bool starts_with_one_of(const char *name, const char *const *prefixes)
+/* What follows the first of `prefixes` with which `name` starts, or NULL. */
+static inline const char *after_one_of(const char *name, const char *const *prefixes)
 {
     while (*prefixes != NULL && !starts_with(name, *prefixes))
         prefixes++;
-    return *prefixes != NULL;
+    return *prefixes != NULL ? name + strlen(*prefixes) : NULL;
 }
 
 static inline bool is_one_of(const char *name, const char *const *names)

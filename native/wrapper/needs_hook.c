@@ -16,10 +16,11 @@ static const char *const FOREIGN_VARIABLES[] = {"CUDA_DEVICE_MEMORY_LIMIT", "CUD
  * The NVIDIA Container Toolkit reads these as asking for GPUs. In old images, CUDA_VERSION alone
  * asks for all of them.
  */
-static const char *const TOOLKIT_VARIABLES[] = {"NVIDIA_VISIBLE_DEVICES=", "DOCKER_RESOURCE_",
+#define TOOLKIT_DEVICES "NVIDIA_VISIBLE_DEVICES="
+static const char *const TOOLKIT_VARIABLES[] = {TOOLKIT_DEVICES, "DOCKER_RESOURCE_",
                                                 "CUDA_VERSION=", NULL};
-static const char *const TOOLKIT_NO_GPU[] = {
-    "NVIDIA_VISIBLE_DEVICES=", "NVIDIA_VISIBLE_DEVICES=void", "NVIDIA_VISIBLE_DEVICES=none", NULL};
+static const char *const TOOLKIT_NO_GPU[] = {TOOLKIT_DEVICES, TOOLKIT_DEVICES "void",
+                                             TOOLKIT_DEVICES "none", NULL};
 #define TOOLKIT_MOUNTS "/var/run/nvidia-container-devices"
 #define TOOLKIT_ANNOTATIONS "cdi.k8s.io/"
 
@@ -83,16 +84,6 @@ static enum request request_in_annotation(const char *key)
         return REQUEST_POSSIBLE; /* it may say "false" */
     char next = name[strlen("gpuslice")];
     return next == '\0' || strchr("./_-", next) != NULL ? REQUEST_CERTAIN : REQUEST_NONE;
-}
-
-/* What follows the first of `prefixes` with which `text` starts, or NULL. */
-static const char *after_one_of(const char *text, const char *const *prefixes)
-{
-    for (; *prefixes != NULL; prefixes++) {
-        if (starts_with(text, *prefixes))
-            return text + strlen(*prefixes);
-    }
-    return NULL;
 }
 
 static enum request request_in_variable(const char *variable)
@@ -184,8 +175,8 @@ static bool asks_toolkit_for_gpu(const struct container *container)
     bool declines = false;
     for (struct json_item item = {0}; json_next(container->environment, &item);) {
         struct json_text variable = json_text(item.value);
-        asks = asks || starts_with_one_of(variable.chars, TOOLKIT_VARIABLES);
-        if (starts_with(variable.chars, TOOLKIT_VARIABLES[0]))
+        asks = asks || after_one_of(variable.chars, TOOLKIT_VARIABLES) != NULL;
+        if (starts_with(variable.chars, TOOLKIT_DEVICES))
             declines = is_one_of(variable.chars, TOOLKIT_NO_GPU);
     }
     return (asks && !declines) || has_annotation(container, TOOLKIT_ANNOTATIONS) ||

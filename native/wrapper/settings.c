@@ -34,11 +34,16 @@ static void take_setting(const char *line, const char *key, char value[PATH_MAX]
     snprintf(value, PATH_MAX, "%.*s", (int)length, text);
 }
 
+static void copy_dirname(const char *path, char directory[PATH_MAX])
+{
+    int length = (int)(basename(path) - path);
+    snprintf(directory, PATH_MAX, "%.*s", length > 0 ? length - 1 : 0, path);
+}
+
 static bool is_installed_copy(const char *self)
 {
     char directory[PATH_MAX];
-    int length = (int)(basename(self) - self);
-    snprintf(directory, sizeof directory, "%.*s", length > 0 ? length - 1 : 0, self);
+    copy_dirname(self, directory);
     return is_one_of(basename(directory), ENGINES);
 }
 
@@ -131,8 +136,7 @@ bool find_hook(struct settings *settings)
         return is_other_program(settings->hook);
 
     char directory[PATH_MAX];
-    int length = (int)(basename(settings->self) - settings->self);
-    snprintf(directory, sizeof directory, "%.*s", length > 0 ? length - 1 : 0, settings->self);
+    copy_dirname(settings->self, directory);
     return find_in(directory, "gpuslice", settings->hook) ||
            find_in_system("gpuslice", settings->hook);
 }
