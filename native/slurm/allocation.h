@@ -1,4 +1,4 @@
-/* Asks slurmctld which resources (GRES) a job has on one node. SPANK does not provide that. */
+/* Asks slurmctld for a job's QOS and its resources (GRES) on one node. SPANK provides neither. */
 #ifndef GPUSLICE_SLURM_ALLOCATION_H
 #define GPUSLICE_SLURM_ALLOCATION_H
 

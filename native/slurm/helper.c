@@ -15,7 +15,7 @@
 #define DEADLINE_SECONDS 120
 #define MAX_ARGS 24
 #define FIXED_ARGS 3 /* PROGRAM slurm CALL */
-#define NOT_RUN 127
+#define EXIT_CANNOT_EXEC 127
 
 static const char *value_of(const char *word, const char *name)
 {
@@ -41,7 +41,7 @@ static bool drop_job_credentials(void)
 }
 
 /* Runs in the forked child. slurmstepd has threads, so nothing here may allocate or lock. */
-static _Noreturn void exec_helper(char **argv, int mounts, int output)
+static _Noreturn void exec_helper(char **argv, int mount_ns_fd, int output)
 {
     static char *const ENVIRONMENT[] = {"PATH=/usr/sbin:/usr/bin:/sbin:/bin", NULL};
     sigset_t none;
@@ -49,11 +49,11 @@ static _Noreturn void exec_helper(char **argv, int mounts, int output)
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGALRM, SIG_DFL);
     alarm(DEADLINE_SECONDS);
-    if ((mounts < 0 || setns(mounts, CLONE_NEWNS) == 0) && chdir("/") == 0 &&
+    if ((mount_ns_fd < 0 || setns(mount_ns_fd, CLONE_NEWNS) == 0) && chdir("/") == 0 &&
         drop_job_credentials() && dup2(output, STDOUT_FILENO) >= 0 &&
         dup2(output, STDERR_FILENO) >= 0)
         execve(argv[0], argv, ENVIRONMENT);
-    _exit(NOT_RUN);
+    _exit(EXIT_CANNOT_EXEC);
 }
 
 /* Output that does not fit is read and discarded, so that the child never blocks. */
@@ -70,14 +70,14 @@ static void read_reply(int input, struct reply *reply)
     reply->text[length] = '\0';
 }
 
-static int run(char **argv, int mounts, struct reply *reply)
+static int run(char **argv, int mount_ns_fd, struct reply *reply)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     pid_t child = fork();
     if (child == 0)
-        exec_helper(argv, mounts, ends[1]);
+        exec_helper(argv, mount_ns_fd, ends[1]);
     close(ends[1]);
     read_reply(ends[0], reply);
     close(ends[0]);
@@ -99,7 +99,7 @@ static bool add_option(char **argv, int *count, struct argument argument)
 }
 
 int call_helper(const struct helper *helper, const char *call, const struct argument *arguments,
-                int mounts, struct reply *reply)
+                int mount_ns_fd, struct reply *reply)
 {
     char *argv[MAX_ARGS + 1] = {(char *)helper->program, "slurm", (char *)call};
     int count = FIXED_ARGS;
@@ -108,13 +108,13 @@ int call_helper(const struct helper *helper, const char *call, const struct argu
         built = add_option(argv, &count, *arguments);
 
     reply->text[0] = '\0';
-    int status = built ? run(argv, mounts, reply) : -1;
+    int status = built ? run(argv, mount_ns_fd, reply) : -1;
     while (count > FIXED_ARGS)
         free(argv[--count]);
     if (status != 0 && reply->text[0] == '\0')
         snprintf(reply->text, sizeof reply->text,
                  "gpuslice: %s %s; ask the administrator to run `gpuslice doctor` on this node\n",
-                 helper->program, status == NOT_RUN ? "cannot be run" : "gave no answer");
+                 helper->program, status == EXIT_CANNOT_EXEC ? "cannot be run" : "gave no answer");
     return status;
 }
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 /* The executable's exit status for an invalid value. */
-#define BAD_INPUT 2
+#define EXIT_BAD_INPUT 2
 
 struct helper {
     const char *program;
@@ -24,15 +24,15 @@ struct reply {
 };
 
 /* From the words hook=PATH and config=PATH on the plugin's line in plugstack.conf. */
-struct helper read_helper(int count, char **words);
+struct helper read_helper(int count, char **argv);
 
 /*
  * Returns the exit status, or -1 if there is none. On any failure the reply says why. The program
- * runs in the mount namespace `mounts` (-1 for the caller's), with none of the caller's
+ * runs in the mount namespace `mount_ns_fd` (-1 for the caller's), with none of the caller's
  * environment.
  */
 int call_helper(const struct helper *helper, const char *call, const struct argument *arguments,
-                int mounts, struct reply *reply);
+                int mount_ns_fd, struct reply *reply);
 
 /* Takes a name=value line out of the reply. Returns the value, to be freed, or NULL. */
 char *take_field(struct reply *reply, const char *name);

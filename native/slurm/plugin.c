@@ -87,7 +87,7 @@ static int take_option(int option, const char *value, int is_remote)
 
     /* If gpuslice is not installed on this host, the compute node reports a bad value instead. */
     const struct argument arguments[] = {{OPTION_NAMES[option], value}, {0}};
-    if (call_helper(&helper, "check", arguments, -1, &step.reply) == BAD_INPUT) {
+    if (call_helper(&helper, "check", arguments, -1, &step.reply) == EXIT_BAD_INPUT) {
         fputs(step.reply.text, stderr);
         return -1;
     }
@@ -121,15 +121,18 @@ static const char *job_variable(spank_t spank, const char *name, char value[VALU
 
 static void begin_step(spank_t spank, uint32_t job_id)
 {
-    char values[6][VALUE_BYTES] = {0};
-    const char *memory = job_variable(spank, OPTION_VARIABLES[MEMORY], values[0]);
-    const char *compute = job_variable(spank, OPTION_VARIABLES[COMPUTE], values[1]);
-    const char *priority = job_variable(spank, OPTION_VARIABLES[PRIORITY], values[5]);
+    struct {
+        char memory[VALUE_BYTES], compute[VALUE_BYTES], priority[VALUE_BYTES];
+        char shards[VALUE_BYTES], visible[VALUE_BYTES], bundle[VALUE_BYTES];
+    } buffers = {0};
+    const char *memory = job_variable(spank, OPTION_VARIABLES[MEMORY], buffers.memory);
+    const char *compute = job_variable(spank, OPTION_VARIABLES[COMPUTE], buffers.compute);
+    const char *priority = job_variable(spank, OPTION_VARIABLES[PRIORITY], buffers.priority);
 
     __attribute__((cleanup(free_allocation))) struct allocation allocation = {0};
     int error = load_job(job_id, step.node, &allocation);
     /* If slurmctld does not answer, refuse only the steps that seem to need a slice. */
-    bool has_shards = error ? job_variable(spank, "SLURM_SHARDS_ON_NODE", values[2]) != NULL
+    bool has_shards = error ? job_variable(spank, "SLURM_SHARDS_ON_NODE", buffers.shards) != NULL
                             : strstr(allocation.gres, "shard") != NULL;
     bool needs_slice = has_shards || memory || compute || priority;
     if (!needs_slice && (error || !strstr(allocation.gres, "gpu")))
@@ -159,12 +162,12 @@ static void begin_step(spank_t spank, uint32_t job_id)
         {"compute", compute},
         {"priority", priority},
         {"qos", allocation.qos},
-        {"visible", job_variable(spank, "CUDA_VISIBLE_DEVICES", values[3])},
-        {"bundle", job_variable(spank, "SLURM_CONTAINER", values[4])},
+        {"visible", job_variable(spank, "CUDA_VISIBLE_DEVICES", buffers.visible)},
+        {"bundle", job_variable(spank, "SLURM_CONTAINER", buffers.bundle)},
         {0},
     };
     if (!needs_slice) {
-        /* The job has whole GPUs. It runs, and hears nothing, whether or not they get marked. */
+        /* The job has whole GPUs. A failure to mark them as taken is silently ignored. */
         struct reply ignored;
         call_helper(&helper, "mark", arguments, -1, &ignored);
         return;
@@ -223,8 +226,8 @@ int slurm_spank_task_init_privileged(spank_t spank, int count, char **argv)
 
     char path[64];
     snprintf(path, sizeof path, "/proc/%s/ns/mnt", step.daemon);
-    int host_mounts = open(path, O_RDONLY | O_CLOEXEC);
-    int error = host_mounts < 0 ? errno : enter_own_namespace();
+    int host_ns_fd = open(path, O_RDONLY | O_CLOEXEC);
+    int error = host_ns_fd < 0 ? errno : enter_own_namespace();
     if (error) {
         refuse("cannot give the task a mount namespace", error);
         return 0;
@@ -232,10 +235,10 @@ int slurm_spank_task_init_privileged(spank_t spank, int count, char **argv)
 
     struct reply reply;
     const struct argument arguments[] = {{"ticket", step.ticket}, {0}};
-    step.is_refused = call_helper(&helper, "attach", arguments, host_mounts, &reply) != 0;
+    step.is_refused = call_helper(&helper, "attach", arguments, host_ns_fd, &reply) != 0;
     if (step.is_refused)
         step.reply = reply;
-    close(host_mounts);
+    close(host_ns_fd);
     return 0;
 }
 
