@@ -29,7 +29,7 @@ bool gs_wait_until_admitted(void)
             print_once(
                 &printed_timeout,
                 "gpuslice: gave up waiting for room on a GPU, since the time in gpuslice.wait "
-                "has passed; start the container again to queue anew\n");
+                "has passed; start the container again to rejoin the queue\n");
             return false;
         }
         print_once(&printed_waiting,
