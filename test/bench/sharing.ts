@@ -2,7 +2,6 @@
  * Times placement and the queue under real runc, on the simulated driver with 8 GPUs.
  * Run it as root after a build: npx tsx test/bench/sharing.ts [ROUNDS]
  */
-import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startAgent } from "../agent/agent.js";
 import { Container } from "../support/container.js";
@@ -57,7 +56,9 @@ async function queue(): Promise<void> {
     await sleep(Math.random() * 200);
     const beganMs = performance.now();
     process.kill(holder.pid, "SIGKILL");
-    while (!readFileSync(`${waiter.bundle.dir}/output`, "utf8").includes("uuid")) {
+    // `until` polls too seldom to time this.
+    while (!waiter.output().includes("uuid")) {
+      if (performance.now() - beganMs > 60_000) throw new Error("the waiter was never admitted");
       await sleep(2);
     }
     delaysMs.push(performance.now() - beganMs);
