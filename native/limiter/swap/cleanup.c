@@ -28,6 +28,18 @@ bool gs_cleanup_kept_pages(uint64_t more_bytes)
     return has_host_room(more_bytes);
 }
 
+void gs_cleanup_for_siblings(void)
+{
+    for (uint32_t index = 0; index < gs_region_slots(&gs_slice); index++) {
+        const struct gs_swap_slot *slot = &gs_slice.swap->slots[index];
+        if (slot != gs_swap_ledger_own(&gs_slice) &&
+            GS_LOAD(slot->problem) == GS_SWAP_NO_HOST_MEMORY) {
+            gs_cleanup_kept_pages(UINT64_MAX);
+            return;
+        }
+    }
+}
+
 static bool is_in_use(const struct gs_swap_device *device)
 {
     GS_EACH_MEMORY (memory)

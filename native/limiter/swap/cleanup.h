@@ -15,4 +15,10 @@ void gs_cleanup(void);
  */
 bool gs_cleanup_kept_pages(uint64_t more_bytes);
 
+/*
+ * The slice's processes share one host allowance. If another of them lacks pages for its move, this
+ * releases all that were kept, except those of objects that are chosen to move.
+ */
+void gs_cleanup_for_siblings(void);
+
 #endif

@@ -162,7 +162,9 @@ static bool choose(void)
 /* The program still runs while pages are allocated. An object that gets none stays. */
 static enum gs_swap_problem move_out(void)
 {
-    if (!choose())
+    bool has_chosen = choose();
+    gs_cleanup_for_siblings();
+    if (!has_chosen)
         return GS_SWAP_NO_PROBLEM;
     gs_report_state(GS_SWAP_MOVING_OUT, true);
     enum gs_swap_problem no_pages = GS_SWAP_NO_PROBLEM;
