@@ -28,6 +28,22 @@ struct placement {
     bool must_pause;
 };
 
+/*
+ * What has failed in this step. The next object on the same GPU would most likely fail too, and a
+ * failed copy can keep the gate closed for seconds. So only the other GPUs go on.
+ */
+struct failures {
+    enum gs_swap_problem problem; /* the one to report */
+    bool on_gpu[GS_MAX_GPUS];
+};
+
+static void note_result(struct failures *failures, int gpu, enum gs_swap_problem problem)
+{
+    failures->on_gpu[gpu] |= problem != GS_SWAP_NO_PROBLEM;
+    if (!failures->problem || problem == GS_SWAP_TEST_FAILED) /* that one shows only once */
+        failures->problem = problem;
+}
+
 static uint64_t excess_on(int gpu)
 {
     return gs_excess(gs_swap_ledger_sum(&gs_slice, gpu).resident_bytes,
@@ -127,45 +143,47 @@ static enum gs_swap_problem move_one(struct gs_swap_memory *memory, uint32_t dir
 }
 
 /* Each object is judged again just before it moves, since the allowance may have changed. */
-static enum gs_swap_problem move_all(uint32_t direction, bool (*is_ready)(struct gs_swap_memory *))
+static void move_all(uint32_t direction, bool (*is_ready)(struct gs_swap_memory *),
+                     struct failures *failures)
 {
     struct gs_swap_memory *memory = gs_swap_memory_first();
-    while (memory && !is_ready(memory))
+    while (memory && (failures->on_gpu[memory->device->gpu] || !is_ready(memory)))
         memory = memory->next;
     if (!memory || !close_gate())
-        return GS_SWAP_NO_PROBLEM;
+        return;
 
     gs_report_state(direction, true);
-    enum gs_swap_problem problem = pause_channels();
-    for (; memory && !problem; memory = memory->next) {
-        if (!is_ready(memory))
+    enum gs_swap_problem not_paused = pause_channels();
+    for (int gpu = 0; gpu < GS_MAX_GPUS; gpu++)
+        note_result(failures, gpu, not_paused);
+    for (; memory; memory = memory->next) {
+        if (failures->on_gpu[memory->device->gpu] || !is_ready(memory))
             continue;
         look();
-        problem = move_one(memory, direction);
+        note_result(failures, memory->device->gpu, move_one(memory, direction));
     }
     gs_gate_open();
-    return problem;
 }
 
-static bool choose(void)
+static bool choose(const struct failures *failures)
 {
     GS_HOLD(gs_process_lock);
     bool any = false;
     for (int gpu = 0; gpu < (int)gs_region_gpus(&gs_slice); gpu++) {
         const struct gs_swap_slot_gpu *own = &gs_swap_ledger_own(&gs_slice)->gpus[gpu];
-        if (GS_LOAD(own->resident_bytes) > GS_LOAD(own->unmovable_bytes))
+        if (!failures->on_gpu[gpu] && GS_LOAD(own->resident_bytes) > GS_LOAD(own->unmovable_bytes))
             any |= gs_choose_to_move_out(gpu, excess_on(gpu));
     }
     return any;
 }
 
 /* The program still runs while pages are allocated. An object that gets none stays. */
-static enum gs_swap_problem move_out(void)
+static void move_out(struct failures *failures)
 {
-    bool has_chosen = choose();
+    bool has_chosen = choose(failures);
     gs_cleanup_for_siblings();
     if (!has_chosen)
-        return GS_SWAP_NO_PROBLEM;
+        return;
     gs_report_state(GS_SWAP_MOVING_OUT, true);
     enum gs_swap_problem no_pages = GS_SWAP_NO_PROBLEM;
     GS_EACH_MEMORY (memory) {
@@ -177,17 +195,17 @@ static enum gs_swap_problem move_out(void)
         no_pages = problem ? problem : no_pages;
         gs_swap_ledger_announce(&gs_slice);
     }
-    enum gs_swap_problem problem = move_all(GS_SWAP_MOVING_OUT, is_ready_to_move_out);
+    move_all(GS_SWAP_MOVING_OUT, is_ready_to_move_out, failures);
     GS_EACH_MEMORY (memory)
         memory->chosen = false;
-    return problem ? problem : no_pages;
+    failures->problem = failures->problem ? failures->problem : no_pages;
 }
 
 /*
  * The test needs a little video memory, which a full card may not have. So it runs as soon as there
  * is something that could move.
  */
-static enum gs_swap_problem test_early(void)
+static void test_early(struct failures *failures)
 {
     const struct gs_swap_memory *like = NULL;
     gs_mutex_lock(&gs_process_lock);
@@ -202,22 +220,22 @@ static enum gs_swap_problem test_early(void)
     }
     gs_mutex_unlock(&gs_process_lock);
     if (!like || !close_gate())
-        return GS_SWAP_NO_PROBLEM;
-    enum gs_swap_problem problem = prepare_to_copy(like);
+        return;
+    note_result(failures, like->device->gpu, prepare_to_copy(like));
     gs_gate_open();
-    return problem;
 }
 
 static enum gs_swap_problem move(struct placement now)
 {
-    enum gs_swap_problem problem = test_early();
-    if (!problem && now.is_over)
-        problem = move_out();
+    struct failures failures = {0};
+    test_early(&failures);
+    if (now.is_over)
+        move_out(&failures);
     /* An object that displaces others counts as resident already, so own_is_out misses it. */
     bool may_be_out = now.own_is_out || gs_demand_has_timed_out();
-    if (!problem && may_be_out && (now.fits || gs_swap_ledger_anyone_waits(&gs_slice)))
-        problem = move_all(GS_SWAP_MOVING_IN, is_ready_to_move_in);
-    return problem;
+    if (may_be_out && (now.fits || gs_swap_ledger_anyone_waits(&gs_slice)))
+        move_all(GS_SWAP_MOVING_IN, is_ready_to_move_in, &failures);
+    return failures.problem;
 }
 
 static enum gs_swap_problem pause_or_resume(bool must_pause)
