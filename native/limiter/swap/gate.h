@@ -8,7 +8,10 @@
 #ifndef GPUSLICE_GATE_H
 #define GPUSLICE_GATE_H
 
-/* A thread may enter again, as it does when another library's hook makes a driver call. */
+/*
+ * A thread may enter again, as it does when another library's hook makes a driver call. If that
+ * inner call has to wait for room, the outer one still holds the gate, and nothing can move.
+ */
 void gs_gate_enter(void);
 void gs_gate_leave(void);
 

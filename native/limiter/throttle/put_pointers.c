@@ -66,6 +66,10 @@ bool gs_put_pointer_differs(const struct gs_put_pointer *pointer)
                        (long)&pointer->value, pointer->value) == -EAGAIN;
 }
 
+/*
+ * The load itself is unprotected: it faults if the mapping goes just after the comparison. That
+ * takes a submission since the last call, and then the loss of USERD under a live channel.
+ */
 bool gs_put_pointer_moved(struct gs_put_pointer *pointer)
 {
     if (!gs_put_pointer_differs(pointer))
