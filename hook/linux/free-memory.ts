@@ -54,7 +54,7 @@ export class CgroupMemory {
   /** One entry for each limit of the cgroup and of those above it. `cgroup` is as `cgroupOf` gives it. */
   limitsOver(cgroup: string): FreeMemory[] {
     // In a cgroup namespace, the root has a limit too.
-    return [...enclosingCgroups(cgroup), "/"].flatMap((each) => {
+    return [...new Set([...enclosingCgroups(cgroup), "/"])].flatMap((each) => {
       const found = this.#known.get(each) ?? this.#read(each);
       this.#known.set(each, found);
       return found;

@@ -73,7 +73,7 @@ export function cgroupOf(pid: number): string | undefined {
     /^0::(.*)$/m.exec(text))?.[1];
 }
 
-/** The cgroup itself, then its parent, and so on, without the root. */
+/** The cgroup itself, then its parent, and so on. The root is listed only for itself. */
 export function enclosingCgroups(cgroup: string | undefined): string[] {
   const parts = cgroup?.split("/") ?? [];
   return parts.slice(1).map((_, dropped) => parts.slice(0, parts.length - dropped).join("/"));

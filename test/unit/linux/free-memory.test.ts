@@ -48,3 +48,10 @@ test("the host's figures are in bytes", () => {
   expect(freeBytes).toBeGreaterThan(0);
   expect(freeBytes).toBeLessThan(limitBytes);
 });
+
+test.each(["/", "/a"])("a limit on a cgroup namespace's root counts once for %s", (cgroup) => {
+  const top = hierarchy({ "memory.max": "1000", "memory.current": "900" });
+  expect(new CgroupMemory(`cgroup2 ${top} cgroup2 rw 0 0`).limitsOver(cgroup)).toMatchObject([
+    { limitBytes: 1000, freeBytes: 100 },
+  ]);
+});
