@@ -11,6 +11,10 @@ export function koffi(): typeof Koffi {
   return loaded;
 }
 
+export function isKoffiLoaded(): boolean {
+  return loaded !== undefined;
+}
+
 function loadInstalled(): typeof Koffi {
   const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);
   return require("koffi") as typeof Koffi;

@@ -2,6 +2,7 @@
 import type { HookCall } from "./hook-call.js";
 import { runHook } from "./hook.js";
 import { reportFailure } from "../../base/errors.js";
+import { exitAtOnce } from "../../linux/exit.js";
 
 declare const hookCall: HookCall; // from hook/main.ts
 
@@ -10,4 +11,4 @@ try {
 } catch (error) {
   reportFailure(error);
 }
-process.exit(); // quicker than letting Node take its threads down in order
+exitAtOnce();
