@@ -2,7 +2,7 @@
 import { statSync } from "node:fs";
 import type { Argv } from "yargs";
 import { hasErrno, messageOf, SliceError } from "../base/errors.js";
-import * as points from "../inject/standing-mount-points.js";
+import * as points from "../inject/host-mount-points.js";
 import { type GlobalOptions, STRING_OPTION } from "./command.js";
 
 const VERBS = {

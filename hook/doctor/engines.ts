@@ -5,7 +5,8 @@ import { CONTAINERD, readContainerdConfig } from "../install/containerd-config.j
 import { containerd, generatedConfigs } from "../install/containerd.js";
 import { rootlessDaemons } from "../install/daemons.js";
 import { docker, DOCKERD } from "../install/docker.js";
-import { configOf, configsInUse, type DaemonKind, obstacleAt } from "../install/engine-config.js";
+import { configOf, configsInUse, type DaemonKind } from "../install/engine-config.js";
+import { obstacleAt } from "../install/generated-configs.js";
 import {
   changesOf,
   type Host,
@@ -13,6 +14,7 @@ import {
   type Plan,
   UnsupportedSetup,
 } from "../install/installer.js";
+import { MARK } from "../install/toml-syntax.js";
 import { addToToolkit } from "../install/nvidia-toolkit.js";
 import { podman } from "../install/podman.js";
 import { readWrapperConfig, RUNTIME_NAME, wrapperPath } from "../install/wrapper.js";
@@ -92,7 +94,7 @@ function checkGenerated(host: Host, { name }: Installer, path: string): Finding 
     name === containerd.name
       ? readContainerdConfig(host, path).effective.some(
           ({ file, defaultKey }) => file.string(defaultKey) === RUNTIME_NAME,
-        ) && !host.readText(path)?.includes("# added by gpuslice")
+        ) && !host.readText(path)?.includes(MARK)
       : isSetUpByHand(host, path);
   if (isSetUp) return ok(name, `${path} is generated with gpuslice in it`);
   return warn(name, `it is not set up, and ${obstacle.problem}`, obstacle.remedy);

@@ -1,6 +1,6 @@
 // Checks whether `gpuslice run` and Slurm jobs see the host's /etc, or a mirror of it.
 import { SLICE_DIR } from "../inject/layout.js";
-import { missingMountPoints } from "../inject/standing-mount-points.js";
+import { missingMountPoints } from "../inject/host-mount-points.js";
 import { type Finding, ok, warn } from "./finding.js";
 
 const CHECK = "mount points";

@@ -10,7 +10,7 @@ import { DRIVER_DEADLINE_MS } from "../gpu/nvml.js";
 import { limiterEntry } from "../inject/layout.js";
 import { makeDirectory, prefixOf } from "../inject/preload.js";
 import { withFile } from "../linux/files.js";
-import { identify } from "../linux/processes.js";
+import { identifySelf } from "../linux/processes.js";
 import { planSchedule } from "../policy/schedule.js";
 import type { HostGpu, Swap } from "../policy/types.js";
 import { encodeLimits } from "../store/limits-file.js";
@@ -33,8 +33,7 @@ class TrialSlice {
   readonly #limitsFd: number;
 
   constructor(gpu: HostGpu) {
-    const self = identify(process.pid);
-    if (!self) throw new SliceError("HOST_FAULT", "/proc is not this process's", "mount it");
+    const self = identifySelf();
     const limits = { memoryBytes: LIMIT_BYTES, highestMemoryBytes: LIMIT_BYTES };
     this.#grant = { ...gpu, ...limits, computePercent: null, weight: 100 };
     this.#prefix = prefixOf(self);

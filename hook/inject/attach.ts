@@ -11,6 +11,7 @@ import { type HostFile, placeFile, withHostFiles } from "./host-files.js";
 import {
   NESTED_PRELOAD_NAME,
   preloadList,
+  PRESENCE_NAME,
   SLICE_DIR,
   SLICE_DIR_NAME,
   writeLimiter,
@@ -94,7 +95,7 @@ function mountAll(
   if (!directory) throw changedMeanwhile(SLICE_DIR);
   writeLimiter(directory.path);
   placeFile(rootfs, region.limits, directory, "limits", mounts.MS_DATA | mounts.MS_RDONLY);
-  placeFile(rootfs, region.presence, directory, "census", mounts.MS_DATA | mounts.MS_RDONLY);
+  placeFile(rootfs, region.presence, directory, PRESENCE_NAME, mounts.MS_DATA | mounts.MS_RDONLY);
   placeFile(rootfs, region.usage, directory, "usage", mounts.MS_DATA);
   rootfs.makeFile(directory, NESTED_PRELOAD_NAME, preloadList(""));
   const lib = rootfs.reopen(directory, "lib");

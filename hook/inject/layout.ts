@@ -14,6 +14,9 @@ export const MOUNT_POINTS: readonly string[] = [SLICE_DIR_NAME, ...PRELOAD_FILES
 /** In the slice's directory: the limiter alone, for a container that is started inside the slice. */
 export const NESTED_PRELOAD_NAME = "nested.preload";
 
+/** The presence file's name in the slice's directory, where the limiter looks for it. */
+export const PRESENCE_NAME = "census";
+
 export const REAL_NVML_NAME = "libnvidia-ml-real.so";
 
 const LIMITER_NAME = "libgpuslice.so";

@@ -51,7 +51,7 @@ function findLoader(rootfs: Rootfs, program: Program): string | undefined {
     exists(interpreterOf(rootfs, findExecutable(rootfs, program))) ??
     exists(interpreterOf(rootfs, rootfs.resolve("/bin/sh"))) ??
     exists(USUAL_LOADER) ??
-    storeLoaders(rootfs).find(exists) ??
+    nixAndGuixLoaders(rootfs).find(exists) ??
     exists(MUSL_LOADER)
   );
 }
@@ -70,7 +70,7 @@ function findExecutable(rootfs: Rootfs, program: Program): Entry | undefined {
   return undefined;
 }
 
-function storeLoaders(rootfs: Rootfs): string[] {
+function nixAndGuixLoaders(rootfs: Rootfs): string[] {
   const name = USUAL_LOADER.split("/").at(-1);
   return ["/nix/store", "/gnu/store"].flatMap((store) =>
     rootfs

@@ -13,7 +13,7 @@ import { hostPaths, slicePaths } from "../store/paths.js";
 import type { Slice } from "../store/records.js";
 import { createUsageFile } from "../store/usage-file.js";
 import { takeCallersLock, writableUsagePath } from "../store/user-files.js";
-import { limiterEntry, writeLimiter } from "./layout.js";
+import { limiterEntry, PRESENCE_NAME, writeLimiter } from "./layout.js";
 
 /** The owner's PID, start time and PID namespace. Older names lack the last. */
 const NAME = /^gpuslice-run-(\d+)-(\d+)-(?:(\d+)-)?/;
@@ -65,7 +65,7 @@ export function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence
   const { TMPDIR = "", HOME = "" } = process.env;
   const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
   let cause: unknown;
-  // The loader splits its list at blanks and colons.
+  // The loader splits its list at blanks and colons, and expands "$".
   for (const place of places.filter((path) => /^\/[^\s:$]*$/.test(path))) {
     let directory: string | undefined;
     try {
@@ -102,8 +102,8 @@ function fill(directory: string, placeRegion: PlaceRegion, presence?: string): v
     fs.accessSync(`${directory}/probe`, fs.constants.X_OK);
     fs.rmSync(`${directory}/probe`);
     placeRegion(directory);
-    if (presence) fs.symlinkSync(presence, `${directory}/census`);
-    else fs.writeFileSync(`${directory}/census`, "", { mode: 0o444 });
+    if (presence) fs.symlinkSync(presence, `${directory}/${PRESENCE_NAME}`);
+    else fs.writeFileSync(`${directory}/${PRESENCE_NAME}`, "", { mode: 0o444 });
     writeLimiter(directory);
   });
 }

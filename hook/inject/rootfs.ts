@@ -16,6 +16,7 @@ import {
 import { basename } from "node:path";
 import { SliceError, tolerate } from "../base/errors.js";
 import { O_PATH, readAt, withFile, withoutUmask } from "../linux/files.js";
+import { unescapeOctal } from "../linux/mount-tables.js";
 import { inMountNamespace } from "../linux/namespaces.js";
 
 const MAX_LINKS = 40;
@@ -123,7 +124,7 @@ export class Rootfs {
 
   /** The last part of an entry's real path. */
   nameOf(entry: Entry): string {
-    return readlinkSync(entry.path).split("/").at(-1) ?? "";
+    return basename(readlinkSync(entry.path));
   }
 
   list(directory: Entry | undefined): string[] {
@@ -193,10 +194,4 @@ export class Rootfs {
     const at = table.indexOf(`\n${this.mountIdOf(entry)} `);
     return at < 0 ? undefined : table.slice(at + 1, table.indexOf("\n", at + 1));
   }
-}
-
-function unescapeOctal(text: string): string {
-  return text.replace(/\\(\d{3})/g, (_, octal: string) =>
-    String.fromCharCode(Number.parseInt(octal, 8)),
-  );
 }

@@ -18,6 +18,7 @@ import {
 } from "./containerd-config.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
 import * as engine from "./engine-config.js";
+import { GENERATED_CONTAINERD_CONFIGS, obstacleAt } from "./generated-configs.js";
 import {
   type Host,
   type Installer,
@@ -41,7 +42,7 @@ export const containerd: Installer = {
   installOptions: WRAPPER_OPTIONS,
 
   install(host, options) {
-    const obstacles = generatedConfigs(host).flatMap((path) => engine.obstacleAt(host, path) ?? []);
+    const obstacles = generatedConfigs(host).flatMap((path) => obstacleAt(host, path) ?? []);
     const config = chooseConfig(host, options, obstacles);
     const { effective } = config;
     const target = chooseLayer(config, options);
@@ -97,7 +98,7 @@ export const containerd: Installer = {
 
 /** The configurations on this host that k3s or a program like it generates. */
 export function generatedConfigs(host: Host): string[] {
-  return engine.GENERATED_CONTAINERD_CONFIGS.filter((path) => host.readText(path) !== undefined);
+  return GENERATED_CONTAINERD_CONFIGS.filter((path) => host.readText(path) !== undefined);
 }
 
 /** If `--file` is one that the daemon imports, the configuration is still the daemon's whole one. */
@@ -108,7 +109,7 @@ function chooseConfig(
 ): ContainerdConfig {
   const path = engine.configToInstallInto(host, CONTAINERD, options);
   const isGuess = options.file === undefined && host.daemons(CONTAINERD.program).length === 0;
-  const obstacle = engine.obstacleAt(host, path) ?? (isGuess ? obstacles[0] : undefined);
+  const obstacle = obstacleAt(host, path) ?? (isGuess ? obstacles[0] : undefined);
   if (obstacle) throw obstacle;
 
   const roots = options.file === undefined ? [] : engine.configsInUse(host, CONTAINERD);

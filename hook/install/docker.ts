@@ -5,6 +5,7 @@ import { ConfigFile } from "./config-file.js";
 import { optionPath, optionValues } from "./daemons.js";
 import { restoreDefault, wrapDefault, type Runtimes } from "./default-runtime.js";
 import * as engine from "./engine-config.js";
+import { obstacleAt } from "./generated-configs.js";
 import {
   type Daemon,
   type Host,
@@ -46,7 +47,7 @@ export const docker: Installer = {
     const path = engine.configToInstallInto(host, DOCKERD, options);
     const config = readConfig(host, path);
     const { file } = config;
-    const obstacle = engine.obstacleAt(host, path);
+    const obstacle = obstacleAt(host, path);
     if (obstacle) throw obstacle;
     const isDefaultByFlag = daemonWithOurFlag(config) !== undefined;
     if (options.default !== false && !isDefaultByFlag) refuseDefaultRuntimeFlag(config);

@@ -4,7 +4,7 @@ import { getStaticTOMLValue, ParseError, parseTOML, type AST } from "toml-eslint
 import { isTable, isUnder, type KeyPath, MAX_DEPTH, type Syntax, TOO_DEEP } from "./config-file.js";
 
 /** Marks a table that gpuslice added, so that it is removed along with its last key. */
-const MARK = "# added by gpuslice";
+export const MARK = "# added by gpuslice";
 
 type Section = Readonly<{ key: KeyPath; header?: AST.TOMLTable; pairs: AST.TOMLKeyValue[] }>;
 

@@ -63,7 +63,7 @@ export function isWriteLocked(fd: number, offset: number, length: number): boole
 }
 
 /** A read lock on the whole file, which any number of processes can hold at once. */
-export function tryShareFile(fd: number): boolean {
+export function tryReadLockFile(fd: number): boolean {
   return (
     tolerate(["EAGAIN"], () => fcntl(fd, F_OFD_SETLK, Buffer.alloc(FLOCK.bytes))) !== undefined
   );

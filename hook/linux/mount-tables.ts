@@ -19,12 +19,15 @@ export type Mount = Readonly<{
   superOptions: string;
 }>;
 
+/** The kernel writes a blank or a backslash in a field as an octal escape. */
+export function unescapeOctal(field: string): string {
+  return field.replace(/\\([0-7]{3})/g, (_, octal: string) =>
+    String.fromCharCode(parseInt(octal, 8)),
+  );
+}
+
 export function parseMount(line: string): Mount {
-  const fields = line
-    .split(" ")
-    .map((field) =>
-      field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8))),
-    );
+  const fields = line.split(" ").map(unescapeOctal);
   const [id = "", parentId = "", device = "", root = "", mountPoint = ""] = fields;
   const [source = "", superOptions = ""] = fields.slice(-2);
   return { id, parentId, device, root, mountPoint, source, superOptions };

@@ -1,6 +1,6 @@
 // What /proc says about a process. Any process may vanish between two calls.
 import { readdirSync, readFileSync, statSync } from "node:fs";
-import { hasErrno, tolerate } from "../base/errors.js";
+import { hasErrno, SliceError, tolerate } from "../base/errors.js";
 
 /** PIDs are reused, but a PID and its start time identify one process within a boot. */
 export type ProcessId = Readonly<{ pid: number; startTicks: number }>;
@@ -36,6 +36,13 @@ function readStat(pid: number): Stat | undefined {
 export function identify(pid: number): ProcessId | undefined {
   const stat = readStat(pid);
   return stat && !stat.hasEnded ? { pid, startTicks: stat.startTicks } : undefined;
+}
+
+export function identifySelf(): ProcessId {
+  const self = identify(process.pid);
+  if (self) return self;
+  const problem = "/proc does not list this process";
+  throw new SliceError("HOST_FAULT", problem, "mount a /proc of this PID namespace");
 }
 
 export function isRunning({ pid, startTicks }: ProcessId): boolean {

@@ -10,7 +10,7 @@ import {
 } from "node:fs";
 import { tolerate } from "../base/errors.js";
 import { withFile } from "../linux/files.js";
-import { isLocked, tryShareFile } from "../linux/locks.js";
+import { isLocked, tryReadLockFile } from "../linux/locks.js";
 import { prepareStateDir } from "./lock.js";
 import { hostPaths } from "./paths.js";
 
@@ -42,7 +42,7 @@ export class AgentLock {
       constants.O_RDONLY | constants.O_CREAT,
       0o600,
     );
-    tryShareFile(this.#fd);
+    tryReadLockFile(this.#fd);
   }
 }
 

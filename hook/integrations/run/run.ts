@@ -3,7 +3,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { SliceError } from "../../base/errors.js";
 import { SLICE_DIR } from "../../inject/layout.js";
 import { canMount, isHostRoot } from "../../linux/privileges.js";
-import { identify, readProcFile } from "../../linux/processes.js";
+import { identifySelf, readProcFile } from "../../linux/processes.js";
 import { ownUserName } from "../../linux/users.js";
 import type { Config } from "../../policy/config.js";
 import { selectionOf } from "../../policy/demand.js";
@@ -25,11 +25,7 @@ export type RunOptions = Readonly<{
 /** Returns whether the slice is reserved on the host, which takes root or the agent. */
 export function enterSlice(config: Config, options: RunOptions): boolean {
   const { name, command, onWait } = options;
-  const self = identify(process.pid);
-  if (!self) {
-    const problem = "/proc does not list this process";
-    throw new SliceError("HOST_FAULT", problem, "mount a /proc of this PID namespace");
-  }
+  const self = identifySelf();
   refuseNesting();
   const { names, request } = withGpusOption(options, config);
   const isAuto = "count" in selectionOf({ kind: "command", request }, config).select;

@@ -1,16 +1,13 @@
 // What the driver's figures say about the GPUs of the swapping slices: who holds how much, and how
 // much is left for them to share.
 import { sum } from "../../base/numbers.js";
-import { MIB } from "../../base/units.js";
 import type { DriverReport, GpuReading } from "../../gpu/report.js";
 import type { Config } from "../../policy/config.js";
+import { CONTEXT_OVERHEAD } from "../../policy/context-overhead.js";
 import { capacityBytes } from "../../policy/grants.js";
 import { type Gpu, grantOn, swaps } from "../../policy/types.js";
 import type { Slice } from "../../store/records.js";
 import { readUsage } from "../../store/usage-file.js";
-
-/** What driver 580 uses for each context and attributes to no process, and a bound on that. */
-const CONTEXT_OVERHEAD = { usualBytes: 8 * MIB, mostBytes: 16 * MIB };
 
 export type Holdings = Readonly<{
   /** By the slice's key. */
