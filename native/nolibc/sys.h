@@ -142,6 +142,21 @@ static inline void *gs_grow(void *old, size_t old_bytes, size_t new_bytes)
     return gs_failed(at) ? NULL : (void *)at;
 }
 
+/*
+ * Makes room for `count` items in an array, and returns its address, which may have changed. On
+ * failure it returns NULL, and leaves the array and its capacity alone.
+ */
+static inline void *gs_grow_array(void *items, size_t *capacity, size_t count, size_t item_bytes)
+{
+    if (count <= *capacity)
+        return items;
+    size_t larger = 2 * count;
+    void *moved = gs_grow(items, *capacity * item_bytes, larger * item_bytes);
+    if (moved)
+        *capacity = larger;
+    return moved;
+}
+
 /* Nanoseconds of CLOCK_REALTIME, the one clock that a time namespace does not shift. */
 static inline uint64_t gs_now(void)
 {

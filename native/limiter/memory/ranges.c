@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define FIRST_CAPACITY 256
-
 /* The index of the first range that ends after the address. */
 static size_t first_after(const struct gs_ranges *set, uint64_t address)
 {
@@ -21,16 +19,10 @@ static size_t first_after(const struct gs_ranges *set, uint64_t address)
 /* Adding can take two more entries: one to split a range, and one for the new range. */
 bool gs_ranges_reserve(struct gs_ranges *set)
 {
-    if (set->count + 2 <= set->capacity)
-        return true;
-    size_t larger = set->capacity ? set->capacity * 2 : FIRST_CAPACITY;
-    void *items =
-        gs_grow(set->items, set->capacity * sizeof *set->items, larger * sizeof *set->items);
-    if (!items)
-        return false;
-    set->items = items;
-    set->capacity = larger;
-    return true;
+    void *items = gs_grow_array(set->items, &set->capacity, set->count + 2, sizeof *set->items);
+    if (items)
+        set->items = items;
+    return items != NULL;
 }
 
 /* Puts `count` new ranges in the place of those from `first` up to `last`. */

@@ -83,6 +83,8 @@ typedef struct {
 #define NVC7B5_LAUNCH_DMA 0x300
 #define NVC7B5_OFFSET_IN_UPPER 0x400 /* then the low half, and both halves of the destination */
 #define NVC7B5_LINE_LENGTH_IN 0x418
+/* A GPFIFO entry has the commands' address in its low 40 bits, and their number from this bit. */
+#define GS_GP_ENTRY_LENGTH_SHIFT 42
 /* LAUNCH_DMA: NON_PIPELINED, FLUSH_ENABLE, RELEASE_ONE_WORD_SEMAPHORE, and PITCH on both sides. */
 #define GS_LAUNCH_COPY (2U | 1U << 2 | 1U << 3 | 1U << 7 | 1U << 8)
 

@@ -14,7 +14,8 @@ struct channel {
 
 static struct {
     struct channel *items;
-    uint32_t count, capacity;
+    uint32_t count;
+    size_t capacity;
     bool some_may_run;       /* false only after a pause that worked, or with no channel */
     bool some_may_be_paused; /* false only after a resume that worked */
     uint64_t left_alone_from, left_alone_ns;
@@ -29,15 +30,11 @@ static void set_may_run(bool may_run)
 
 bool gs_swap_channels_add(struct gs_swap_device *device, uint32_t handle)
 {
-    if (table.count == table.capacity) {
-        uint32_t larger = table.capacity * 2 + 64;
-        struct channel *moved =
-            gs_grow(table.items, table.capacity * sizeof *moved, larger * sizeof *moved);
-        if (!moved)
-            return false;
-        table.items = moved;
-        table.capacity = larger;
-    }
+    struct channel *items =
+        gs_grow_array(table.items, &table.capacity, table.count + 1, sizeof *items);
+    if (!items)
+        return false;
+    table.items = items;
     table.items[table.count++] = (struct channel){.device = device, .handle = handle};
     set_may_run(true);
     return true;

@@ -230,8 +230,8 @@ static bool copy_chunk(struct gs_copy_channel *copy, uint32_t copy_class, uint64
         GS_LAUNCH_COPY,
     };
     memcpy(ring->commands, commands, sizeof commands);
-    /* An entry has the commands' address in its low 40 bits, and their number from bit 42. */
-    ring->entries[copy->put] = (uintptr_t)ring->commands | (uint64_t)GS_COUNT(commands) << 42;
+    ring->entries[copy->put] = (uintptr_t)ring->commands | (uint64_t)GS_COUNT(commands)
+                                                               << GS_GP_ENTRY_LENGTH_SHIFT;
     copy->put = (copy->put + 1) % RING_ENTRIES;
     __sync_synchronize();
     *(volatile uint32_t *)&copy->memory->userd[GS_USERD_PUT_OFFSET / 4] = copy->put;

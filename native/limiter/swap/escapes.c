@@ -209,18 +209,18 @@ uint32_t gs_swap_before_creation(const NVOS05_PARAMETERS *head, const void *para
     return gs_stay_and_enter_gate(handles) ? NV_OK : NV_ERR_NO_MEMORY;
 }
 
-uint32_t gs_swap_note_creation(struct gs_target made, uint32_t class_id, const void *params,
+uint32_t gs_swap_note_creation(struct gs_target created, uint32_t class_id, const void *params,
                                uint32_t size)
 {
     GS_HOLD(gs_process_lock);
-    struct gs_object *object = gs_objects_find(made.client, made.object);
+    struct gs_object *object = gs_objects_find(created.client, created.object);
     bool is_channel = gs_in_family(class_id, GS_FAMILY_CHANNEL);
     if (is_channel || class_id == KEPLER_CHANNEL_GROUP_A || gs_in_family(class_id, GS_FAMILY_COPY))
-        gs_swap_devices_note_object(object, made.fd, params, size);
+        gs_swap_devices_note_object(object, created.fd, params, size);
     if (!is_channel)
         return NV_OK;
     /* A channel that we could not pause is refused. */
-    struct gs_swap_device *device = gs_swap_devices_get(object, made.fd);
+    struct gs_swap_device *device = gs_swap_devices_get(object, created.fd);
     gs_swap_channels_leave_alone(GS_GROUP_SET_UP_NS);
-    return device && gs_swap_channels_add(device, made.object) ? NV_OK : NV_ERR_NO_MEMORY;
+    return device && gs_swap_channels_add(device, created.object) ? NV_OK : NV_ERR_NO_MEMORY;
 }

@@ -19,7 +19,7 @@ long gs_swap_escape(const struct gs_call *call, uint32_t escape, void *argument,
 uint32_t gs_swap_before_creation(const NVOS05_PARAMETERS *head, const void *params, uint32_t size);
 
 /* Once that object is in the table. Returns the status that the program should see. */
-uint32_t gs_swap_note_creation(struct gs_target made, uint32_t class_id, const void *params,
+uint32_t gs_swap_note_creation(struct gs_target created, uint32_t class_id, const void *params,
                                uint32_t size);
 
 #endif

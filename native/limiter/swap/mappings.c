@@ -23,14 +23,11 @@ static struct list ranges; /* only their bases and lengths are set */
 
 static bool reserve(struct list *list)
 {
-    if (list->count + SPARE_ENTRIES <= list->capacity)
-        return true;
-    size_t larger = (list->capacity + SPARE_ENTRIES) * 2;
-    struct entry *moved =
-        gs_grow(list->items, list->capacity * sizeof *moved, larger * sizeof *moved);
-    if (moved)
-        *list = (struct list){moved, list->count, larger};
-    return moved != NULL;
+    struct entry *items =
+        gs_grow_array(list->items, &list->capacity, list->count + SPARE_ENTRIES, sizeof *items);
+    if (items)
+        list->items = items;
+    return items != NULL;
 }
 
 static uint64_t end_of(const struct entry *entry)

@@ -24,15 +24,11 @@ struct gs_group *gs_groups_next(int gpu, struct gs_group *previous)
 
 struct gs_group *gs_groups_append(void)
 {
-    if (gs_groups.count == gs_groups.capacity) {
-        uint32_t larger = gs_groups.capacity * 2 + 4;
-        struct gs_group *moved =
-            gs_grow(gs_groups.items, gs_groups.capacity * sizeof *moved, larger * sizeof *moved);
-        if (!moved)
-            return NULL;
-        gs_groups.items = moved;
-        gs_groups.capacity = larger;
-    }
+    struct gs_group *items =
+        gs_grow_array(gs_groups.items, &gs_groups.capacity, gs_groups.count + 1, sizeof *items);
+    if (!items)
+        return NULL;
+    gs_groups.items = items;
     return &gs_groups.items[gs_groups.count++];
 }
 

@@ -42,7 +42,8 @@ struct gs_group {
 
 struct gs_group_table {
     struct gs_group *items;
-    uint32_t count, capacity;
+    uint32_t count;
+    size_t capacity;
 };
 
 extern struct gs_group_table gs_groups;
