@@ -353,9 +353,14 @@ struct info_list {
 LAYOUT(info_list, 1028);
 #define GPU_INFO_LIST_BYTES 564
 
+static inline long release_of(const char *version)
+{
+    return strtol(version, NULL, 10);
+}
+
 static inline size_t fb_info_list_bytes(const char *version)
 {
-    long release = strtol(version, NULL, 10);
+    long release = release_of(version);
     return release < 545 ? 436 : release < 560 ? 444 : release < 580 ? 460 : 1028;
 }
 

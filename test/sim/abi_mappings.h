@@ -65,11 +65,6 @@ static inline uint64_t next_value(uint64_t value)
     return value * 6364136223846793005ULL + 1442695040888963407ULL;
 }
 
-static inline long release_of(const char *version)
-{
-    return strtol(version, NULL, 10);
-}
-
 /* UVM_UNREGISTER_GPU_VASPACE has only the UUID, and then the status. */
 struct UVM_REGISTER_GPU_VASPACE_PARAMS {
     uint8_t gpuUuid[16];

@@ -1,4 +1,4 @@
-/* Linked into a program, this takes the driver's libraries round the limiter by a system call. */
+/* Linked into a program, this makes the driver's libraries bypass the limiter by a system call. */
 #include <sys/syscall.h>
 #include <unistd.h>
 

@@ -1,9 +1,10 @@
 /*
- * Orders from the test, one a line on stdin. Each gets one line of JSON.
+ * Commands from the test, one a line on stdin. Each gets one line of JSON.
  *
  *   gpu UUID GPU_ID DEVICE_ID MINOR BUS PROBE_ORDER TOTAL_BYTES USABLE_BYTES NAME...
  *   mode GPU MIG COMPUTE_RULES
- *   set VERSION HOST_PIDS COUNT_IMPORTS AWAIT_EXITS LONGER_CALLS MIN_TIMESLICE_US TRACE
+ *   set VERSION HOST_PIDS COUNT_IMPORTS COUNT_PAUSES AWAIT_EXITS LONGER_CALLS MIN_TIMESLICE_US
+ *       TRACE
  *   fault ESCAPE SELECTOR SKIP TIMES EFFECT VALUE PID
  *   release   let stalled calls go on
  *   heal      forget the faults, and let stalled calls go on
@@ -107,7 +108,7 @@ static bool carry_out(const char *order, char *line)
     return true;
 }
 
-void obey(char *line)
+void run_console_command(char *line)
 {
     const char *order = word(&line);
     if (strcmp(order, "truth") == 0)

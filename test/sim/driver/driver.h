@@ -92,7 +92,7 @@ struct group {
     bool on_graphics_engine, cut, scheduled;
     uint32_t engine;
     STAILQ_HEAD(, job) jobs;
-    uint64_t timeslice_us, turn_left_ns, queued_ns;
+    uint64_t timeslice_us, timeslice_left_ns, queued_ns;
     struct object *busy_channel;
     struct NV2080_CTRL_GR_GET_CTXSW_STATS_PARAMS counts;
 };
@@ -329,7 +329,7 @@ void clear_faults(void);
 struct fault take_fault(uint32_t escape, uint32_t selector, pid_t thread);
 
 /* console.c, truth.c */
-void obey(char *line);
+void run_console_command(char *line);
 void print_truth(bool with_history);
 
 #endif

@@ -118,11 +118,11 @@ static void answer_open(const struct call *call, bool may_fail)
     if (fault.effect != EFFECT_NONE)
         return reply(call, fault.effect == EFFECT_ERRNO ? (int)fault.value : EIO, 0);
     int fd = open_gpu_node(gpu);
-    struct seccomp_notif_addfd gift = {.id = call->id,
-                                       .flags = SECCOMP_ADDFD_FLAG_SEND,
-                                       .srcfd = (uint32_t)fd,
-                                       .newfd_flags = O_CLOEXEC};
-    if (ioctl(call->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift) < 0)
+    struct seccomp_notif_addfd addfd = {.id = call->id,
+                                        .flags = SECCOMP_ADDFD_FLAG_SEND,
+                                        .srcfd = (uint32_t)fd,
+                                        .newfd_flags = O_CLOEXEC};
+    if (ioctl(call->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &addfd) < 0)
         reply(call, errno, 0);
     close(fd);
 }

@@ -46,7 +46,7 @@ static bool read_console(void)
     length += (size_t)got;
     for (char *end; (end = memchr(text, '\n', length));) {
         *end = '\0';
-        obey(text);
+        run_console_command(text);
         length -= (size_t)(end + 1 - text);
         memmove(text, end + 1, length);
     }

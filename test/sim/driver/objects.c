@@ -60,7 +60,7 @@ static unsigned *counter_of(const struct object *object)
     }
 }
 
-static struct object *enrol(struct object fields)
+static struct object *insert_object(struct object fields)
 {
     struct object *object = zeroed(sizeof *object);
     *object = fields;
@@ -82,7 +82,7 @@ uint32_t create_client(const struct call *call, uint32_t *handle)
     if (!process)
         return NV_ERR_GENERIC;
     *handle = next++;
-    struct object *client = enrol((struct object){
+    struct object *client = insert_object((struct object){
         .handle = *handle, .class_id = NV01_ROOT_CLIENT, .file = call->file, .process = process});
     LIST_INSERT_HEAD(&call->file->clients, client, sibling);
     return NV_OK;
@@ -99,13 +99,13 @@ uint32_t create_object(struct object *parent, uint32_t *handle, uint32_t class_i
         *handle = next++;
     if (find_object(parent->client->handle, *handle))
         return NV_ERR_INSERT_DUPLICATE_NAME;
-    *made = enrol((struct object){.handle = *handle,
-                                  .class_id = class_id,
-                                  .client = parent->client,
-                                  .parent = parent,
-                                  .process = parent->process,
-                                  .gpu = gpu,
-                                  .group = parent->group});
+    *made = insert_object((struct object){.handle = *handle,
+                                          .class_id = class_id,
+                                          .client = parent->client,
+                                          .parent = parent,
+                                          .process = parent->process,
+                                          .gpu = gpu,
+                                          .group = parent->group});
     LIST_INSERT_HEAD(&parent->children, *made, sibling);
     return NV_OK;
 }

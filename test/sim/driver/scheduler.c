@@ -39,10 +39,10 @@ static void evict(struct gpu *gpu)
 }
 
 /* The group that runs now, or NULL if none has work. An idle group stays loaded on the GPU. */
-static struct group *take_turn(struct gpu *gpu)
+static struct group *pick_next_group(struct gpu *gpu)
 {
     struct group *group = gpu->resident;
-    if (group && can_run(group) && group->turn_left_ns)
+    if (group && can_run(group) && group->timeslice_left_ns)
         return group;
     TAILQ_FOREACH(group, &gpu->groups, link)
     if (group->on_graphics_engine && can_run(group))
@@ -51,7 +51,7 @@ static struct group *take_turn(struct gpu *gpu)
         return NULL;
     TAILQ_REMOVE(&gpu->groups, group, link);
     TAILQ_INSERT_TAIL(&gpu->groups, group, link);
-    group->turn_left_ns = group->timeslice_us * 1000;
+    group->timeslice_left_ns = group->timeslice_us * 1000;
     if (group != gpu->resident) {
         evict(gpu);
         gpu->resident = group;
@@ -91,10 +91,10 @@ static void advance(struct gpu *gpu, uint64_t now_ns)
     }
     while (gpu->clock_ns < now_ns) {
         uint64_t step_ns = least(now_ns, gpu->next_sample_ns) - gpu->clock_ns;
-        if ((group = take_turn(gpu))) {
-            step_ns = least(step_ns, least(group->queued_ns, group->turn_left_ns));
+        if ((group = pick_next_group(gpu))) {
+            step_ns = least(step_ns, least(group->queued_ns, group->timeslice_left_ns));
             run_jobs(group, step_ns);
-            group->turn_left_ns -= step_ns;
+            group->timeslice_left_ns -= step_ns;
             use_of(group->object)->busy_ns += step_ns;
             gpu->busy_ns += step_ns;
         }

@@ -169,7 +169,7 @@ static int map_userds(void)
 }
 
 /* 104 MiB of video memory before the time slice is set, and a last buffer after. */
-static int furnish_for_compute(size_t last_mib)
+static int set_up_compute(size_t last_mib)
 {
     uint64_t timeslice_us = CUDA_TIMESLICE_US;
     current->computes = true;
@@ -199,7 +199,7 @@ int cuCtxCreate_v2(struct context **made, unsigned flags, int device)
     if (flags & CONTEXT_GRAPHICS)
         result = reserve("heap", 1, 6) ?: create_group(0, HOPPER_A);
     else if (!(flags & CONTEXT_BARE))
-        result = furnish_for_compute(flags & CONTEXT_SMALL ? 4 : 414);
+        result = set_up_compute(flags & CONTEXT_SMALL ? 4 : 414);
     if (result) {
         cuCtxDestroy_v2(context);
         current = previous;

@@ -159,8 +159,8 @@ uint32_t map_in_pieces(struct block *block)
 }
 
 /*
- * The pages are only a stand-in, and do not have the block's bytes. It goes on if the driver is not
- * told their address, so that a test can hide that from the limiter.
+ * The pages are only a placeholder, and do not have the block's bytes. It goes on if the driver is
+ * not told their address, so that a test can hide that from the limiter.
  */
 uint32_t map_for_cpu(struct block *block)
 {

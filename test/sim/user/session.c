@@ -56,7 +56,7 @@ uint32_t control(uint32_t handle, uint32_t command, void *params, size_t bytes)
     return ESCAPE(NV_ESC_RM_CONTROL, &call);
 }
 
-/* The real libraries skip a GPU whose node they cannot open. These nodes have no driver behind. */
+/* The simulated nodes have no driver behind them, so they are known by their major number. */
 static bool is_gpu_node(const char *path)
 {
     struct stat status; /* glibc 2.17 has no stat symbol */
