@@ -46,8 +46,9 @@ export function scrape(host: Host, url = "http://127.0.0.1:9477/metrics") {
 }
 
 /** The first series of `gpuslice_NAME` that has the label, or NaN. */
-export function valueOf(metrics: string, name: string, label = "") {
-  const isIt = (line) => new RegExp(`^gpuslice_${name}[{ ]`).test(line) && line.includes(label);
+export function valueOf(metrics: string, name: string, ...labels: string[]) {
+  const isIt = (line) =>
+    new RegExp(`^gpuslice_${name}[{ ]`).test(line) && labels.every((label) => line.includes(label));
   return Number(metrics.split("\n").find(isIt)?.split(" ").at(-1));
 }
 

@@ -11,18 +11,22 @@ import {
   type Spec,
   addFile,
   describeWith,
+  librariesOf,
+  program,
   testHost,
   until,
 } from "../support/index.js";
 import { gpuStatusOf, testSlice } from "./slices.js";
 
 const HOOK = "libhook.so";
+const UCX = "libucs.so.0";
+const ALLOCATORS = ["libtcmalloc_minimal.so.4", "libjemalloc.so.2"];
+const installed = (library: string) => program(join(LIBRARIES, library));
 
 /** Copies one of the host's libraries into a rootfs, with those that it needs. */
 function addLibrary(rootfs: string, name: string): void {
-  const needed = execFileSync("ldd", [join(LIBRARIES, name)], { encoding: "utf8" });
-  addFile(rootfs, join(LIBRARIES, name));
-  for (const path of needed.match(/(?<==> )\S+/g) ?? []) addFile(rootfs, path);
+  const path = join(LIBRARIES, name);
+  for (const file of [path, ...librariesOf(path)]) addFile(rootfs, file);
 }
 
 /** Runs hooked.c outside a slice and in one. A linked library comes after the limiter. */
@@ -48,7 +52,7 @@ async function runBothWays(library: string, order: string, mode: string, flags: 
   return { outside, inside };
 }
 
-describeWith(CONTAINERS, "a library that hooks calls", () => {
+describeWith([...CONTAINERS, installed(UCX)], "a library that hooks calls", () => {
   test.each([
     ["linked", "calls", "gnu"],
     ["linked", "calls", "sysv"],
@@ -61,7 +65,7 @@ describeWith(CONTAINERS, "a library that hooks calls", () => {
   });
 
   test.each(["linked", "preloaded"])("UCX sees managed memory unmapped: %s", async (order) => {
-    const { outside, inside } = await runBothWays("libucs.so.0", order, "ucx");
+    const { outside, inside } = await runBothWays(UCX, order, "ucx");
     expect(outside.stdout).toMatch(/^took 64 MiB, UCX saw [1-9]/);
     expect(inside).toEqual(outside);
   });
@@ -73,10 +77,8 @@ describeWith(CONTAINERS, "a library that hooks calls", () => {
   });
 });
 
-describeWith(CONTAINERS, "an allocator", () => {
-  const allocators = ["libtcmalloc_minimal.so.4", "libjemalloc.so.2"];
-
-  test.each(allocators)("%s, preloaded, hides no managed memory", async (name) => {
+describeWith([...CONTAINERS, ...ALLOCATORS.map(installed)], "an allocator", () => {
+  test.each(ALLOCATORS)("%s, preloaded, hides no managed memory", async (name) => {
     const edit = (_: Spec, rootfs: string) => addLibrary(rootfs, name);
     const { host, container } = await testSlice({ memory: "2g" }, { edit });
     const client = await container.client({ env: { LD_PRELOAD: name } });

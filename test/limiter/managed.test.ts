@@ -63,7 +63,7 @@ describeWith(CONTAINERS, "managed memory over the limit", () => {
     const owner = await bareClient(container, "context", "alloc 1g managed");
     const other = await bareClient(container);
     owner.signal("SIGSTOP");
-    await gpuStatusOf(container);
+    expect((await gpuStatusOf(container)).managedBytes).toBe(GiB);
     expect((await other.ask("alloc 1g")).status).toBe(OUT_OF_MEMORY);
   });
 

@@ -6,9 +6,9 @@ import {
   type ContainerOptions,
   type Host,
   type HostOptions,
-  outputOf,
   testHost,
 } from "../support/index.js";
+import { ps } from "../support/slice-checks.js";
 
 type Request = Record<string, string>;
 
@@ -43,8 +43,7 @@ export async function useSeenBy(client: Client): Promise<number> {
 }
 
 export async function statusOf(container: Container): Promise<SliceStatus> {
-  const listing = outputOf(await container.host.gpuslice("ps", "--json"), "gpuslice ps");
-  const status = (JSON.parse(listing) as SliceStatus[]).find(({ id }) => id === container.id);
+  const status = (await ps(container.host)).find(({ id }) => id === container.id);
   if (!status) throw new Error(`gpuslice ps does not list ${container.id}`);
   return status;
 }

@@ -8,6 +8,7 @@ import {
   Container,
   type ContainerOptions,
   type Effect,
+  GPUSLICE,
   STATUS,
   addFile,
   describeWith,
@@ -134,18 +135,31 @@ describeWith(CONTAINERS, "a throttled process gets its share", () => {
     const { host, expectCapped } = await throttledHog();
     await host.driver.inject("pause", effect, { skip, times: 5 });
     await expectCapped();
+    expect(await host.driver.faultsHit()).toBeGreaterThan(0);
   });
 
-  test.each<Call>(["switchCounts", "utilization", "channelState", "setTimeslice"])(
+  test.each<Call>(["switchCounts", "utilization", "setTimeslice"])(
     "when the driver has no control for %s",
     async (call) => {
       const { host, container } = await testSlice({ compute: String(CAP) });
       const hog = await clientAfter(container, "context");
       await host.driver.inject(call, { status: STATUS.notSupported });
+      await host.must([GPUSLICE, "update", container.id, "--weight", "300"]); // needs a new time slice
       await hog.must("hog");
       await expectShares(host, [[hog.hostPid], CAP]);
+      expect(await host.driver.faultsHit()).toBeGreaterThan(0);
     },
   );
+
+  // The state is asked for only when a pause falls between two kernels.
+  test("when the driver has no control for a channel's state", async () => {
+    const { host, container } = await testSlice({ compute: String(CAP) });
+    await host.driver.inject("channelState", { status: STATUS.notSupported });
+    const client = await clientAfter(container, "context", "load 300 300");
+    await until("a query of the state", async () => (await host.driver.faultsHit()) > 0);
+    await client.must("load 0", "hog");
+    await expectShares(host, [[client.hostPid], CAP]);
+  });
 });
 
 describeWith(CONTAINERS, "on a driver that cannot pause", () => {

@@ -17,6 +17,7 @@ import {
   removeCgroups,
   until,
 } from "../support/index.js";
+import { configure, ps } from "../support/slice-checks.js";
 
 export const cached = (name: string) => join(CACHE, "slurm", name);
 
@@ -236,12 +237,12 @@ export class Cluster {
     return { state, output: this.output(id) };
   }
 
-  async slices() {
-    return JSON.parse(outputOf(await this.host.gpuslice("ps", "--json"), "gpuslice ps"));
+  slices() {
+    return ps(this.host);
   }
 
   configure(settings: object) {
-    this.host.write("/etc/gpuslice/config.json", JSON.stringify(settings));
+    configure(this.host, settings);
   }
 }
 

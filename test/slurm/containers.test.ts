@@ -16,7 +16,7 @@ const OCI_CONF = [
   "",
 ].join("\n");
 
-/** Stands in for pyxis, which enters its container in this callback. */
+/** A fake of pyxis, which enters its container in this callback. */
 const MOVER = `
 #define _GNU_SOURCE
 #include <sched.h>

@@ -39,7 +39,7 @@ describeWith([...needs("trixie"), CGROUP_V1], "Slurm 24.11 with EntireStepInNS",
   });
 });
 
-// Slurm 25.11 can give a job a PID namespace. A shell stands in for its slurmstepd, and makes the
+// Slurm 25.11 can give a job a PID namespace. A shell takes the place of its slurmstepd, and makes the
 // plugin's calls.
 const STEP = `job="--job=12 --node=n1 --daemon=$$"
   ticket=$("$0" slurm begin $job --name=12 --gres='shard:2(2/8)' --node-gres=gpu:1,shard:8 \\

@@ -27,7 +27,6 @@ once() {
 }
 
 mkdir -p "$cache"
-[[ -e $cache/bookworm/usr/sbin/slurmdbd ]] || rm -f "$cache/bookworm/complete" # it lacks packages
 jobs=()
 for suite in bookworm trixie; do
   # In its own namespace, so that an interrupted run leaves no mounts behind.

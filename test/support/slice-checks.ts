@@ -107,3 +107,10 @@ export function injectIntoHook(spec: Spec, injection: string): void {
 export function compile(source: string, output: string, ...flags: string[]): void {
   execFileSync("cc", ["-xc", "-", "-o", output, ...flags], { input: source });
 }
+
+/** The result of a command that failed, and printed nothing but the reason. */
+export const refused = (reason: RegExp, code = 1) => ({
+  code,
+  stdout: "",
+  stderr: expect.stringMatching(reason),
+});

@@ -1,6 +1,5 @@
 /** A host with one small simulated card, and what the admission tests ask of it. */
 import { readFileSync } from "node:fs";
-import { expect } from "vitest";
 import { isAgentRunning } from "../../hook/store/queue-files.js";
 import { GPU_LIMITS, LIMITS } from "../../hook/store/region.js";
 import { startAgent } from "../agent/agent.js";
@@ -36,9 +35,3 @@ export async function limitsOf(host: Host, name: string) {
     hostAllowance: read(LIMITS.hostAllowanceBytes),
   };
 }
-
-export const refused = (reason: RegExp) => ({
-  code: 1,
-  stdout: "",
-  stderr: expect.stringMatching(reason),
-});

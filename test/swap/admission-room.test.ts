@@ -12,8 +12,8 @@ import {
   outcome,
   until,
 } from "../support/index.js";
-import { configure, expectRefusal, ps } from "../support/slice-checks.js";
-import { limitsOf, refused, smallHost, startSwapping } from "./admission-host.js";
+import { configure, expectRefusal, ps, refused } from "../support/slice-checks.js";
+import { limitsOf, smallHost, startSwapping } from "./admission-host.js";
 
 /** Two slices of 2 GiB, which hold 1.75 GiB each of the 4. A reservation of 1.5 GiB needs a move. */
 async function fullHost(swap = {}) {

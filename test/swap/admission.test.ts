@@ -3,9 +3,9 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { untilState } from "../sharing/checks.js";
 import { Container, CONTAINERS, describeWith, GiB, GPUSLICE, testHost } from "../support/index.js";
-import { configure, expectRefusal, gpusliceAsUser, ps } from "../support/slice-checks.js";
+import { configure, expectRefusal, gpusliceAsUser, ps, refused } from "../support/slice-checks.js";
 import { as, runAs, sharedHost } from "../users/users.js";
-import { limitsOf, refused, smallHost, startSwapping, swapping } from "./admission-host.js";
+import { limitsOf, smallHost, startSwapping, swapping } from "./admission-host.js";
 
 const device = (path: string, major: number) => (spec) =>
   spec.linux.devices.push({ path, type: "c", major, minor: 0, fileMode: 0o666 });

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { CONTEXT_SET_UP_BYTES } from "../support/driver.js";
 import { Container, CONTAINERS, describeWith, GPUSLICE, MiB, until } from "../support/index.js";
+import { refused } from "../support/slice-checks.js";
 import { program } from "../support/needs.js";
 import { addUsers, as, runAs } from "../users/users.js";
 import {
@@ -14,12 +15,6 @@ import {
   SMALL,
   swapHost,
 } from "./agent-host.js";
-
-const failed = (code: number, reason: RegExp) => ({
-  code,
-  stdout: "",
-  stderr: expect.stringMatching(reason),
-});
 
 describeWith(CONTAINERS, "suspend and resume", () => {
   test("stop a busy slice for longer than the timeout, and free its memory", async () => {
@@ -64,10 +59,10 @@ describeWith(CONTAINERS, "suspend and resume", () => {
     await agent.ended;
     await host.must([GPUSLICE, "suspend", server.name]);
     expect(await host.gpuslice("resume", server.name)).toMatchObject(
-      failed(1, /no longer suspended, but the agent .* is not running/),
+      refused(/no longer suspended, but the agent .* is not running/),
     );
     for (const command of ["suspend", "resume"])
-      expect(await host.gpuslice(command, plain.id)).toMatchObject(failed(2, /does not swap/));
+      expect(await host.gpuslice(command, plain.id)).toMatchObject(refused(/does not swap/, 2));
   });
 
   test("resume fails if the slice no longer fits, and it moves in once it does", async () => {
@@ -76,7 +71,7 @@ describeWith(CONTAINERS, "suspend and resume", () => {
     await host.must([GPUSLICE, "suspend", large.name]);
     const neighbour = await Program.start(host, SMALL);
     expect(await host.gpuslice("resume", large.name)).toMatchObject(
-      failed(1, /no longer suspended, but does not fit beside .*; stop another slice/),
+      refused(/no longer suspended, but does not fit beside .*; stop another slice/),
     );
     await neighbour.container.remove();
     await large.untilState("resident");
@@ -89,7 +84,7 @@ describeWith(CONTAINERS, "suspend and resume", () => {
     const client = await runAs(host, "ann", "--memory", limitFor(SMALL), "--swap", "--name", "job");
     const ids = await fillBlocks(client, SMALL);
     expect(await host.run(as("ben", "gpuslice", "suspend", "job"))).toMatchObject(
-      failed(1, /not a slice that you started/),
+      refused(/not a slice that you started/),
     );
     await host.must(as("ann", "gpuslice", "suspend", "job"));
     expect((await host.driver.truth()).usedBytes).toBeLessThan(CONTEXT_SET_UP_BYTES + 24 * MiB);

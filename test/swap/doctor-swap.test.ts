@@ -100,8 +100,8 @@ describeWith(CONTAINERS, "the doctor's proof of swap", () => {
 
     agent.child.kill("SIGKILL");
     await agent.ended;
-    const survey = await doctor(host, ["--no-proof"]);
-    expect(survey.swap).toBeUndefined();
-    expect(survey.of("swap agent")).toMatchObject({ status: "fail" });
+    const withoutProof = await doctor(host, ["--no-proof"]);
+    expect(withoutProof.swap).toBeUndefined();
+    expect(withoutProof.of("swap agent")).toMatchObject({ status: "fail" });
   });
 });

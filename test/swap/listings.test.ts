@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { scrape, startAgent } from "../agent/agent.js";
+import { scrape, startAgent, valueOf } from "../agent/agent.js";
 import {
   CACHE,
   Container,
@@ -42,12 +42,6 @@ const json = async (host: Host, ...args: string[]) =>
   JSON.parse(await text(host, ...args, "--json"));
 const statusOf = async (host: Host, wanted: string) =>
   (await ps(host)).find(({ name }) => name === wanted);
-
-function valueOf(metrics: string, name: string, ...labels: string[]) {
-  const isIt = (line: string) =>
-    line.startsWith(`gpuslice_${name}{`) && labels.every((label) => line.includes(label));
-  return Number(metrics.split("\n").find(isIt)?.split(" ").at(-1));
-}
 
 describeWith([...CONTAINERS, program(PROMTOOL)], "swap, as an operator sees it", () => {
   test("every view of a suspended slice agrees with the driver", async () => {
@@ -138,7 +132,7 @@ describeWith([...CONTAINERS, program(PROMTOOL)], "swap, as an operator sees it",
     // The limiter copies its test pattern as soon as it has memory that could move.
     await host.driver.inject("copyToHost", { corrupt: true });
     await start(host, "chat", SWAPPING, 1);
-    await host.gpuslice("suspend", "chat");
+    expect((await host.gpuslice("suspend", "chat")).code).toBe(1);
     expect(await text(host, "ps")).toMatch(/^chat: cannot be moved: a test pattern came back/m);
     expect(valueOf(await scrape(host), "slice_swap_failing", '"chat"')).toBe(1);
   });

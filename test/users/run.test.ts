@@ -13,15 +13,10 @@ import {
   outcome,
   until,
 } from "../support/index.js";
-import { configure, ps, STATE, traces } from "../support/slice-checks.js";
+import { configure, ps, refused, STATE, traces } from "../support/slice-checks.js";
 import { as, asUid, runAs, sharedHost, SOCKET } from "./users.js";
 
 const SMALL = ["--gpus", "0", "--memory", "2g"];
-const refused = (reason: RegExp) => ({
-  code: 1,
-  stdout: "",
-  stderr: expect.stringMatching(reason),
-});
 const untilNoTraces = (host) =>
   until("the slices' files to go", async () => (await traces(host)).length === 0);
 

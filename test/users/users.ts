@@ -2,6 +2,7 @@
 import { appendFileSync } from "node:fs";
 import { startAgentAsUnit } from "../agent/agent.js";
 import { GPUSLICE, type Host, testHost } from "../support/index.js";
+import { PRIVATE_TMP } from "../support/nobody.js";
 import { configure } from "../support/slice-checks.js";
 
 export const UIDS = { ann: 61001, ben: 61002, cy: 61003 };
@@ -10,14 +11,12 @@ export const SOCKET = "/run/gpuslice/agent.sock";
 
 export const firstSubuid = (name: Name) => 1_000_000 + (UIDS[name] % 10) * 65536;
 
-/** A user's `gpuslice run` leaves files in TMPDIR. Those in /var/tmp go with the host. */
 export const asUid = (uid: number) => [
   "setpriv",
   `--reuid=${uid}`,
   `--regid=${uid}`,
   "--clear-groups",
-  "env",
-  "TMPDIR=/var/tmp",
+  ...PRIVATE_TMP,
 ];
 
 /** The command line that runs the rest as that user. */
