@@ -25,7 +25,7 @@ def list_parts(options, peers):
     return {
         "calls": overhead.calls,
         "models": overhead.models,
-        "container-start": lambda: starts.container_start(options.build),
+        "container-start": lambda: starts.container_start(options.build, options.rounds),
         "prestart": starts.prestart,
         "start-up": overhead.start_up,
         "plain-start": overhead.plain_start,

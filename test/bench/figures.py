@@ -30,7 +30,8 @@ def median_interval(ordered):
 def compare(label, subjects, measure, rounds):
     """Measures the subjects in interleaved rounds, so that drift affects all alike.
 
-    A ratio is to the first subject's figure of the same round. Figures are microseconds.
+    A ratio is to the first subject's figure of the same round. Figures are microseconds,
+    and are returned by subject.
     """
     figures = {name: [] for name in subjects}
     order, chance = list(subjects), random.Random(0)
@@ -44,3 +45,4 @@ def compare(label, subjects, measure, rounds):
         spread = {"quartiles": span(ratios, rounds // 4), "interval": median_interval(ratios)}
         against = {} if own is base else {"ratio": f"{statistics.median(ratios):.3f}", **spread}
         report(f"{label}, {name}", median_us=statistics.median(own), rounds=rounds, **against)
+    return figures

@@ -1,16 +1,17 @@
 """What the hook adds to the start of a container."""
 
 import shlex
-from contextlib import ExitStack
+import statistics
 from functools import partial
 
 from contenders import without_hooks
-from figures import compare
+from figures import compare, median_interval, report
 from harness import GPUSLICE, Host
 
 REQUEST = {"memory": "700m", "compute": "1%"}
 FUSE = b"NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2:"
 ROUNDS = 21
+BUILD_ROUNDS = 201  # one start differs from the next by more than two builds may
 
 
 def time_start(start):
@@ -19,23 +20,29 @@ def time_start(start):
     return container.start_seconds * 1e6
 
 
-def container_start(other_builds):
-    with ExitStack() as hosts:
-        host = hosts.enter_context(Host())
+def container_start(other_builds, rounds):
+    with Host() as host:
         with_slice = partial(host.start, memory="8g")
         ways = {
             "no hook": partial(host.start, edit=without_hooks),
             "no request": host.start,
             "gpuslice": with_slice,
+            "auto": partial(with_slice, gpus="auto"),
         }
+        compare("runc run", ways, time_start, rounds or ROUNDS)
         for executable in other_builds:
-            other = hosts.enter_context(Host(executable.resolve()))
-            del other.settings["historyDir"]  # an early build does not know it
-            other.configure()
-            ways[str(executable)] = partial(other.start, memory="8g")
-        compare("runc run", ways, time_start, ROUNDS)
-        ways = {"named": with_slice, "auto": partial(with_slice, gpus="auto")}
-        compare("runc run, placement", ways, time_start, ROUNDS)
+            compare_with_build(with_slice, executable, rounds or BUILD_ROUNDS)
+
+
+def compare_with_build(with_slice, executable, rounds):
+    with Host(executable.resolve()) as other:
+        del other.settings["historyDir"]  # an early build does not know it
+        other.configure()
+        ways = {str(executable): partial(other.start, memory="8g"), "gpuslice": with_slice}
+        theirs, ours = compare("runc run, builds", ways, time_start, rounds).values()
+    extra_ms = sorted((a - b) / 1000 for a, b in zip(ours, theirs))
+    label = f"runc run, gpuslice less {executable}"
+    report(label, median_ms=statistics.median(extra_ms), interval=median_interval(extra_ms))
 
 
 def plain_node(directory):
