@@ -15,6 +15,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pynvml
@@ -163,6 +164,7 @@ class Host:
         self.directory = Path(tempfile.mkdtemp(prefix="gpuslice-"))
         self.directory.chmod(0o755)
         self.config = self.directory / "config.json"
+        self.agent_log = self.directory / "agent.log"
         paths = {"stateDir": self.directory / "state", "logFile": self.directory / "log"}
         paths["historyDir"] = self.directory / "history"
         self.settings = {key: str(path) for key, path in paths.items()}
@@ -191,6 +193,18 @@ class Host:
 
     def slices(self):
         return {entry["name"]: entry for entry in json.loads(self.gpuslice("ps", "--json"))}
+
+    @contextmanager
+    def agent(self):
+        with self.agent_log.open("w") as output:
+            command = [*self.command, "agent", "--listen=none"]
+            process = subprocess.Popen(command, stdout=output, stderr=output)
+        try:
+            until("the agent", lambda: "agent started" in self.agent_log.read_text(), 10)
+            yield
+        finally:
+            process.kill()
+            process.wait(TIMEOUT_S)
 
     def start(self, env=None, edit=None, **request):
         """`request` holds the annotations; `edit` may change the OCI config."""

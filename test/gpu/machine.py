@@ -12,8 +12,14 @@ from pathlib import Path
 
 from harness import ENVIRONMENT, GPUSLICE, PYTHON, TIMEOUT_S, Program, make_rootfs, until
 
+# containerd makes /opt/containerd. An overlay on /opt would hide a Python that is mounted below it.
 PRIVATE_HOST = """
-mkdir "$0/upper" "$0/work" "$0/bin"
+mkdir "$0/upper" "$0/work" "$0/bin" "$0/opt"
+for entry in /opt/*/; do
+  [ -d "$entry" ] && [ "$entry" != /opt/containerd/ ] || continue
+  mkdir "$0$entry"; mount --rbind "$entry" "$0$entry"
+done
+mount --rbind "$0/opt" /opt
 mount -t overlay -o "lowerdir=/etc,upperdir=$0/upper,workdir=$0/work" overlay /etc
 mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/lib; mount -t tmpfs tmpfs /var/log
 echo {}; exec sleep infinity
@@ -21,7 +27,7 @@ echo {}; exec sleep infinity
 
 
 class Machine:
-    """Private /etc, /run and /var/lib, and no network."""
+    """Private /etc, /opt, /run and /var/lib, and no network."""
 
     def __init__(self, directory):
         self.directory = directory

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest import SkipTest
 
-from harness import GIB, MIB, PROGRAMS, Host, Program, card_used, driver_processes, until
+from harness import GIB, MIB, PROGRAMS, Host, Program, card_used, driver_processes
 from kernel_log import new_messages, stop_at_xid
 
 # Less than `swap.timeout`, after which a slice that is stuck would answer from host RAM.
@@ -74,7 +74,7 @@ class SwapHost(Host):
         super().__init__()
         self.card_gib = card_gib
         self.configure(swap={"hostMemory": f"{limits_gib}g", **swap})
-        self.agent_log = self.directory / "agent.log"
+        self.running = ExitStack()
         self.processes = []
 
     def __enter__(self):
@@ -83,10 +83,7 @@ class SwapHost(Host):
             if self.card_gib:
                 gpus = self.gpuslice("gpus", "--json")
                 self.configure(reservedMemory=reserved_memory_for(self.card_gib, gpus))
-            with self.agent_log.open("w") as log:
-                command = [*self.command, "agent", "--listen=none"]
-                self.processes.append(subprocess.Popen(command, stdout=log, stderr=log))
-            until("the agent", lambda: "agent started" in self.agent_log.read_text(), 10)
+            self.running.enter_context(self.agent())
             on_failure.pop_all()
         return self
 
@@ -94,6 +91,7 @@ class SwapHost(Host):
         with ExitStack() as steps:  # all of them run, the last one first
             steps.callback(stop_at_xid)
             steps.callback(super().__exit__)
+            steps.push(self.running)
             for process in self.processes:
                 steps.callback(process.wait, MOVE_TIMEOUT_S)
                 steps.callback(process.kill)

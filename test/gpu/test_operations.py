@@ -51,22 +51,15 @@ def test_the_guard_stops_raw_system_calls_while_a_neighbour_trains(host):
     container = host.start(memory="2g")
     bystander = container.program("routes")
     bystander.ask("info")
-    command = [*host.command, "agent", "--listen=none"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as agent:
-        try:
-            agent.stdout.readline()
-            neighbour.send("run", "train", time.time(), 3.5)
-            offender = container.program("evader")
-            offender.ask("hold", 3072)
-            began = time.monotonic()
-            assert offender.process.wait(10) == 137
-            elapsed = time.monotonic() - began
-            print(host.gpuslice("top", "--once"), host.gpuslice("gpus"), sep="\n")
-        finally:
-            agent.terminate()
-        print(f"killed after {elapsed:.2f} s:", agent.stderr.read())
+    with host.agent():
+        neighbour.send("run", "train", time.time(), 3.5)
+        offender = container.program("evader")
+        offender.ask("hold", 3072)
+        began = time.monotonic()
+        assert offender.process.wait(10) == 137
+        elapsed = time.monotonic() - began
+        print(host.gpuslice("top", "--once"), host.gpuslice("gpus"), sep="\n")
+        print(f"killed after {elapsed:.2f} s:", host.agent_log.read_text())
     assert elapsed < 2
     assert rate(neighbour.read(), 2.5) > 0
     assert bystander.ask("take", "block", 1024)["status"] == 0

@@ -2,9 +2,7 @@
 
 import json
 import os
-import subprocess
 import time
-from contextlib import contextmanager
 
 import pytest
 from harness import DEVICES, GIB, MODELS, PYTHON, until
@@ -13,20 +11,9 @@ CU_INIT = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
 CUDA_ERROR_NO_DEVICE = 100
 
 
-@contextmanager
-def agent(host):
-    process = subprocess.Popen([*host.command, "agent", "--listen=none"], stdout=subprocess.PIPE)
-    try:
-        process.stdout.readline()
-        yield
-    finally:
-        process.terminate()
-        process.wait(30)
-
-
 def test_pytorch_waits_and_then_runs(host):
     holder = host.start(memory="100%")
-    with agent(host):
+    with host.agent():
         waiter = host.start(gpus="auto", memory="8g", wait="true")
         job = waiter.spawn(*MODELS)
         job.send("info")
@@ -43,7 +30,7 @@ def test_pytorch_waits_and_then_runs(host):
 
 def test_the_deadline_is_an_ordinary_error(host):
     host.start(memory="100%")
-    with agent(host):
+    with host.agent():
         waiter = host.start(memory="8g", wait="1s")
         status = waiter.python(CU_INIT)
     print(f"cuInit returned {status}")
@@ -68,7 +55,7 @@ def test_a_hidden_gpu_is_not_found(host, way):
     waiting = {"count": 1, "reason": "", "hiding": hiding}
     path.write_text(json.dumps(json.loads(path.read_text()) | {"waiting": waiting}))
     (host.directory / "state/queue").touch()
-    with agent(host):
+    with host.agent():
         until("the agent to hide it", lambda: "waiting" not in json.loads(path.read_text()))
 
     container.runc("update", "--pids-limit=1000")

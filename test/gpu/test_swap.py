@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from harness import GIB, PROGRAMS, TIMEOUT_S, until
+from harness import GIB, OUT_OF_MEMORY, PROGRAMS, TIMEOUT_S, until
 from swap_host import MOVE_TIMEOUT_S, SwapHost
 from swap_loads import (
     CARD_GIB,
@@ -30,7 +30,7 @@ def test_a_swapping_slice_runs_and_sees_its_limit():
         server = Server(host, 1)
         server.check()
         assert server.program.ask("info")["total"] == 2 * GIB
-        assert server.program.ask("fill", 2048)["status"] == 2
+        assert server.program.ask("fill", 2048)["status"] == OUT_OF_MEMORY
         assert host.swap(server.name)["state"] == "resident"
 
 
