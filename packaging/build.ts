@@ -36,7 +36,10 @@ function collectAssets(): Record<string, string> {
 
 function fingerprint(assets: Readonly<Record<string, string>>): string {
   const hash = createHash("sha256").update(process.version).update(JSON.stringify(assets));
-  for (const path of [join(WORK_DIR, LAUNCHER), ...Object.values(assets)]) {
+  const recipes = ["build-executable.ts", "build-programs.ts"].map((name) =>
+    join(ROOT, "packaging", name),
+  );
+  for (const path of [...recipes, join(WORK_DIR, LAUNCHER), ...Object.values(assets)]) {
     hash.update(fs.readFileSync(path));
   }
   return hash.digest("hex");
