@@ -91,7 +91,7 @@ describeWith([...CONTAINERS, ...ALLOCATORS.map(installed)], "an allocator", () =
     await until("the release", async () => (await gpuStatusOf(container)).managedBytes === 0);
   });
 
-  test.each(allocators)("%s, linked, leaves the program as it is outside", async (name) => {
+  test.each(ALLOCATORS)("%s, linked, leaves the program as it is outside", async (name) => {
     const { outside, inside } = await runBothWays(name, "linked", "calls");
     expect(outside.stdout).toMatch(/^took 64 MiB/);
     expect(inside).toEqual(outside);

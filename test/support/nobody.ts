@@ -2,12 +2,9 @@ import { copyFileSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { GPUSLICE, type Host } from "./index.js";
 
-/** A user's `gpuslice run` leaves files in TMPDIR. Those in /var/tmp go with the host. */
-export const PRIVATE_TMP = ["env", "TMPDIR=/var/tmp"];
-
 /** The command that runs gpuslice without root. It is a copy, as the checkout may be root's alone. */
 export function asNobody(host: Host) {
   const copy = join(host.dir, "gpuslice");
   if (!existsSync(copy)) copyFileSync(GPUSLICE, copy);
-  return ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", ...PRIVATE_TMP, copy];
+  return ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", copy];
 }

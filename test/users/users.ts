@@ -2,7 +2,6 @@
 import { appendFileSync } from "node:fs";
 import { startAgentAsUnit } from "../agent/agent.js";
 import { GPUSLICE, type Host, testHost } from "../support/index.js";
-import { PRIVATE_TMP } from "../support/nobody.js";
 import { configure } from "../support/slice-checks.js";
 
 export const UIDS = { ann: 61001, ben: 61002, cy: 61003 };
@@ -11,12 +10,14 @@ export const SOCKET = "/run/gpuslice/agent.sock";
 
 export const firstSubuid = (name: Name) => 1_000_000 + (UIDS[name] % 10) * 65536;
 
+/** A user's `gpuslice run` leaves files in TMPDIR. Those in /var/tmp go with the host. */
 export const asUid = (uid: number) => [
   "setpriv",
   `--reuid=${uid}`,
   `--regid=${uid}`,
   "--clear-groups",
-  ...PRIVATE_TMP,
+  "env",
+  "TMPDIR=/var/tmp",
 ];
 
 /** The command line that runs the rest as that user. */
