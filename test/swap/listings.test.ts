@@ -132,7 +132,10 @@ describeWith([...CONTAINERS, program(PROMTOOL)], "swap, as an operator sees it",
     // The limiter copies its test pattern as soon as it has memory that could move.
     await host.driver.inject("copyToHost", { corrupt: true });
     await start(host, "chat", SWAPPING, 1);
-    await host.gpuslice("suspend", "chat");
+    expect(await host.gpuslice("suspend", "chat")).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/cannot free its GPU memory: a test pattern came back/),
+    });
     expect(await text(host, "ps")).toMatch(/^chat: cannot be moved: a test pattern came back/m);
     expect(valueOf(await scrape(host), "slice_swap_failing", '"chat"')).toBe(1);
   });

@@ -7,7 +7,7 @@ import { isRootless } from "../../store/lock.js";
 import { isAgentRunning } from "../../store/queue-files.js";
 import { readRecord, type Slice } from "../../store/records.js";
 import { setSwapMarker } from "../../store/swap-marker.js";
-import { readSwapUsage, type SwapUsage } from "../../store/swap-usage.js";
+import { readSwapUsage, type SwapProblem, type SwapUsage } from "../../store/swap-usage.js";
 import { changeThroughAgent } from "../ask-agent.js";
 import { inTransaction } from "../transaction.js";
 import { storeSwaps, withHostAllowances } from "./allowances.js";
@@ -118,6 +118,8 @@ export class ActionWatcher {
       usage.gpus.reduce((total, gpu) => total + gpu[key], 0);
     const [residentBytes, unmovableBytes] = [sum("residentBytes"), sum("unmovableBytes")];
     const swappedBytes = sum("swappedBytes");
+    // After a failed test pattern all memory counts as unmovable, which would look like success.
+    if (action === "suspend" && usage.problem === "test-failed") throw this.#failure(usage.problem);
     // The agent ends a resume. By the next look, a busy neighbour may have taken the room again.
     const isDone =
       action === "suspend"
@@ -154,11 +156,16 @@ export class ActionWatcher {
     if (!problem || this.#failing?.movedBytes !== movedBytes)
       this.#failing = problem && { movedBytes, sinceMs: nowMs };
     if (!problem || nowMs - (this.#failing?.sinceMs ?? nowMs) < RETRY_MS) return;
+    throw this.#failure(problem);
+  }
+
+  #failure(problem: SwapProblem): SliceError {
+    const name = quote(this.target.name);
     const why = explainProblem(problem);
     const outcome =
-      action === "suspend"
+      this.action === "suspend"
         ? `${name} stays suspended until \`gpuslice resume\`, but cannot free its GPU memory`
         : `${name} is no longer suspended, but cannot move back to the GPU`;
-    throw new SliceError("HOST_FAULT", `${outcome}: ${why.problem}`, why.remedy);
+    return new SliceError("HOST_FAULT", `${outcome}: ${why.problem}`, why.remedy);
   }
 }
