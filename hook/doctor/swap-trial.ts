@@ -1,14 +1,15 @@
 // Takes the swap probe's memory to host RAM and back. The probe's slice is stored nowhere, and the
 // doctor sets its allowance, so this needs neither root nor the agent and moves no other slice.
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
-import { closeSync, openSync, rmSync, writeSync } from "node:fs";
-import { basename, dirname } from "node:path";
+import { closeSync, openSync, realpathSync, writeSync } from "node:fs";
+import { dirname } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { SliceError } from "../base/errors.js";
 import { DRIVER_DEADLINE_MS } from "../gpu/nvml.js";
 import { limiterEntry } from "../inject/layout.js";
-import { makeDirectory, prefixOf } from "../inject/preload.js";
+import { makeSliceDirectory } from "../inject/preload.js";
+import { removeTemporaryDirectory } from "../inject/temporary-directory.js";
 import { withFile } from "../linux/files.js";
 import { identifySelf } from "../linux/processes.js";
 import { planSchedule } from "../policy/schedule.js";
@@ -29,15 +30,12 @@ class TrialSlice {
   readonly directory: string;
   readonly #grant: StoredGrant;
   readonly #key = newKey([]);
-  readonly #prefix: string;
   readonly #limitsFd: number;
 
   constructor(gpu: HostGpu) {
-    const self = identifySelf();
     const limits = { memoryBytes: LIMIT_BYTES, highestMemoryBytes: LIMIT_BYTES };
     this.#grant = { ...gpu, ...limits, computePercent: null, weight: 100 };
-    this.#prefix = prefixOf(self);
-    this.directory = makeDirectory(this.#prefix, (directory) =>
+    this.directory = makeSliceDirectory(identifySelf(), (directory) =>
       createUsageFile(`${directory}/usage`, 0o600, { swap: this.#swap(0) }),
     );
     this.#limitsFd = openSync(`${this.directory}/limits`, "wx", 0o400);
@@ -60,9 +58,8 @@ class TrialSlice {
 
   remove(): void {
     closeSync(this.#limitsFd);
-    // Root's files are one level further down.
-    const isTop = basename(this.directory).startsWith(this.#prefix);
-    rmSync(isTop ? this.directory : dirname(this.directory), { recursive: true, force: true });
+    removeTemporaryDirectory(dirname(realpathSync(`${this.directory}/usage`)));
+    removeTemporaryDirectory(this.directory);
   }
 
   #swap(allowanceBytes: number): Swap {

@@ -1,11 +1,9 @@
 // Injects the limiter for a user who cannot mount: the slice's files go in a temporary directory,
 // and LD_PRELOAD points into it.
 import * as fs from "node:fs";
-import { messageOf, SliceError, tolerate } from "../base/errors.js";
 import { passOnDescriptor } from "../linux/exec.js";
-import { withoutUmask } from "../linux/files.js";
-import { processView } from "../linux/process-view.js";
-import { allPids, isRunning, type ProcessId, readProcFile } from "../linux/processes.js";
+import { mappingKeepsLock } from "../linux/locks.js";
+import type { ProcessId } from "../linux/processes.js";
 import { priorityOf } from "../policy/priority.js";
 import { planSchedule } from "../policy/schedule.js";
 import { encodeLimits } from "../store/limits-file.js";
@@ -14,12 +12,19 @@ import type { Slice } from "../store/records.js";
 import { createUsageFile } from "../store/usage-file.js";
 import { takeCallersLock, writableUsagePath } from "../store/user-files.js";
 import { limiterEntry, PRESENCE_NAME, writeLimiter } from "./layout.js";
+import { makeTemporaryDirectory, prefixOf, type Purpose } from "./temporary-directory.js";
 
-/** The owner's PID, start time and PID namespace. Older names lack the last. */
-const NAME = /^gpuslice-run-(\d+)-(\d+)-(?:(\d+)-)?/;
+const LIMITER: Purpose = {
+  what: "the limiter",
+  remedy: "set TMPDIR to a directory that allows execution, or run this as root",
+};
+const USAGE_FILE: Purpose = {
+  what: "the slice's usage file",
+  remedy: "set TMPDIR to a directory on a tmpfs or a local disk, such as a container's volume",
+};
 
-/** Puts `limits` and `usage` in the directory. */
-type PlaceRegion = (directory: string) => void;
+/** Creates files in the directory. */
+type Fill = (directory: string) => void;
 
 /**
  * Limits the programs that this process starts from now on, by a slice that the agent has stored. The
@@ -28,10 +33,13 @@ type PlaceRegion = (directory: string) => void;
 export function preloadStoredSlice(stateDir: string, slice: Slice, self: ProcessId): void {
   // The lock, and the key in the directory's name, keep the slice for children that outlive the command.
   passOnDescriptor(takeCallersLock(stateDir, slice));
-  preload(stateDir, slice, `${prefixOf(self)}${slice.key}-`, (directory) => {
-    fs.symlinkSync(slicePaths(stateDir, slice.key).limits, `${directory}/limits`);
-    fs.symlinkSync(writableUsagePath(stateDir, slice), `${directory}/usage`);
-  });
+  preloadFrom(
+    makeLimiterDirectory(`${prefixOf(self)}${slice.key}-`, (directory) => {
+      fs.symlinkSync(slicePaths(stateDir, slice.key).limits, `${directory}/limits`);
+      fs.symlinkSync(writableUsagePath(stateDir, slice), `${directory}/usage`);
+      placePresence(directory, sharedPresence(stateDir, slice));
+    }),
+  );
 }
 
 /** The same for a slice that is stored nowhere. `others` are the host's slices. */
@@ -42,95 +50,63 @@ export function preloadSlice(
   self: ProcessId,
 ): void {
   const limits = encodeLimits(slice, planSchedule([...others, slice]).at(-1) ?? []);
-  preload(stateDir, slice, prefixOf(self), (directory) => {
+  const createRegion: Fill = (directory) => {
     fs.writeFileSync(`${directory}/limits`, limits, { mode: 0o444 });
     createUsageFile(`${directory}/usage`, 0o666);
-  });
-}
-
-export function prefixOf({ pid, startTicks }: ProcessId): string {
-  return `gpuslice-run-${pid}-${startTicks}-${ownPidNamespace()}-`;
-}
-
-function preload(stateDir: string, slice: Slice, prefix: string, placeRegion: PlaceRegion): void {
-  const { presence } = hostPaths(stateDir);
-  // A priority is nothing without the other slices, which create the host's file when they come.
-  const isShared = fs.existsSync(presence) || priorityOf(slice) !== "normal";
-  const directory = makeDirectory(prefix, placeRegion, isShared ? presence : undefined);
-  process.env.LD_PRELOAD = `${process.env.LD_PRELOAD ?? ""} ${limiterEntry(directory)}`.trim();
-}
-
-/** `presence` is the host's presence file. Without it the slice gets one of its own. */
-export function makeDirectory(prefix: string, placeRegion: PlaceRegion, presence?: string): string {
-  const { TMPDIR = "", HOME = "" } = process.env;
-  const places = [TMPDIR, "/tmp", "/var/tmp", "/dev/shm", HOME];
-  let cause: unknown;
-  // The loader splits its list at blanks and colons, and expands "$".
-  for (const place of places.filter((path) => /^\/[^\s:$]*$/.test(path))) {
-    let directory: string | undefined;
-    try {
-      removeAbandoned(place);
-      directory = fs.mkdtempSync(`${place}/${prefix}`);
-      const sliceDir = process.geteuid?.() === 0 ? shareWithOtherUsers(directory) : directory;
-      fill(sliceDir, placeRegion, presence);
-      return sliceDir;
-    } catch (error) {
-      if (directory) fs.rmSync(directory, { recursive: true, force: true });
-      cause = error;
-    }
-  }
-  const problem = `found no place for the limiter (${messageOf(cause)})`;
-  const remedy = "set TMPDIR to a directory that allows execution, or run this as root";
-  throw new SliceError("HOST_FAULT", problem, remedy, { cause });
+  };
+  preloadFrom(makeSliceDirectory(self, createRegion, sharedPresence(stateDir, slice)));
 }
 
 /**
- * Root's command may change its user, and must still reach the files. They go in a directory whose
- * name is known only to the processes that have it in LD_PRELOAD.
+ * The directory of a slice that is stored nowhere. `presence` is the host's presence file.
+ *
+ * A process proves that it is alive by a lock on the usage file, which a mapping keeps
+ * (native/shm/slots.h). Where that does not work, the others would take it for dead and hand out its
+ * memory again. So the region then goes in a second directory, which need not allow execution.
  */
-function shareWithOtherUsers(directory: string): string {
-  const hidden = `${directory}/${crypto.randomUUID()}`;
-  withoutUmask(() => fs.mkdirSync(hidden, { mode: 0o755 }));
-  fs.chmodSync(directory, 0o711);
-  return hidden;
+export function makeSliceDirectory(self: ProcessId, createRegion: Fill, presence?: string): string {
+  const fill: Fill = (directory) => {
+    createRegion(directory);
+    placePresence(directory, presence);
+  };
+  return makeLimiterDirectory(prefixOf(self), (directory) => {
+    if (mappingKeepsLock(directory)) {
+      fill(directory);
+      return;
+    }
+    const region = makeTemporaryDirectory(prefixOf(self), USAGE_FILE, (other) => {
+      if (!mappingKeepsLock(other))
+        throw new Error("it is on overlayfs, or another file system that loses file locks");
+      fill(other);
+    });
+    for (const name of fs.readdirSync(region))
+      fs.symlinkSync(`${region}/${name}`, `${directory}/${name}`);
+  });
 }
 
-function fill(directory: string, placeRegion: PlaceRegion, presence?: string): void {
-  withoutUmask(() => {
+function makeLimiterDirectory(prefix: string, placeRegion: Fill): string {
+  return makeTemporaryDirectory(prefix, LIMITER, (directory) => {
     // From a noexec mount the loader would only warn, and run the command unlimited.
     fs.writeFileSync(`${directory}/probe`, "", { mode: 0o500 });
     fs.accessSync(`${directory}/probe`, fs.constants.X_OK);
     fs.rmSync(`${directory}/probe`);
-    placeRegion(directory);
-    if (presence) fs.symlinkSync(presence, `${directory}/${PRESENCE_NAME}`);
-    else fs.writeFileSync(`${directory}/${PRESENCE_NAME}`, "", { mode: 0o444 });
     writeLimiter(directory);
+    placeRegion(directory);
   });
 }
 
-/** This process executes the command and never returns, so a later run removes its directory. */
-function removeAbandoned(place: string): void {
-  const ended = (tolerate(["EACCES"], () => fs.readdirSync(place)) ?? []).filter((name) => {
-    const [, pid, startTicks, namespace = ownPidNamespace()] = NAME.exec(name) ?? [];
-    if (namespace !== ownPidNamespace()) return false; // its processes may be out of sight
-    if (!pid || isRunning({ pid: Number(pid), startTicks: Number(startTicks) })) return false;
-    const stats = fs.lstatSync(`${place}/${name}`, { throwIfNoEntry: false });
-    return stats?.isDirectory() && stats.uid === process.geteuid?.();
-  });
-  // A program that sets its process title overwrites its environment, but still maps the limiter.
-  const unused = notMentionedIn("maps", notMentionedIn("environ", ended));
-  for (const name of unused) fs.rmSync(`${place}/${name}`, { recursive: true, force: true });
+function sharedPresence(stateDir: string, slice: Slice): string | undefined {
+  const { presence } = hostPaths(stateDir);
+  // A priority is nothing without the other slices, which create the host's file when they come.
+  return fs.existsSync(presence) || priorityOf(slice) !== "normal" ? presence : undefined;
 }
 
-function ownPidNamespace(): string {
-  return String(processView().pidNamespace ?? 0);
+/** Without the host's presence file, the slice gets one of its own. */
+function placePresence(directory: string, presence: string | undefined): void {
+  if (presence) fs.symlinkSync(presence, `${directory}/${PRESENCE_NAME}`);
+  else fs.writeFileSync(`${directory}/${PRESENCE_NAME}`, "", { mode: 0o444 });
 }
 
-function notMentionedIn(procFile: string, names: string[]): string[] {
-  let left = names;
-  for (const pid of names.length > 0 ? allPids() : []) {
-    const text = readProcFile(pid, procFile) ?? "";
-    left = left.filter((name) => !text.includes(name));
-  }
-  return left;
+function preloadFrom(directory: string): void {
+  process.env.LD_PRELOAD = `${process.env.LD_PRELOAD ?? ""} ${limiterEntry(directory)}`.trim();
 }

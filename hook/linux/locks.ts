@@ -1,7 +1,7 @@
 // Advisory file locks: flock(2), and queries of open file description locks (fcntl(2)).
-import { fstatSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { fstatSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { tolerate } from "../base/errors.js";
-import { isSameFile } from "./files.js";
+import { isSameFile, withFile } from "./files.js";
 import { libcFunction } from "./libc.js";
 import { GONE_OR_HIDDEN } from "./processes.js";
 
@@ -11,10 +11,14 @@ const F_OFD_GETLK = 36;
 const F_OFD_SETLK = 37;
 const F_WRLCK = 1;
 const F_UNLCK = 2;
+const PROT_NONE = 0;
+const MAP_SHARED = 1;
 const FLOCK = { bytes: 32, type: 0, start: 8, length: 16 }; // struct flock; type 0 is F_RDLCK
 
 const flock = libcFunction<[number, number]>("int flock(int, int)");
 const fcntl = libcFunction<[number, number, Buffer]>("int fcntl(int, int, void *)");
+const mmap = libcFunction<number[]>("intptr_t mmap(intptr_t, size_t, int, int, int, long)");
+const munmap = libcFunction<[number, number]>("int munmap(intptr_t, size_t)");
 
 /** The lock is released when the descriptor is closed, or the process dies. */
 export function tryLockFile(fd: number): boolean {
@@ -75,4 +79,23 @@ export function isLocked(fd: number): boolean {
   query.writeInt16LE(F_WRLCK, FLOCK.type);
   fcntl(fd, F_OFD_GETLK, query);
   return query.readInt16LE(FLOCK.type) !== F_UNLCK;
+}
+
+/**
+ * Tries whether a lock on a file in the directory outlasts its descriptor while the file is mapped. On
+ * overlayfs it does not, as the mapping is of the file underneath. Some network file systems have no
+ * locks or no shared mappings at all.
+ */
+export function mappingKeepsLock(directory: string): boolean {
+  const path = `${directory}/lock-probe`;
+  const address = withFile(path, "wx+", (fd) =>
+    tolerate(["ENOLCK", "ENOSYS", "ENOTSUP", "ENODEV", "EINVAL"], () => {
+      tryWriteLockByte(fd, 0);
+      return mmap(0, 1, PROT_NONE, MAP_SHARED, fd, 0);
+    }),
+  );
+  const isKept = address !== undefined && withFile(path, "r", isLocked);
+  if (address !== undefined) munmap(address, 1);
+  rmSync(path);
+  return isKept;
 }

@@ -112,7 +112,7 @@ describeWith(CONTAINERS, "a lower class", () => {
   test("yields under `run`, also without root", async () => {
     const host = await testHost({ gpus: 1 });
     const low = ["run", "-q", "--priority", "low", "--", "gpu-client", "context", "hog", "hold"];
-    host.spawn([...asNobody(host), ...low]);
+    host.spawn(["env", "TMPDIR=/dev/shm", ...asNobody(host), ...low]);
     const busy = async () => (await host.driver.truth()).processes.find(({ busyNs }) => busyNs > 0);
     await until("the job to run", async () => (await busy()) !== undefined);
     host.spawn([
@@ -195,7 +195,8 @@ describeWith(CONTAINERS, "the host shows", () => {
 describeWith(CONTAINERS, "a high priority is refused", () => {
   test("without root, unless a quota allows it", async () => {
     const host = await testHost({ gpus: 1 });
-    const run = [...asNobody(host), "run", "-q", "--priority", "high", "--", "true"];
+    const gpuslice = ["env", "TMPDIR=/dev/shm", ...asNobody(host)];
+    const run = [...gpuslice, "run", "-q", "--priority", "high", "--", "true"];
     expect(await host.run(run)).toMatchObject({ stderr: expect.stringMatching(/without root/) });
     configure(host, { quotas: { nobody: { priority: "high" } } });
     expect(await host.run(run)).toMatchObject({ code: 0 });

@@ -12,7 +12,7 @@ const LIMITED = {
   stdout: expect.stringContaining(`"total":${2 * GiB}`) as string,
 };
 /** What a run without the right to mount leaves there goes with the host. */
-const IN_VAR_TMP = { env: { TMPDIR: "/var/tmp" } };
+const IN_DEV_SHM = { env: { TMPDIR: "/dev/shm" } };
 
 describeWith([...HOST, program("su"), program("perl")], "a command under gpuslice run", () => {
   const host = suiteHost();
@@ -32,7 +32,7 @@ describeWith([...HOST, program("su"), program("perl")], "a command under gpuslic
 
   test("stays limited after su, under a root that may not mount", async () => {
     const run = ["setpriv", "--bounding-set=-sys_admin", GPUSLICE, ...RUN, "--"];
-    const result = await host().run([...run, "su", ...asNobody, MEMINFO], IN_VAR_TMP);
+    const result = await host().run([...run, "su", ...asNobody, MEMINFO], IN_DEV_SHM);
     expect(result).toMatchObject(LIMITED);
   });
 
@@ -40,9 +40,9 @@ describeWith([...HOST, program("su"), program("perl")], "a command under gpuslic
     const run = [...(await gpusliceAsUser(host())), ...RUN, "--"];
     const child = `fork and exit; $0 = "x" x 100000; open READY, ">/var/tmp/ready";
       select(undef, undef, undef, 0.02) until -e "/var/tmp/go"; exec "${MEMINFO}"`;
-    const result = host().run([...run, "perl", "-e", child], IN_VAR_TMP);
+    const result = host().run([...run, "perl", "-e", child], IN_DEV_SHM);
     await until("the child", () => existsSync(host().path("/var/tmp/ready")));
-    await host().run([...run, "true"], IN_VAR_TMP);
+    await host().run([...run, "true"], IN_DEV_SHM);
     host().write("/var/tmp/go", "");
     expect(await result).toMatchObject(LIMITED);
   });

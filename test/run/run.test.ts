@@ -14,13 +14,13 @@ import { expectTwoGib, gpusliceAsUser, ps, traces } from "../support/slice-check
 
 const RUN = ["run", "--quiet", "--memory", "2g", "--gpus", "1", "--"];
 /** What a user's run leaves there goes with the host. */
-const IN_VAR_TMP = ["env", "TMPDIR=/var/tmp"];
+const IN_DEV_SHM = ["env", "TMPDIR=/dev/shm"];
 
 for (const user of ["root", "a user"]) {
   describeWith([...HOST, program("script")], `gpuslice run, as ${user}`, () => {
     const host = suiteHost();
     const prefix = async () => [
-      ...IN_VAR_TMP,
+      ...IN_DEV_SHM,
       ...(user === "root" ? [GPUSLICE] : await gpusliceAsUser(host())),
       ...RUN,
     ];
@@ -143,7 +143,7 @@ describeWith(HOST, "gpuslice run", () => {
     await host.client({}, [GPUSLICE, "run", "--memory", "70g", "--"]);
     const run = async (memory: string) =>
       host.run([
-        ...IN_VAR_TMP,
+        ...IN_DEV_SHM,
         ...(await gpusliceAsUser(host)),
         "run",
         "--memory",
@@ -155,7 +155,7 @@ describeWith(HOST, "gpuslice run", () => {
     expect((await run("2g")).stderr).toMatch(/without root this slice reserves nothing/);
     await run("2g");
     expect(
-      readdirSync(host.path("/var/tmp"))
+      readdirSync(host.path("/dev/shm"))
         .join()
         .match(/gpuslice-run-/g),
     ).toHaveLength(1);

@@ -10,14 +10,14 @@ export const SOCKET = "/run/gpuslice/agent.sock";
 
 export const firstSubuid = (name: Name) => 1_000_000 + (UIDS[name] % 10) * 65536;
 
-/** A user's `gpuslice run` leaves files in TMPDIR. Those in /var/tmp go with the host. */
+/** A user's `gpuslice run` leaves files in TMPDIR. Those in /dev/shm go with the host. */
 export const asUid = (uid: number) => [
   "setpriv",
   `--reuid=${uid}`,
   `--regid=${uid}`,
   "--clear-groups",
   "env",
-  "TMPDIR=/var/tmp",
+  "TMPDIR=/dev/shm",
 ];
 
 /** The command line that runs the rest as that user. */
