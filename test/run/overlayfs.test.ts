@@ -6,8 +6,9 @@ import { gpusliceAsUser } from "../support/slice-checks.js";
 const RUN = ["run", "--quiet", "--memory=2g", "--"];
 const MEMINFO = "gpu-client context meminfo";
 /** The first process holds 768 MiB while the second asks for as much. */
-const TWO_PROCESSES = `gpu-client context 'alloc 768m' hold | {
-  read context; read first; echo "$first"; gpu-client context 'alloc 768m' | tail -n 1; kill 0; }`;
+const TWO_PROCESSES = `cd /var/tmp; touch first; gpu-client context 'alloc 768m' hold >first &
+  until [ $(wc -l <first) -ge 2 ]; do sleep 0.02; done
+  sed -n 2p first; gpu-client context 'alloc 768m' | tail -n 1; kill $!`;
 
 /** The start of a command line that sees the directories of a Docker container. */
 function likeDocker(shm = "mount -o remount,bind,noexec /dev/shm") {
@@ -31,7 +32,7 @@ for (const [name, gpusliceAs] of Object.entries(CALLERS)) {
     test("the processes of a run share one limit", async () => {
       const host = await testHost({ gpus: 1 });
       const run = [...likeDocker(), ...(await gpusliceAs(host)), ...RUN];
-      const { stdout } = await host.run([...run, "setsid", "--wait", "sh", "-c", TWO_PROCESSES]);
+      const { stdout } = await host.run([...run, "sh", "-c", TWO_PROCESSES]);
       const answers = stdout.trim().split("\n");
       expect(answers.map((line) => JSON.parse(line).status)).toEqual([0, 2]);
     });
